@@ -120,7 +120,7 @@ def main():
         httpx2.Client(base_url=url, headers=headers) as client,
     ):
         for streamed in (False, True):
-            overhead(client, Path(folder, "overhead"), options.calls, streamed)
+            overhead(client, Path(folder, f"streamed-{streamed}"), options.calls, streamed)
         if options.memory_calls:
             memory(client, Path(folder, "memory"), options.memory_calls)
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pytest_agentopt.gate.prices import Prices, cost_at, prices_used
-from pytest_agentopt.metering.calls import AGENT, Call, CallStatus
+from pytest_agentopt.gate.prices import Prices, cost_range_at, prices_used
+from pytest_agentopt.metering.calls import AGENT, Bounds, Call, CallStatus
 from pytest_agentopt.search.problem import Datapoint, Problem
-from pytest_agentopt.search.trials import End, Trial
+from pytest_agentopt.search.trials import Trial
 
 NO_ROLE = "(no role)"
 _FINGERPRINT_LENGTH = 8
@@ -32,6 +32,11 @@ class Sample(NamedTuple):
     latency_s: float | None
     metrics: Mapping[str, float]
     usage: Mapping[str, Usage]  # By role.
+    cost_bounds: Bounds | None = None  # Where `cost_usd` is None, but something is known.
+
+    @property
+    def cost_range(self) -> Bounds | None:
+        return self.cost_bounds if self.cost_usd is None else Bounds(self.cost_usd, self.cost_usd)
 
 
 class Row(NamedTuple):
@@ -72,21 +77,29 @@ def fingerprint_of(datapoint: Datapoint) -> str:
 
 
 def is_evidence(trial: Trial) -> bool:
-    """A provider's failure scores 0 in a search, but says nothing of a pull request."""
-    return trial.score is not None and trial.end is not End.PROVIDER_ERROR
+    """An outage scores 0 in a search, but says nothing of a pull request."""
+    return trial.score is not None and not trial.met_an_outage
+
+
+def lacks_a_cost(trial: Trial) -> bool:
+    """Whether a gate can say nothing of how much more than the baseline it may have cost."""
+    return is_evidence(trial) and (trial.cost_range is None or trial.cost_range.high == math.inf)
 
 
 def sample_of(trial: Trial, prices: Prices | None = None) -> Sample | None:
     """Both sides of a comparison are rounded here, so equal runs differ by exactly nothing."""
     if trial.score is None or not is_evidence(trial):
         return None
-    cost = cost_at(prices, trial) if prices else trial.cost_usd
+    cost = cost_range_at(prices or {}, trial)
+    cost = cost and Bounds(*(significant(end, 5) for end in cost))
+    is_exact = trial.cost_usd is not None
     return Sample(
         round(float(trial.score), 4),
-        None if cost is None else significant(cost, 5),
+        cost.low if cost and is_exact else None,
         None if trial.latency_s is None else significant(trial.latency_s, 4),
         {name: significant(x, 6) for name, x in trial.metrics.items() if math.isfinite(x)},
         _usage(trial.calls),
+        None if is_exact else cost,
     )
 
 

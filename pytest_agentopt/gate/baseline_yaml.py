@@ -7,11 +7,15 @@ from typing import Any
 
 from pytest_agentopt.gate.baseline import Baseline, Rivals, Row, Sample, Usage
 from pytest_agentopt.gate.plain_yaml import RESTORE, OneLine, Section
-from pytest_agentopt.metering.calls import Rates
+from pytest_agentopt.metering.calls import Bounds, Rates
 
 _UNKNOWN = "?"
 _NO_SAMPLE = "-"
 _BETWEEN_REPEATS = "|"
+_KEYS = (
+    *("combo", "policy", "candidates", "prices", "rivals", "metrics", "roles", "datapoints"),
+    "cost_bounds",
+)
 _RATES = ("input", "output", "cache_read", "cache_write")
 
 
@@ -38,14 +42,18 @@ def baseline_to_yaml(baseline: Baseline) -> dict[str, Any]:
         "datapoints": {
             key: _row_text(baseline.rows[key], metrics, roles) for key in sorted(baseline.rows)
         },
+        # Apart from the rows, so that a release which knows no bounds reads these costs as unknown.
+        "cost_bounds": {
+            key: _bounds_text(row)
+            for key, row in sorted(baseline.rows.items())
+            if any(sample and sample.cost_bounds for sample in row.samples)
+        },
     }
     return {key: part for key, part in parts.items() if part}
 
 
 def baseline_from_yaml(section: Section) -> Baseline:
-    section.refuse_misspelt(
-        ["combo", "policy", "candidates", "prices", "rivals", "metrics", "roles", "datapoints"]
-    )
+    section.refuse_misspelt(_KEYS)
     metrics, roles = (
         [str(name) for name in section.need(key, list)] if key in section else []
         for key in ("metrics", "roles")
@@ -55,9 +63,10 @@ def baseline_from_yaml(section: Section) -> Baseline:
         model = price.need("model", str)
         prices[model] = (*prices.get(model, ()), _rates(price))
     rows, rivals = section.need("datapoints", Section), section.part("rivals")
+    bounds = section.part("cost_bounds")
     return Baseline(
         {role: str(label) for role, label in section.need("combo", Section).items()},
-        {key: _row(rows, key, metrics, roles) for key in rows},
+        {key: _with_bounds(_row(rows, key, metrics, roles), bounds, key) for key in rows},
         prices,
         str(section.get("policy") or ""),
         str(section.get("candidates") or ""),
@@ -73,6 +82,31 @@ def one_line_prices(baseline: Mapping[str, Any]) -> Mapping[str, Any]:
 def _row_text(row: Row, metrics: Sequence[str], roles: Sequence[str]) -> str:
     repeats = (_sample_text(each, metrics, roles) if each else _NO_SAMPLE for each in row.samples)
     return f"{row.fingerprint} {f' {_BETWEEN_REPEATS} '.join(repeats)}"
+
+
+def _bounds_text(row: Row) -> str:
+    every = (sample and sample.cost_bounds for sample in row.samples)
+    texts = (" to ".join(map(_number_text, each)) if each else _NO_SAMPLE for each in every)
+    return f" {_BETWEEN_REPEATS} ".join(texts)
+
+
+def _with_bounds(row: Row, section: Section, key: str) -> Row:
+    if key not in section:
+        return row
+    samples = []
+    try:
+        for sample, text in zip(
+            row.samples, str(section[key]).split(_BETWEEN_REPEATS), strict=True
+        ):
+            if sample and sample.cost_usd is None and text.strip() != _NO_SAMPLE:
+                low, high = map(float, text.split(" to "))
+                if not 0 <= low <= high or low == math.inf:
+                    raise ValueError(text)
+                sample = sample._replace(cost_bounds=Bounds(low, high))
+            samples.append(sample)
+    except ValueError:
+        raise section.error(key, f"cost bounds must be LOW to HIGH in USD. {RESTORE}") from None
+    return row._replace(samples=tuple(samples))
 
 
 def _sample_text(sample: Sample, metrics: Sequence[str], roles: Sequence[str]) -> str:

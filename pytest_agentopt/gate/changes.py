@@ -85,19 +85,21 @@ class Comparison:
 
     def certain(self) -> list[Change]:
         """The regressions that are significantly past their limits, with datapoints still to go."""
-        changes = (
-            self._judged(each, self._early_level, each.most)
-            for each in (self._score, self._cost)
-            if each.most is not None
-        )
-        return [change for change in changes if change.regressed]
+        score = self._judged(self._score, self._early_level, self._score.most or 0.0)
+        cost = self._judged_cost(self._early_level, self._cost.most or 0.0, is_partial=True)
+        return [change for change in (score, cost) if change.regressed]
 
-    def judged(self) -> list[Change]:
+    def judged(self, *, is_partial: bool = False) -> list[Change]:
         score = self._judged(self._score, self._score_level)
         if self._collapsed(score):
             score = replace(score, regressed=True)
-        _, *others = self._quantities()
-        return [score, *(self._judged(each, self._other_level) for each in others)]
+        cost = self._judged_cost(self._other_level, 0.0, is_partial=is_partial)
+        _, _, *others = self._quantities()
+        return [score, cost, *(self._judged(each, self._other_level) for each in others)]
+
+    def cost_regresses_at_worst(self) -> bool:
+        worst = self._pairing.costs(at_worst=True)
+        return self._judged(self._cost, self._other_level, column=worst).regressed
 
     def slices(self, *, judge: bool) -> list[Change]:
         whole = self._pairing.column(self._score.read)
@@ -157,8 +159,19 @@ class Comparison:
             rise_is_worse, most = limits.get(name, (True, None))
             yield _Quantity(name, "metric", _metric_reader(name), most, rise_is_worse)
 
-    def _judged(self, quantity: _Quantity, level: float, margin: float = 0.0) -> Change:
-        column = self._pairing.column(quantity.read)
+    def _judged_cost(self, level: float, margin: float, *, is_partial: bool) -> Change:
+        """Shows the costs that are known exactly, but a regression must hold across all bounds."""
+        exact = self._judged(self._cost, level, margin)
+        column = self._pairing.costs(at_worst=False, is_partial=is_partial)
+        at_best = self._judged(self._cost, level, margin, column)
+        if exact.regressed == at_best.regressed:
+            return exact
+        return at_best if at_best.regressed else replace(exact, regressed=False, p_value=None)
+
+    def _judged(
+        self, quantity: _Quantity, level: float, margin: float = 0.0, column: Column | None = None
+    ) -> Change:
+        column = column or self._pairing.column(quantity.read)
         change = _described(quantity, column)
         if quantity.most is None or not column.ids:
             return change

@@ -10,11 +10,13 @@ from pytest_agentopt.gate.baseline import Baseline, Sample, Usage, fingerprint_o
 from pytest_agentopt.gate.significance import Values
 from pytest_agentopt.gate.verdict import Flip, RoleChange
 from pytest_agentopt.search.problem import Datapoint, Problem
+from pytest_agentopt.search.prompt_cache import most_saved_by_sharing
 from pytest_agentopt.search.trials import Trial
 
 Read = Callable[[Sample], float | None]
 
 _LEAST_ROLE_CHANGE = 0.02
+_ANY_COST_USD = 1000.0  # Stands for no upper bound, which the tests could not take.
 
 
 @dataclass(frozen=True)
@@ -85,11 +87,31 @@ class Pairing:
                     self.missing.append(trial)
 
     def column(self, read: Read) -> Column:
+        return self._column(lambda pair: (read(pair.before), read(pair.after)))
+
+    def costs(self, *, at_worst: bool, is_partial: bool = False) -> Column:
+        """The costs within their bounds that speak most for the change, or most against it.
+
+        In a part of the dataset, a prompt may lack only the other datapoints that share it.
+        """
+
+        def ends(pair: Pair) -> tuple[float | None, float | None]:
+            before, after = pair.before.cost_range, pair.after.cost_range
+            if before is None or after is None:
+                return None, None
+            if at_worst:
+                return before.low, min(after.high, _ANY_COST_USD)
+            least = after.low - (most_saved_by_sharing(pair.trial) if is_partial else 0.0)
+            return min(before.high, _ANY_COST_USD), max(least, 0.0)
+
+        return self._column(ends)
+
+    def _column(self, read: Callable[[Pair], tuple[float | None, float | None]]) -> Column:
         ids, means = [], []
         for key, pairs in self.pairs.items():
             count, before, after = 0, 0.0, 0.0
-            for pair in pairs:
-                if (old := read(pair.before)) is not None and (new := read(pair.after)) is not None:
+            for old, new in map(read, pairs):
+                if old is not None and new is not None:
                     count, before, after = count + 1, before + old, after + new
             if count:
                 ids.append(key)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from pytest_agentopt.gate.verdict import PriceChange
-from pytest_agentopt.metering.calls import AGENT, Call, Rates, Tokens
+from pytest_agentopt.metering.calls import AGENT, Bounds, Call, Rates, Tokens
 from pytest_agentopt.search.trials import Trial
 
 Prices = Mapping[str, Sequence[Rates]]
@@ -28,21 +28,22 @@ def price_changes(before: Prices, trials: Iterable[Trial]) -> list[PriceChange]:
     ]
 
 
-def cost_at(prices: Prices, trial: Trial) -> float | None:
-    if trial.cost_usd is None:
+def cost_range_at(prices: Prices, trial: Trial) -> Bounds | None:
+    if (today := trial.cost_range) is None:
         return None
-    return max(0.0, trial.cost_usd + sum(_correction(prices, call) for call in trial.calls))
+    correction = sum(_correction(prices, call) for call in trial.calls)
+    return Bounds(*(max(0.0, end + correction) for end in today))
 
 
 def _correction(prices: Prices, call: Call) -> float:
-    if call.purpose != AGENT or not call.rates or not call.tokens or call.cost_usd is None:
+    if call.purpose != AGENT or not call.rates or not call.tokens:
         return 0.0
     old = _replaced(prices.get(call.model, ()), call.rates)
     if old is None:
         return 0.0
     then, now = _base_cost(old, call.tokens), _base_cost(call.rates, call.tokens)
     # A ratio carries over what base rates leave out: long-context tiers, batch discounts.
-    return call.cost_usd * (then / now - 1) if now else then
+    return call.known_usd * (then / now - 1) if now else then
 
 
 def _replaced(before: Sequence[Rates], now: Rates) -> Rates | None:

@@ -40,7 +40,8 @@ def failover(
     """Calls `agent(combo)` with the locked combo, then with each fallback while providers fail.
 
     `first` is a combo to try before those, such as a router's choice. `when` says which errors
-    move on: by default 408, 429, 5xx and the network. Any other, or the last one, is raised.
+    move on: by default a provider's failure, a retired model or an account out of funds. Any
+    other, or the last one, is raised.
     """
     reply: T = take(_steps(name, agent, path, first, when), "afailover")
     return reply

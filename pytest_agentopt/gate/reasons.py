@@ -6,17 +6,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from pytest_agentopt.errors import unknown_name
-from pytest_agentopt.gate.baseline import is_evidence
+from pytest_agentopt.gate.baseline import is_evidence, lacks_a_cost
 from pytest_agentopt.gate.limits import GateLimits
 from pytest_agentopt.gate.lockfile import LOCK_NAME
 from pytest_agentopt.gate.pairing import DatasetDiff, Pairing
-from pytest_agentopt.gate.prices import Prices, cost_at
+from pytest_agentopt.gate.prices import Prices, cost_range_at
 from pytest_agentopt.gate.subject import Subject
 from pytest_agentopt.gate.verdict import Cause, Change, Reason
 from pytest_agentopt.search.evidence import p95
 from pytest_agentopt.search.problem import Problem
 from pytest_agentopt.search.rounds import Ending
-from pytest_agentopt.search.table import known_mean
+from pytest_agentopt.search.table import known_mean, mean_cost_range
 from pytest_agentopt.search.trials import End, Trial
 
 _WHEN_BACK = "When the provider is back, run"
@@ -97,6 +97,11 @@ class Reasons:
                     "The provider refused a model that is in no role.",
                     "Check its name and key, then run",
                 ),
+                Ending.ACCOUNT: (
+                    Cause.REFUSED,
+                    "The account can make no more calls. That is no fault of the change.",
+                    "Check its credit, its spend limit and the key, then run",
+                ),
                 Ending.BUDGET: (
                     Cause.UNFINISHED,
                     "The budget stopped the run before its end.",
@@ -113,7 +118,7 @@ class Reasons:
 
     def missing(self, trials: Sequence[Trial], among: int) -> Iterator[Reason]:
         """For trials without a usable score, once there are too many to go on without."""
-        failed = [trial for trial in trials if trial.end is End.PROVIDER_ERROR]
+        failed = [trial for trial in trials if trial.met_an_outage]
         skipped = [trial for trial in trials if trial.end is End.SKIPPED]
         if failed:
             text = (
@@ -132,17 +137,24 @@ class Reasons:
 
     def regressions(self, changes: Iterable[Change], pairing: Pairing) -> Iterator[Reason]:
         crashed = [pair.trial for pair in pairing.every if pair.trial.end in _CRASHES]
+        failed = [pair.trial for pair in pairing.every if pair.trial.failed_alone]
         for change in changes:
             if change.regressed:
                 text, detail = _regression(change), ""
                 if change.kind == "score" and crashed:
                     text += f" The agent raised or passed a limit in {_trials(len(crashed))}."
                     detail = _error_of(crashed[0])
+                elif change.kind == "score" and failed:
+                    text += (
+                        f" The provider failed the requests of {_trials(len(failed))} on every "
+                        "try, while it answered others."
+                    )
+                    detail = failed[0].message
                 advice = "If that is intended, accept it"
                 yield Reason(Cause.REGRESSION, text, advice, self._rebase, detail)
 
     def unknown_cost(self, trials: Sequence[Trial]) -> Iterator[Reason]:
-        unknown = [trial for trial in trials if is_evidence(trial) and trial.cost_usd is None]
+        unknown = [trial for trial in trials if lacks_a_cost(trial)]
         if unknown:
             why = unknown[0].unknown_cost.rstrip(".") or "no call was seen"
             text = f"Cost is gated, but unknown in {_trials(len(unknown))}: {why}."
@@ -152,13 +164,27 @@ class Reasons:
             advice = f"Make it known, or stop gating cost with {off}, then run"
             yield Reason(Cause.UNKNOWN_COST, text, advice, self._again)
 
+    def open_cost(self, pairing: Pairing) -> Reason:
+        trials = [pair.trial for pair in pairing.every if pair.after.cost_bounds]
+        advice, command = "When that is mended, run", self._again
+        if trials:
+            cause = f"in {_trials(len(trials))}, {trials[0].unknown_cost.rstrip('.')}"
+        elif any(pair.before.cost_bounds for pair in pairing.every):
+            cause, advice = "the baseline's is known only within bounds", "Measure it again"
+            command = self._rebase
+        else:
+            cause = "datapoints that were left out may share these prompts in the provider's cache"
+            advice, command = "Run it with no filter", self._again
+        text = f"The cost may have risen past its limit, but is not known closely enough: {cause}."
+        return Reason(Cause.UNKNOWN_COST, text, advice, command)
+
     def unknown_baseline_cost(self, pairing: Pairing) -> Iterator[Reason]:
-        if unknown := sum(pair.before.cost_usd is None for pair in pairing.every):
+        if unknown := sum(pair.before.cost_range is None for pair in pairing.every):
             text = f"Cost is gated, but the baseline's is unknown in {_trials(unknown)}."
             yield Reason(Cause.UNKNOWN_COST, text, "Once it is known, measure it", self._rebase)
 
     def unknown_metrics(self, pairing: Pairing) -> Iterator[Reason]:
-        pairs = [pair for pair in pairing.every if pair.trial.end not in _CRASHES]
+        pairs = [pair for pair in pairing.every if pair.trial.end in (End.PASSED, End.WRONG)]
         reported = {name for pair in pairs for name in pair.after.metrics}
         for name in self._limits.metrics if pairs else ():
             had = [pair for pair in pairs if name in pair.before.metrics]
@@ -194,13 +220,22 @@ class Reasons:
                     f"under min_score={objective.min_score:g}. That is no fault of the change."
                 )
                 yield Reason(Cause.OUTAGE, text, _WHEN_BACK, self._again)
-        cost = known_mean([trial.cost_usd for trial in sound])
-        if objective.max_cost is not None and cost is not None and _over(cost, objective.max_cost):
-            text = f"The mean cost of ${cost:.4g} is over max_cost={objective.max_cost:g}."
-            before = known_mean([cost_at(old_prices, trial) for trial in sound])
-            if before is not None and not _over(before, objective.max_cost):
+        cost, most = mean_cost_range(sound), objective.max_cost
+        if most is not None and cost and _over(cost.low, most):
+            amount = f"{'' if cost.low == cost.high else 'at least '}${cost.low:.4g}"
+            text = f"The mean cost of {amount} is over max_cost={most:g}."
+            ranges = (cost_range_at(old_prices, trial) for trial in sound)
+            before = known_mean([each.low if each else None for each in ranges])
+            if before is not None and not _over(before, most):
                 text += " The new price list did that, not the change."
             yield Reason(Cause.HARD_LIMIT, text, advice, self._search)
+        elif most is not None and cost and _over(cost.high, most) and cost.high < math.inf:
+            why = next(trial.unknown_cost for trial in sound if trial.cost_bounds).rstrip(".")
+            text = (
+                f"The mean cost is ${cost.low:.4g} to ${cost.high:.4g}, so it may be over "
+                f"max_cost={most:g}: {why}."
+            )
+            yield Reason(Cause.UNKNOWN_COST, text, "When that is mended, run", self._again)
         times = [trial.latency_s for trial in sound if trial.latency_s is not None]
         if objective.max_latency is not None and times:
             slow = p95(times)

@@ -20,7 +20,7 @@ from pytest_agentopt.gate.verdict import Change, Reason, Verdict
 from pytest_agentopt.search.problem import Datapoint, Problem
 from pytest_agentopt.search.rounds import Rounds
 from pytest_agentopt.search.table import known_mean
-from pytest_agentopt.search.trials import End, Trial
+from pytest_agentopt.search.trials import Trial
 
 _FIRST_LOOK = 20
 _MOST_HIDDEN_DROP = 0.05
@@ -75,10 +75,15 @@ def run_gate(
             stopped_early=bool(certain),
         )
 
-    changes, slices = comparison.judged(), comparison.slices(judge=True)
+    changes, slices = (
+        comparison.judged(is_partial=bool(problem.deselected)),
+        comparison.slices(judge=True),
+    )
     reasons += why.regressions([*changes, *slices], pairing)
     if not changes[0].regressed and comparison.could_hide_drop(_MOST_HIDDEN_DROP):
         reasons += why.missing(pairing.missing, len(pairing.wanted))
+    if not changes[1].regressed and comparison.cost_regresses_at_worst():
+        reasons.append(why.open_cost(pairing))
     reasons += why.mostly_unscored_before(subject.trials, pairing)
     reasons += _unknowns_and_hard_limits(problem, limits, why, subject.trials, pairing)
     drop = comparison.detectable_drop() if limits.max_score_drop is not None else None
@@ -131,7 +136,7 @@ def rebase(
             slices=comparison.slices(judge=False),
         )
     reasons = list(why.cut_short(subject))
-    failed = [trial for trial in trials if trial.end is End.PROVIDER_ERROR]
+    failed = [trial for trial in trials if trial.met_an_outage]
     if not reasons and (len(failed) > limits.max_missing * len(trials) or _all_failed(trials)):
         reasons += why.missing(failed, len(trials))
     if not reasons and not any(map(is_evidence, trials)):
@@ -181,7 +186,7 @@ def _too_many_missing(pairing: Pairing, limits: GateLimits) -> bool:
 
 
 def _all_failed(trials: Sequence[Trial]) -> bool:
-    return bool(trials) and all(trial.end is End.PROVIDER_ERROR for trial in trials)
+    return bool(trials) and all(trial.met_an_outage for trial in trials)
 
 
 def _unknowns_and_hard_limits(
@@ -228,8 +233,18 @@ def _with_results(
         missing=sorted({trial.datapoint for trial in pairing.missing}),
         calls=len(calls),
         replayed_calls=sum(call.replayed for call in calls),
-        notes=list(_notes(problem, entry)),
+        notes=[*_notes(problem, entry), *_note_on_bounds(pairing)],
     )
+
+
+def _note_on_bounds(pairing: Pairing) -> Iterator[str]:
+    if bounded := sum(
+        bool(each.before.cost_bounds or each.after.cost_bounds) for each in pairing.every
+    ):
+        yield (
+            f"Cost is known only within bounds in {bounded:,} of the compared trials. The cost "
+            "shown leaves them out, and the verdict allows for either end."
+        )
 
 
 def _notes(problem: Problem, entry: LockEntry) -> Iterator[str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pytest_agentopt.errors import AgentoptError, unknown_name
 from pytest_agentopt.gate.lockfile import LockEntry
-from pytest_agentopt.metering.calls import AGENT, JUDGE
+from pytest_agentopt.metering.calls import AGENT, JUDGE, LOST
 from pytest_agentopt.policies.measure import measure_policy, policy_trials
 from pytest_agentopt.policies.stored import read_policy
 from pytest_agentopt.search.problem import Datapoint, Problem
@@ -60,7 +60,7 @@ def with_checks_charged(trials: Iterable[Trial]) -> list[Trial]:
             trial,
             calls=tuple(
                 call
-                if call.purpose in (AGENT, JUDGE)
+                if call.purpose in (AGENT, JUDGE, LOST)
                 else replace(call, purpose=AGENT, role=call.purpose)
                 for call in trial.calls
             ),

@@ -6,7 +6,7 @@ from hashlib import sha256
 from pathlib import Path
 from statistics import fmean, median
 
-from pytest_agentopt.gate.baseline import Baseline, Rivals, baseline_from, is_evidence
+from pytest_agentopt.gate.baseline import Baseline, Rivals, baseline_from, is_evidence, lacks_a_cost
 from pytest_agentopt.gate.changes import LATENCY_JITTER_S
 from pytest_agentopt.gate.lockfile import LockEntry
 from pytest_agentopt.gate.luck import rivals_of
@@ -81,7 +81,7 @@ def entry_after_rebase(problem: Problem, entry: LockEntry, trials: Sequence[Tria
 
 
 def unknown_cost_notes(trials: Sequence[Trial]) -> list[str]:
-    unknown = sum(is_evidence(trial) and trial.cost_usd is None for trial in trials)
+    unknown = sum(map(lacks_a_cost, trials))
     if not unknown:
         return []
     return [
@@ -100,7 +100,7 @@ def _flaw(problem: Problem, trials: Sequence[Trial]) -> str:
         return "some of the winner's trials broke or were refused"
     if len(trials) < len(problem.datapoints) * problem.repeats:
         return "the winner was not run on every datapoint"
-    if not sound or ends.count(End.PROVIDER_ERROR) >= sound:
+    if not sound or sum(trial.met_an_outage for trial in trials) >= sound:
         return "the provider failed half of the winner's trials or more"
     return ""
 

@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING
 from pytest_agentopt.metering.cache import Recording
 from pytest_agentopt.metering.calls import CacheMiss
 from pytest_agentopt.metering.names import naming
+from pytest_agentopt.metering.prompts import CACHEABLE_CHARS
+from pytest_agentopt.metering.warming import FirstSend
 
 if TYPE_CHECKING:
     from pytest_agentopt.metering.exchange import Exchange
@@ -29,21 +31,30 @@ class Admission:
         self._meter = exchange.ledger.meter
         self._key = key
         self._places: tuple[str, ...] = ()
+        self._first_send: FirstSend | None = None
         self._poll_s = _FIRST_POLL_S
         self._next_sweep_at = 0.0
 
     def run(self) -> Generator[float, None, Recording | None]:
         """Returns the reply to replay, or None once the request may be sent."""
         if self._ledger.scope.replay_only or self._meter.cache.mode == "only":
-            if self._key and (recording := self._meter.cache.get(self._key)):
+            if self._key and (recording := self._exchange.recall()):
                 return recording
             raise CacheMiss(self._explain_miss())
         if self._key and (recording := (yield from self._share(self._key))):
             return recording
+        if self._key:
+            self._look_into_miss()
+        yield from self._let_the_prefix_warm()
         yield from self._queue()
         return None
 
+    def answered(self) -> None:
+        if self._first_send:
+            self._first_send.answered()
+
     def release(self) -> None:
+        self.answered()
         if self._key:
             self._meter.cache.release(self._key, self._exchange)
         self.release_places()
@@ -60,12 +71,28 @@ class Admission:
         give_up_at = time.monotonic() + _LONGEST_WAIT_FOR_ANOTHER_PROCESS_S
         while not cache.claim(key, self._exchange):
             leader = cache.leader(key)
-            if not (leader and leader.is_sent) and (recording := cache.get(key)):
+            if not (leader and leader.is_sent) and (recording := self._exchange.recall()):
                 return recording
             if leader.is_stuck_behind(self._exchange) if leader else time.monotonic() > give_up_at:
                 break
             yield from self._pause()
-        return cache.get(key)
+        return self._exchange.recall()
+
+    def _look_into_miss(self) -> None:
+        """Once for each datapoint, at its first miss, which is the likely cause of the others."""
+        exchange, meter, sample = self._exchange, self._meter, self._ledger.scope.sample
+        if self._ledger.replays.were_stored and sample not in meter.explained:
+            meter.explained.add(sample)
+            replays = self._ledger.replays
+            exchange.not_replayed = replays.what_changed(exchange.fingerprint, exchange.parts)
+
+    def _let_the_prefix_warm(self) -> Iterator[float]:
+        exchange, warming = self._exchange, self._meter.warming
+        if exchange.prefixes.size < CACHEABLE_CHARS or not exchange.tariff.rewards_a_warm_cache:
+            return
+        while not (first_send := warming.claim(exchange.prefixes, self._ledger)):
+            yield from self._pause()
+        self._first_send = first_send
 
     def _queue(self) -> Iterator[float]:
         meter, names = self._meter, self._limited_names()
@@ -120,7 +147,7 @@ class Admission:
         elif self._key is None:
             why = "it depends on state that the provider holds"
         else:
-            why = self._meter.cache.explain_miss(self._ledger.scope.sample, exchange.fingerprint)
+            why = self._ledger.replays.why_none(exchange.fingerprint, exchange.parts)
         return (
             f"the cache has no reply for a call to {exchange.route.model!r}: {why}. "
             "Run once with --agentopt-cache=on, and a key, to store it."

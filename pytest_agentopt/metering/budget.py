@@ -21,7 +21,7 @@ class Budget:
             self.spent_usd += usd
 
     def set_aside(self, usd: float) -> None:
-        """Holds an estimate against the cap, for a call that ended before its usage came."""
+        """Counts what a call may have cost beyond what is known. A negative amount frees it."""
         with self._lock:
             self.set_aside_usd += usd
 
@@ -29,8 +29,12 @@ class Budget:
         used_usd = self.spent_usd + self.set_aside_usd
         if self.limit_usd is None or used_usd < self.limit_usd - _ROUNDING_USD:
             return
-        aside = f", counting about ${self.set_aside_usd:.2g} for unfinished calls"
+        aside = ""
+        if self.set_aside_usd > _ROUNDING_USD:
+            aside = (
+                f", counting ${self.set_aside_usd:.3g} that unfinished calls, or calls with no "
+                "sure price, may have cost"
+            )
         raise BudgetSpent(
-            f"the budget of ${self.limit_usd:g} is spent{aside if self.set_aside_usd else ''}. "
-            "Raise --agentopt-budget to go on."
+            f"the budget of ${self.limit_usd:g} is spent{aside}. Raise --agentopt-budget to go on."
         )

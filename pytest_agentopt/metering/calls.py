@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import NamedTuple
 
 AGENT = "agent"
 JUDGE = "judge"
+LOST = "lost"  # To a fault in the eval's own code: it may be spend, but is no combo's cost.
 
 
 class CallStatus(StrEnum):
@@ -14,6 +16,36 @@ class CallStatus(StrEnum):
     FAILED = "failed"  # The provider's fault, worth another try: 429, 5xx, network.
     REFUSED = "refused"  # Will never work: a bad key, an unknown model.
     REJECTED = "rejected"  # This request's fault: too long, malformed.
+
+
+class Fault(StrEnum):
+    """What a failed call comes down to, and so whose fault it is."""
+
+    REQUEST = "request"  # The agent's.
+    PROVIDER = "provider"
+    MODEL = "model"  # The provider's: it has no such model, or has retired it.
+    UNEXPLAINED = "unexplained"  # A refusal that may be of the model, the key or this one request.
+    KEY = "key"  # The account's.
+    FUNDS = "funds"  # The account's: a spend cap, a quota or no credit.
+    EVAL = "eval"  # Its own code's.
+
+
+class Bounds(NamedTuple):
+    """The least and the most that a cost can be. `high` may be infinite."""
+
+    low: float
+    high: float
+
+
+class Prefixes(NamedTuple):
+    """What a provider's prompt cache sees of a prompt, without its text."""
+
+    marks: tuple[int, ...]  # A checksum up to each of `prompts.OFFSETS`, and one of the whole.
+    size: int  # In characters.
+    is_all_text: bool  # So that a share of its characters is a like share of its tokens.
+    changes_in: str = ""  # The part where a changing value comes before a long, fixed text.
+    changes_at: int = 0
+    stranded: int = 0  # The length of that fixed text.
 
 
 class Unowned(StrEnum):
@@ -46,7 +78,7 @@ class Rates:
     cache_write: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)  # Never changed, but a frozen one is slow to make.
 class Call:
     """One request to a model. `None` always means unknown."""
 
@@ -54,7 +86,7 @@ class Call:
     model: str
     status: CallStatus
     role: str | None = None
-    purpose: str = AGENT  # AGENT, JUDGE, or "check:NAME" for a cascade's check.
+    purpose: str = AGENT  # AGENT, JUDGE, LOST, or "check:NAME" for a cascade's check.
     tokens: Tokens | None = None
     rates: Rates | None = None
     cost_usd: float | None = None  # What production would pay, replayed or not.
@@ -63,6 +95,23 @@ class Call:
     replayed: bool = False
     message: str = ""  # The provider's words on a failure, or why the cost is unknown.
     unowned: Unowned | None = None
+    cost_bounds: Bounds | None = None  # Where `cost_usd` is None, but something is known.
+    held_usd: float = 0.0  # What a budget counts beyond the known part of the cost.
+    hit_token_limit: bool = False
+    roles: tuple[str, ...] = ()  # Every role whose candidate the model could be.
+    request: str = ""  # A digest, equal for equal requests.
+    endpoint: str = ""  # The URL, without its query or a password.
+    sent_at: float = 0.0  # As recorded, if replayed.
+    not_replayed: str = ""  # How it differs from the request that an earlier run stored.
+    prefixes: Prefixes | None = None
+    miss_usd: float | None = None  # What an input token costs more if the prompt cache lacks it.
+    shared_prefix: tuple[int, int] | None = None  # With other datapoints: its mark, and its tokens.
+    warmed_usd: float = 0.0  # `cost_usd` less the bill, where other trials changed the bill.
+
+    @property
+    def known_usd(self) -> float:
+        """The cost, or the least that it can be."""
+        return self.cost_bounds.low if self.cost_bounds else self.cost_usd or 0.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +119,7 @@ class Refusal:
     model: str
     roles: tuple[str, ...]  # Empty where no role owns the model: a judge, a hard-coded name.
     message: str
+    fault: Fault = field(default=Fault.MODEL, compare=False)
 
 
 class Stop(BaseException):
@@ -84,6 +134,14 @@ class LimitPassed(Stop):
     """The trial passed its limit on dollars, calls or seconds."""
 
 
+class TimedOut(LimitPassed):
+    """The limit was the one on seconds."""
+
+
+class OutOfFunds(Stop):
+    """The account has met a spend cap or a quota, or has no credit."""
+
+
 class CacheMiss(Stop):
     """A call had to be replayed, and the store does not have it."""
 
@@ -96,7 +154,7 @@ class TrialOver(Stop):
     """The trial was abandoned, and its thread may not go on spending."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Bill:
     """Everything that metering knows about one finished trial."""
 
@@ -110,3 +168,8 @@ class Bill:
     stop: Stop | None = None  # Kept even if the agent swallowed it.
     warnings: tuple[str, ...] = ()
     added_usd: Mapping[str, float] = field(default_factory=dict)  # `add_cost`, by purpose.
+    cost_bounds: Bounds | None = None
+    failed_models: frozenset[str] = frozenset()  # Those of `failure` and `refusal`.
+    own_fault: str = ""  # A call that the eval's own code kept from working, not recovered from.
+    unseen: str = ""  # A sign that it paid for calls that were not metered.
+    started_child: bool = False  # One that is not metered.

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from pytest_agentopt.metering.calls import Rates
 from pytest_agentopt.metering.formats.base import Usage
+from pytest_agentopt.metering.names import is_a_version, words_in, words_of_model
 
 if TYPE_CHECKING:
     from genai_prices.data_snapshot import DataSnapshot
@@ -17,10 +18,17 @@ if TYPE_CHECKING:
 
 _OPEN_WEIGHTS = re.compile(r"gpt-oss|deepseek|[a-z]stral|mixtral|kimi|glm|llama|qwen|gemma|minimax")
 _BEDROCK_ID = re.compile(r"arn:aws|([a-z-]+\.)?[a-z]+\.[a-z]")
-_PREFIXES = re.compile(r"^(.*/)?([a-z-]+\.)*")
 _RATE_KINDS = ("input", "output", "cache_read", "cache_write")
-_FLAT_COUNTS = {f"{kind}_tokens" for kind in (*_RATE_KINDS, "output_reasoning")}
-_VERSION_WORD = re.compile(r"\d{2,}|v\d+|0|latest|preview")
+_FLAT_COUNTS = {
+    f"{kind}_tokens"
+    for kind in (
+        *(*_RATE_KINDS, "output_reasoning", "cache_write_5m", "input_text", "output_text"),
+        *("cache_text_read", "input_tool", "input_text_tool"),
+    )
+}
+_UNKNOWN_TO_THE_LIST = ("image_generations", "hosted_tool_calls")
+
+FREE = Rates("", 0.0, 0.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,28 +49,50 @@ class Entry:
             return None
         return _flat_rates(self, when, tuple(usage.context.items()))
 
-    def price(self, usage: Usage, when: datetime) -> tuple[float, Rates]:
-        """Raises `ValueError` if the counts contradict each other."""
+    def price(self, usage: Usage, when: datetime) -> tuple[float, Rates, Rates]:
+        """With the base rates, and those for an input of this size.
+
+        Raises `ValueError` if the counts contradict each other.
+        """
         from genai_prices import Usage as Counts
 
         result = self.model.calc_price(
-            Counts(**usage.counts),
+            Counts(**{u: n for u, n in usage.counts.items() if u not in _UNKNOWN_TO_THE_LIST}),
             self.provider,
             genai_request_timestamp=when,
             price_context=usage.context,
         )
-        return float(result.total_price), _rates(self, result.model_price)
+        price, size = result.model_price, usage.tokens.input
+        return float(result.total_price), _rates(self, price), _rates(self, price, size)
+
+    def rate_of(self, unit: str, when: datetime) -> float | None:
+        """USD per million tokens of this kind, or per use of this tool."""
+        listed = vars(self.model.get_prices(when))
+        if unit.endswith("_tokens"):
+            return _rate(listed.get(unit.removesuffix("tokens") + "mtok"))
+        per_thousand = _rate(listed.get(f"{unit}_kcount"))
+        return None if per_thousand is None else per_thousand / 1000
+
+    def has_tier(self, kind: str, tier: str, when: datetime) -> bool:
+        # A reseller's entry borrows the maker's prices, but not its tiers.
+        return any(model is self.model for model in self.provider.models) and any(
+            variant.when == {kind: tier}
+            and (variant.constraint is None or variant.constraint.active(when))
+            for variant in self.model.price_variants or ()
+        )
+
+    def is_also(self, other: Entry | None) -> bool:
+        return other is not None and other.model is self.model
 
     def is_loose_for(self, model: str) -> bool:
         """Whether the name has words that the entry lacks: `claude-haiku-4-5-bogus`."""
-        known = _words(" ".join([self.model.id, *_spellings(self.model.match)]))
-        extra = _words(_PREFIXES.sub("", model.lower())) - known
-        return not all(map(_VERSION_WORD.fullmatch, extra))
+        known = words_in(" ".join([self.model.id, *_spellings(self.model.match)]))
+        return not all(map(is_a_version, words_of_model(model) - known))
 
 
-def _rates(entry: Entry, price: ModelPrice) -> Rates:
+def _rates(entry: Entry, price: ModelPrice, input_tokens: int = 0) -> Rates:
     input_, output, cache_read, cache_write = (
-        _base_rate(vars(price).get(f"{kind}_mtok")) for kind in _RATE_KINDS
+        _rate(vars(price).get(f"{kind}_mtok"), input_tokens) for kind in _RATE_KINDS
     )
     return Rates(entry.name, input_ or 0.0, output or 0.0, cache_read, cache_write)
 
@@ -132,15 +162,14 @@ def _snapshot() -> DataSnapshot:
     return get_snapshot()
 
 
-def _base_rate(rate: Any) -> float | None:
-    return None if rate is None else float(getattr(rate, "base", rate))
+def _rate(rate: Any, input_tokens: int = 0) -> float | None:
+    if not hasattr(rate, "tiers"):
+        return None if rate is None else float(rate)
+    passed = [tier.price for tier in rate.tiers if input_tokens > tier.start]
+    return float(passed[-1] if passed else rate.base)
 
 
 def _spellings(clause: Any) -> list[str]:
     if parts := getattr(clause, "or_", None) or getattr(clause, "and_", None):
         return [text for part in parts for text in _spellings(part)]
     return [text for text in vars(clause).values() if isinstance(text, str)]
-
-
-def _words(text: str) -> set[str]:
-    return set(re.findall(r"[a-z0-9]+", text.lower()))

@@ -46,21 +46,26 @@ class Credentials:
     """Every key seen in a request or in the environment."""
 
     def __init__(self) -> None:
-        self._known: set[str] = set()
+        self._sent: set[str] = set()
+        self._in_variables: dict[str, str] = {}  # Each value, and its variable.
+        self._models: set[str] = set()
         self._variables: list[str] = []
         self._environment_size = -1
 
     def learn(self, request: Request) -> None:
-        pairs = list(request.headers.items())
-        if "?" in request.url or "@" in request.url:
+        headers = request.headers
+        values = [headers[name] for name in filter(names_a_credential, headers)]
+        if request.query or "@" in request.url:
             url = urlsplit(request.url)
-            pairs += [*parse_qsl(url.query), ("password", url.password or "")]
-        pairs.append(("key", str(request.body.get("api_key", ""))))
-        for name, value in pairs:
-            if names_a_credential(name):
-                # A signature is new each time and is no secret, unlike the id beside it.
-                signed = _AWS_KEY_ID.search(value)
-                self._add(signed[1] if signed else value.rpartition(" ")[2])
+            values += [value for name, value in parse_qsl(url.query) if names_a_credential(name)]
+            values.append(url.password or "")
+        if "api_key" in request.body:
+            values.append(str(request.body["api_key"]))
+        self._sent.update(filter(_could_be_a_key, map(_key_in, values)))
+
+    def allow(self, model: str) -> None:
+        """A model's name is no secret, though a variable such as MODEL_KEY may hold it."""
+        self._models.add(model)
 
     def redact(self, text: str) -> str:
         if text:
@@ -69,24 +74,45 @@ class Credentials:
                 text = text.replace(secret, REDACTED)
         return text
 
-    def appear_in(self, data: bytes) -> bool:
+    def found_in(self, data: bytes) -> str:
+        """Says which key `data` holds, if any."""
         if len(os.environ) != self._environment_size:  # Too slow to list for every call.
             self._list_variables()
-        return any(secret.encode(errors="replace") in data for secret in self._all())
+        for secret in self._all():
+            if secret.encode(errors="replace") in data:
+                variable = self._in_variables.get(secret)
+                return (
+                    f"the value of {variable}, which is named like a key" if variable else "a key"
+                )
+        return ""
 
     def _list_variables(self) -> None:
         self._environment_size = len(os.environ)
         self._variables = [name for name in os.environ if name.upper().endswith(_VARIABLE_ENDINGS)]
 
-    def _all(self) -> tuple[str, ...]:
+    def _all(self) -> list[str]:
         for name in self._variables:
-            self._add(os.environ.get(name, "").strip())
-        return tuple(self._known)
+            if _could_be_a_key(value := os.environ.get(name, "").strip()):
+                self._in_variables[value] = name
+        models = tuple(self._models)
+        others = (
+            value
+            for value in tuple(self._in_variables)
+            if not any(model.startswith(value) or value.endswith(f"/{model}") for model in models)
+        )
+        return [*self._sent, *others]
 
-    def _add(self, value: str) -> None:
-        # Stand-ins such as "test" and "placeholder" are ordinary words in a reply.
-        if len(value) >= (16 if value.isalpha() else 8) and value != PLACEHOLDER:
-            self._known.add(value)
+
+@lru_cache(maxsize=64)
+def _key_in(value: str) -> str:
+    # A signature is new each time and is no secret, unlike the id beside it.
+    signed = _AWS_KEY_ID.search(value)
+    return signed[1] if signed else value.rpartition(" ")[2]
+
+
+def _could_be_a_key(value: str) -> bool:
+    # Stand-ins such as "test" and "placeholder" are ordinary words in a reply.
+    return len(value) >= (16 if value.isalpha() else 8) and value != PLACEHOLDER
 
 
 @contextmanager

@@ -10,40 +10,61 @@ import json
 import threading
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Generator, Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, contextmanager, nullcontext
 
 from pytest_agentopt.metering.admission import Admission
 from pytest_agentopt.metering.attribution import Owner
-from pytest_agentopt.metering.cache import Fingerprint, Recording, replayed_headers
-from pytest_agentopt.metering.calls import AGENT, CallStatus, Stop, StoreFailed
-from pytest_agentopt.metering.formats import failures
+from pytest_agentopt.metering.cache import Recording, replayed_headers
+from pytest_agentopt.metering.calls import (
+    AGENT,
+    Call,
+    CallStatus,
+    Fault,
+    Stop,
+    StoreFailed,
+    TimedOut,
+)
+from pytest_agentopt.metering.fingerprint import Fingerprint, parts_of
 from pytest_agentopt.metering.formats.known import Recognised
-from pytest_agentopt.metering.prices import Quote, Route
+from pytest_agentopt.metering.outcome import Outcome, outcome_of
+from pytest_agentopt.metering.prices import Route
 from pytest_agentopt.metering.reply import Decode, Reply
-from pytest_agentopt.metering.settlement import Outcome, describe, outcome_of, settle
+from pytest_agentopt.metering.settlement import settle
 from pytest_agentopt.metering.stopwatch import Stopwatch
+from pytest_agentopt.metering.traffic import THROTTLING, retry_after_s
 from pytest_agentopt.store.database import StoreError
 
 _UNREAD_STREAM_IS_STUCK_S = 1.0
+_STEPS_TOLD_APART = 4
 
 
 class Exchange:
     def __init__(self, owner: Owner, found: Recognised, content: bytes, mock: str) -> None:
         self.owner = owner
         self.ledger = ledger = owner.ledger
+        self.found = found
         self.request, self.format, model = found
         self.content = content
         self.mock = mock  # The in-process mock that is in force, if any.
         self.reply: Reply | None = None
         self.recording: Recording | None = None
+        self.entered: Call | None = None
+        self.not_replayed = ""
         self.asks_for_usage = False
         self._meter = meter = ledger.meter
         self.prices = meter.prices if ledger is meter.nobody else ledger.scope.prices
         # No call is timed while prices load.
-        with ledger.clock.paused(), ledger.clock.waiting(), meter.loading:
+        with nullcontext() if (self.prices, model) in meter.loaded else self._loading():
             self.route = Route.of(self.request, model, self.format.seller(self.request))
-            self.prices.prepare(self.route, meter.price_hooks)
-        self.fingerprint = Fingerprint.of(self.request, model)
+            self.tariff = self.prices.tariff(self.route, model, meter.price_hooks)
+        self.parts = parts_of(self.request.body)
+        self.fingerprint = Fingerprint.of(self.request, model, self.parts, ledger.scope.ignored)
+        self.prefixes = meter.prompts.mark(
+            self.parts,
+            served_by=f"{self.request.host} {model}",
+            step=(model, owner.purpose, min(len(ledger.calls), _STEPS_TOLD_APART)),
+            datapoint=ledger.scope.sample.rpartition("#")[0],
+        )
         self.retries = [s for s in ledger.setbacks if s.prompt == self.fingerprint.prompt]
         self.timed = owner.purpose == AGENT and ledger.clock.is_timing
         self._thread = threading.get_ident()
@@ -78,6 +99,10 @@ class Exchange:
             for seconds in sleeps:
                 await sleep(seconds)
         return self.recording
+
+    def recall(self) -> Recording | None:
+        assert self._key
+        return self.ledger.replays.find(self._key, self.found, self.parts, self._occurrence)
 
     def ask_for_usage(self) -> bytes | None:
         """The body to send instead, if the stream would otherwise report no usage."""
@@ -152,7 +177,9 @@ class Exchange:
                 self._keep(outcome)
                 self._pace(outcome)
                 settle(self, outcome)
-            if outcome.provider_at_fault and self.timed:
+            if self.reply and (job := self.reply.reading.job) and not outcome.usage:
+                self._meter.background[job] = self
+            if outcome.fault not in (None, Fault.REQUEST) and self.timed:
                 self.ledger.retry_from[self.fingerprint.whole] = end
         finally:
             answered = outcome.status is CallStatus.OK
@@ -173,10 +200,10 @@ class Exchange:
             self._watch.stop()  # The agent never came back for it.
             self.finish()
         elif self.is_sent and not self._finished:
-            note = f"a call to {self.route.model!r} was still in flight when the trial ended."
-            outcome = Outcome(CallStatus.INCOMPLETE, latency_s=self._watch.latency_s)
-            call = describe(self, outcome, Quote(None, None, note))
-            self.ledger.enter(call, 0.0, 0.0, timed=self.timed)
+            outcome = Outcome(CallStatus.INCOMPLETE, "it was still in flight when the trial ended")
+            outcome.sent_at, outcome.latency_s = self._watch.sent_at, self._watch.latency_s
+            self.ledger.replays.note(self._key or b"", outcome.latency_s)
+            settle(self, outcome)
         self.admission.release()
 
     def is_stuck_behind(self, waiter: Exchange) -> bool:
@@ -185,14 +212,21 @@ class Exchange:
             return True
         return (self._watch.unread_for_s or 0.0) > _UNREAD_STREAM_IS_STUCK_S
 
+    @contextmanager
+    def _loading(self) -> Iterator[None]:
+        with self.ledger.clock.paused(), self.ledger.clock.waiting(), self._meter.loading:
+            yield
+            self._meter.loaded.add((self.prices, self.found.model))
+
     def _open(self) -> None:
         ledger, request = self.ledger, self.fingerprint.whole
         with ledger.lock:
             ledger.count_call(self.owner.purpose == AGENT)
             self._occurrence = ledger.take_occurrence(request)
-            cached = self._meter.cache.mode != "off" and self.format.cacheable(self.request)
-            key = self.fingerprint.key(ledger.scope.sample, self._occurrence)
-            self._key = key if cached and not self.mock else None
+            self._key = None
+            cached = self._meter.cache.mode != "off" and not (self.mock or ledger.scope.live)
+            if cached and self.format.cacheable(self.request):
+                self._key = self.fingerprint.key(ledger.scope.sample, self._occurrence)
             self.admission = Admission(self, self._key)
             retry_of = ledger.retry_from.pop(request, None) if self.retries else None
             self._start = ledger.clock.begin_call(retry_of) if self.timed else 0.0
@@ -228,6 +262,7 @@ class Exchange:
             outcome.usage_is_final = outcome.replayed = True
             outcome.sent_at, outcome.latency_s = recording.sent_at, recording.latency_s
             outcome.first_token_s = recording.first_token_s
+            outcome.hit_token_limit = bool(recording.hit_token_limit)
             settle(self, outcome)
             due = self._start + recording.awaited_s
             if self.timed:
@@ -244,6 +279,7 @@ class Exchange:
         reading = self.reply.reading
         if reading.has_output:
             self._watch.first_token()
+            self.admission.answered()
         if reading.ended or reading.error:
             self._finish_unless_stopped()
         elif self.reply.is_stream and self.ledger.abandoned:
@@ -273,9 +309,13 @@ class Exchange:
         reply, meter = self.reply, self._meter
         if not (self._key and reply and outcome.status is CallStatus.OK) or reply.unreadable:
             return
+        if not self.came_by_network or reply.is_empty or isinstance(self.ledger.stop, TimedOut):
+            return
         body = reply.body
         headers = replayed_headers(reply.headers)
-        if not self.came_by_network or meter.credentials.appear_in(body + repr(headers).encode()):
+        meter.credentials.allow(outcome.model)
+        if source := meter.credentials.found_in(body + " ".join(headers.values()).encode()):
+            self.ledger.warn(f"a reply was not stored, because it holds {source}.")
             return
         recording = Recording(
             reply.status,
@@ -287,7 +327,9 @@ class Exchange:
             outcome.latency_s,
             self._watch.awaited_s,
             outcome.first_token_s,
+            outcome.hit_token_limit,
         )
+        self.ledger.replays.note(self._key, recording.awaited_s)
         try:
             meter.cache.put(self._key, self.ledger.scope.sample, self.fingerprint, recording)
         except StoreError as error:
@@ -297,9 +339,9 @@ class Exchange:
         reply, backoff = self.reply, self._meter.backoff
         if outcome.status is CallStatus.OK:
             backoff.served(self.request.host)
-        elif reply and reply.status in failures.THROTTLING and outcome.status is CallStatus.FAILED:
-            retry_after_s = failures.retry_after_s(reply.headers, reply.body)
-            self.ledger.clock.excuse(backoff.throttled(self.request.host, retry_after_s))
+        elif reply and reply.status in THROTTLING and outcome.status is CallStatus.FAILED:
+            asked_s = retry_after_s(reply.headers, reply.body)
+            self.ledger.clock.excuse(backoff.throttled(self.request.host, asked_s))
 
     def _claim_finish(self) -> bool:
         with self.ledger.lock:

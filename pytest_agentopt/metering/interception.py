@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Mapping
+from functools import cache
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from pytest_agentopt.metering import attribution
+from pytest_agentopt.metering import attribution, framework_caches
 from pytest_agentopt.metering.attribution import OWNER, SENDING, Owner
-from pytest_agentopt.metering.calls import AGENT, CacheMiss, Stop
+from pytest_agentopt.metering.calls import CacheMiss, Stop
 from pytest_agentopt.metering.formats.known import PAID_BUT_UNREAD, recognise
 from pytest_agentopt.metering.imports import patch_imports
 from pytest_agentopt.metering.patches import Patcher, Patches
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from pytest_agentopt.metering.exchange import Exchange
     from pytest_agentopt.metering.ledger import Ledger
     from pytest_agentopt.metering.meter import Meter
+    from pytest_agentopt.metering.polls import Poll
 
 
 def _transport(name: str) -> Patcher:
@@ -35,11 +37,24 @@ _PATCHERS = {
     "concurrent.futures.thread": attribution.patch_executors,
     "multiprocessing.pool": attribution.patch_thread_pools,
     "subprocess": _transport("children"),
+    "multiprocessing.process": _transport("children"),
+    "socket": _transport("sockets"),
+    "ssl": _transport("sockets"),
     "httpx": _transport("httpx"),
     "httpx2": _transport("httpx"),
     "botocore.httpsession": _transport("botocore"),
     "aiohttp": _transport("aiohttp"),
     "requests.adapters": _transport("requests"),
+    **{
+        f"{package}.transports.{module}": _transport("lm15")
+        for package in ("lm15", "dspy._vendor.lm15")
+        for module in ("_sync", "_async")
+    },
+    "litellm.rust_bridge.runtime": _transport("litellm_native"),
+    "dspy.clients.cache": framework_caches.patch_dspy,
+    "litellm.caching.caching": framework_caches.patch_litellm,
+    "langchain_core.language_models.chat_models": framework_caches.patch_langchain,
+    "langchain_core.language_models.llms": framework_caches.patch_langchain,
 }
 
 _lock = threading.RLock()
@@ -73,33 +88,47 @@ def watch_while_running(ledger: Ledger) -> None:
 
 def watches(method: str, path: str) -> bool:
     """Whether a request could be a call to a model, so that its body is worth reading."""
-    owner = _current_owner() if method == "POST" else None
+    owner = _current_owner()
     if owner is None:
+        return False
+    if _polled_job(owner, path):
+        return True
+    if method != "POST":
         return False
     if any(each.path.search(path) for each in owner.ledger.meter.formats):
         return True
     if unread := PAID_BUT_UNREAD.search(path):
-        _note_unread(owner, unread[0])
+        note_unmetered(owner, unread[0])
     return False
 
 
 def begin(url: str, headers: Mapping[str, str], content: bytes, mock: str) -> Exchange | None:
     """None if the request is not a call to a model. `headers` has its names in lower case."""
-    from pytest_agentopt.metering.exchange import Exchange
-
     owner = _current_owner()
     if owner is None:
         return None
-    meter = owner.ledger.meter
+    meter, (exchange, poll) = owner.ledger.meter, _kinds_of_call()
+    if job := _polled_job(owner, url.partition("?")[0]):
+        return poll(owner, *job, url, headers)
     found = recognise(meter.formats, url, headers, content)
     if found is None:
         return None
     if front := SENDING.get():
         front.dissolve()
     meter.credentials.learn(found.request)
+    meter.credentials.allow(found.model)
     if owner.is_stray:
         meter.warn_of_stray(found.model)
-    return Exchange(owner, found, content, mock)
+    return exchange(owner, found, content, mock)
+
+
+@cache
+def _kinds_of_call() -> tuple[type[Exchange], type[Poll]]:
+    """Imported late, as they import this module."""
+    from pytest_agentopt.metering.exchange import Exchange
+    from pytest_agentopt.metering.polls import Poll
+
+    return Exchange, Poll
 
 
 def _current_owner() -> Owner | None:
@@ -111,7 +140,14 @@ def _current_owner() -> Owner | None:
     return Owner(innermost[0].nobody, is_stray=True) if innermost else None
 
 
-def _note_unread(owner: Owner, endpoint: str) -> None:
+def _polled_job(owner: Owner, path: str) -> tuple[str, Exchange] | None:
+    background = owner.ledger.meter.background
+    job_id = path.removesuffix("/cancel").rpartition("/")[2] if background else ""
+    job = background.get(job_id)
+    return (job_id, job) if job else None
+
+
+def note_unmetered(owner: Owner, endpoint: str) -> None:
     ledger = owner.ledger
     ledger.check()
     if ledger.scope.replay_only or ledger.meter.cache.mode == "only":
@@ -121,16 +157,13 @@ def _note_unread(owner: Owner, endpoint: str) -> None:
     except Stop as stop:
         ledger.halt(stop)
     note = f"calls to {endpoint} are not metered. Report their cost with trial.add_cost(usd)."
-    if owner.purpose == AGENT:
-        ledger.unread = note
-    else:
-        ledger.warn(note)
+    ledger.unmetered[owner.purpose] = note
 
 
 def _update_patches() -> None:
     global _patches
     if (_meters or _abandoned) and _patches is None:
-        import_module("pytest_agentopt.metering.exchange")  # Now, and not in a trial's time.
+        _kinds_of_call()  # Now, and not in a trial's time.
         _patches = Patches(_PATCHERS)
         _patches.apply()
     elif not (_meters or _abandoned) and _patches is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -13,16 +14,27 @@ from typing import TYPE_CHECKING, NamedTuple, NoReturn
 from pytest_agentopt.errors import AgentoptError
 from pytest_agentopt.metering import interception
 from pytest_agentopt.metering.attribution import OWNER, Owner, owned_by
-from pytest_agentopt.metering.calls import AGENT, Bill, Call, LimitPassed, Refusal, Stop
+from pytest_agentopt.metering.calls import (
+    AGENT,
+    Bill,
+    Bounds,
+    Call,
+    Fault,
+    LimitPassed,
+    Refusal,
+    Stop,
+    TimedOut,
+)
 from pytest_agentopt.metering.clock import TrialClock
 from pytest_agentopt.metering.prices import PriceBook
+from pytest_agentopt.metering.replays import Replays
 
 if TYPE_CHECKING:
     from pytest_agentopt.metering.exchange import Exchange
     from pytest_agentopt.metering.meter import Meter
 
 _ROUNDING_USD = 1e-12
-_NO_CALL = (
+NO_CALL = (
     "no model call was seen. If the agent runs in a child process, set children=True on the "
     "marker; otherwise report what it costs with trial.add_cost(usd)."
 )
@@ -46,12 +58,16 @@ class Scope:
     limits: TrialLimits = TrialLimits()
     replay_only: bool = False
     children: bool = False
+    ignored: tuple[re.Pattern[str], ...] = ()  # What the cache leaves out of a request's key.
+    live: bool = False  # Neither replays nor stores.
 
 
 class Setback(NamedTuple):
-    """A call that the provider failed or refused, until the agent gets that prompt answered."""
+    """A call that failed through no fault of the agent, until it gets that prompt answered."""
 
     prompt: str
+    model: str
+    fault: Fault
     message: str
     refusal: Refusal | None
 
@@ -69,7 +85,10 @@ class Ledger:
         self.open_calls: dict[Exchange, None] = {}
         self.setbacks: list[Setback] = []
         self.retry_from: dict[str, float] = {}  # By request: the clock when its last try failed.
-        self.unread = ""  # A paid endpoint that was called, and that no format reads.
+        self.unmetered: dict[str, str] = {}  # By purpose: a paid call whose cost cannot be read.
+        self.started_child = False
+        self.replays = Replays(meter.cache, scope.sample, scope.limits.seconds)
+        self._asked_of_frameworks: set[int] = set()
         self._next_occurrence: dict[str, int] = {}
         self._free_occurrences: dict[str, list[int]] = {}
         self._warnings: dict[str, None] = {}
@@ -150,6 +169,8 @@ class Ledger:
                 self._check_seconds()
                 self.closed = True
                 self._bill = self._total()
+            if isinstance(self.stop, TimedOut):
+                self.replays.forget_slowest()
             self.meter.forget(self)
         return self._bill
 
@@ -172,6 +193,13 @@ class Ledger:
                 self.halt(LimitPassed(f"the trial passed its limit of {limit} calls"))
             self._used_calls += change
 
+    def first_asks(self, request: int) -> bool:
+        """Whether this is the first time that the trial asks a framework's cache for this."""
+        with self.lock:
+            is_first = request not in self._asked_of_frameworks
+            self._asked_of_frameworks.add(request)
+            return is_first
+
     def take_occurrence(self, request: str) -> int:
         """Numbers a trial's identical requests, so that each is a sample of its own."""
         with self.lock:
@@ -187,16 +215,20 @@ class Ledger:
         with self.lock:
             self._free_occurrences.setdefault(request, []).append(occurrence)
 
-    def enter(self, call: Call, spent_usd: float, used_usd: float, *, timed: bool) -> bool:
+    def enter(
+        self, call: Call, spent_usd: float, used_usd: float, *, timed: bool, replacing: Call | None
+    ) -> bool:
         """Returns False if the bill has been drawn up without this call."""
         with self.lock:
             if self.closed:
                 return False
+            if replacing:
+                self.calls = [each for each in self.calls if each is not replacing]
             self.calls.append(call)
             self._spent_usd += spent_usd
             if call.purpose == AGENT:
                 self._use(used_usd)
-                if not timed:
+                if not timed and not replacing:
                     self._untimed_s += call.latency_s
             return True
 
@@ -215,25 +247,38 @@ class Ledger:
     def _check_seconds(self) -> None:
         limit = self.scope.limits.seconds
         if limit is not None and not self.closed and self.elapsed_s > limit:
-            self.stop = self.stop or LimitPassed(f"the trial passed its limit of {limit:g} s")
+            self.stop = self.stop or TimedOut(f"the trial passed its limit of {limit:g} s")
 
     def _total(self) -> Bill:
         own = [call for call in self.calls if call.purpose == AGENT]
-        unknown = next((call.message for call in own if call.cost_usd is None), "")
-        if not unknown and AGENT not in self._added:
-            unknown = self.unread or ("" if own else _NO_CALL)
+        inexact = [call for call in own if call.cost_usd is None]
+        unseen = {purpose: x for purpose, x in self.unmetered.items() if purpose not in self._added}
+        for purpose in unseen.keys() - {AGENT}:
+            self.warn(unseen[purpose])
+        unbounded = next((call.message for call in inexact if not call.cost_bounds), "")
+        if not unbounded and AGENT not in self._added:
+            unbounded = unseen.get(AGENT) or ("" if own else NO_CALL)
+        unknown = unbounded or (inexact[0].message if inexact else "")
         if unknown and self.calls and self.scope.limits.usd is not None:
             self.warn("max_trial_cost cannot be held while a call's cost is unknown.")
-        cost = math.fsum([self._added.get(AGENT, 0.0), *(call.cost_usd or 0.0 for call in own)])
+        cost = math.fsum([self._added.get(AGENT, 0.0), *(call.known_usd for call in own)])
+        slack = sum(call.cost_bounds.high - call.known_usd for call in inexact if call.cost_bounds)
+        setbacks = {each.fault: each for each in self.setbacks}
+        failure, own_fault = setbacks.get(Fault.PROVIDER), setbacks.get(Fault.EVAL)
         return Bill(
             calls=tuple(self.calls),
             cost_usd=None if unknown else cost,
             spent_usd=self._spent_usd,
             unknown_cost=unknown,
             latency_s=self.elapsed_s,
-            failure=next((each.message for each in self.setbacks[::-1] if not each.refusal), ""),
+            failure=failure.message if failure else "",
             refusal=next((each.refusal for each in self.setbacks if each.refusal), None),
             stop=self.stop,
             warnings=tuple(self._warnings),
             added_usd=dict(self._added),
+            cost_bounds=Bounds(cost, cost + slack) if inexact and not unbounded else None,
+            failed_models=frozenset(each.model for each in self.setbacks),
+            own_fault=own_fault.message if own_fault else "",
+            unseen=next(iter(unseen.values()), ""),
+            started_child=self.started_child and not self._added,
         )

@@ -18,8 +18,10 @@ from pytest_agentopt.metering.credentials import Credentials, placeholder_keys
 from pytest_agentopt.metering.formats.base import WireFormat
 from pytest_agentopt.metering.formats.known import BUILT_IN, EMBEDDINGS
 from pytest_agentopt.metering.ledger import Ledger, Scope, TrialLimits
-from pytest_agentopt.metering.prices import PriceBook, PriceHook
+from pytest_agentopt.metering.prices import PriceBook, PriceHook, Route
+from pytest_agentopt.metering.prompts import Prompts
 from pytest_agentopt.metering.traffic import Backoff, InFlight
+from pytest_agentopt.metering.warming import Warming
 
 if TYPE_CHECKING:
     from pytest_agentopt.metering.exchange import Exchange
@@ -56,7 +58,13 @@ class Meter:
         self.credentials = Credentials()
         self.holders: set[Exchange] = set()  # The calls that have a place under `in_flight`.
         self.strict_hosts: set[str] = set()  # Those that reject being asked for a stream's usage.
+        self.background: dict[str, Exchange] = {}  # By id: responses whose usage is still to come.
+        self.answered_by: dict[Route, str] = {}  # The model that the latest reply named.
+        self.explained: set[str] = set()  # Samples with a miss that has been looked into.
+        self.prompts = Prompts()
+        self.warming = Warming()
         self.loading = threading.RLock()
+        self.loaded: set[tuple[PriceBook, str]] = set()  # Models whose prices have been looked up.
         self.nobody = Ledger(self, Scope())
         self.unowned_calls: list[Call] = []
         self._on_unowned = on_unowned
@@ -106,13 +114,13 @@ class Meter:
                 self._gateway = Gateway()
             return self._gateway
 
-    def spend(self, usd: float, likely_usd: float | None = None) -> None:
+    def spend(self, usd: float, held_usd: float = 0.0) -> None:
         with self._lock:
             self.spent_usd += usd
         if usd:
             self.budget.charge(usd)
-        if likely_usd and likely_usd > usd:
-            self.budget.set_aside(likely_usd - usd)
+        if held_usd:
+            self.budget.set_aside(held_usd)
 
     def check_spending(self) -> None:
         if self.cannot_spend:

@@ -4,7 +4,29 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache
 
+_VARIANT = re.compile(r":(free|online|nitro|floor|thinking|exacto)$")
 _SNAPSHOT = re.compile(r"([-@]\d{4}-?\d\d-?\d\d|-latest)$")
+_PREFIXES = re.compile(r"^(.*/)?([a-z-]+\.)*")
+_VERSION_WORD = re.compile(r"\d{2,}|v\d+|0|latest|preview")
+
+
+def words_in(text: str) -> set[str]:
+    return set(re.findall(r"[a-z0-9]+", text.lower()))
+
+
+def words_of_model(model: str) -> set[str]:
+    """Without the provider or the region in front."""
+    return words_in(_PREFIXES.sub("", model.lower()))
+
+
+def is_a_version(word: str) -> bool:
+    return bool(_VERSION_WORD.fullmatch(word))
+
+
+def spell_one_model(asked: str, reported: str) -> bool:
+    """Whether a reply's name is the one asked for, but for a date, a version or a variant."""
+    one, other = (words_of_model(_VARIANT.sub("", each)) for each in (asked, reported))
+    return all(map(is_a_version, one ^ other))
 
 
 def undated(model: str) -> str:

@@ -1,12 +1,20 @@
 """Reads a copy of a reply as its bytes pass through to the agent."""
 
+import math
+import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
-from pytest_agentopt.metering.formats.base import Reading, WireFormat
+from pytest_agentopt.metering.formats.base import Reading, Usage, WireFormat
 from pytest_agentopt.metering.formats.framing import DONE, AwsFrames, Lines, parse
 
 Decode = Callable[[bytes], bytes]
+
+_LONGEST_DONE = 32  # Bytes of the event that ends a chat stream, which is not JSON.
+_AT_THE_LIMIT = ("length", "max_tokens", "max_output_tokens", "model_length")
+_WITHHELD = re.compile(r"filter|refusal|block|safety|guardrail|prohibited|recitation|spii", re.I)
+_GATEWAYS_CHARGE = "x-litellm-response-cost"
 
 
 class Reply:
@@ -28,6 +36,7 @@ class Reply:
         self._format = wire_format
         self._decode = decode
         self._body: list[bytes] = []
+        self._is_notable: Callable[[bytes], object] | None = None  # While the answer is under way.
         self._held: list[bytes] = []
         self._framer = _framer_for(headers.get("content-type", "")) if status < 300 else None
         self.hides_usage = hides_usage and self._framer is not None
@@ -41,6 +50,27 @@ class Reply:
     def body(self) -> bytes:
         """Decoded, as the agent saw it."""
         return b"".join(self._body)
+
+    @property
+    def hit_token_limit(self) -> bool:
+        return str(self.reading.stop_reason).lower() in _AT_THE_LIMIT
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it holds no answer, and gives no limit or filter as the reason."""
+        if self.reading.has_output or not self._format.marks_output:
+            return False
+        return not (self.hit_token_limit or _WITHHELD.search(str(self.reading.stop_reason)))
+
+    @property
+    def usage(self) -> Usage | None:
+        usage, charge = self.reading.usage, self.headers.get(_GATEWAYS_CHARGE)
+        # It says 0 for a model that it has no price for, and before a stream has run.
+        if usage and charge and usage.cost_usd is None and not self.is_stream:
+            usd = parse(charge.encode())
+            if isinstance(usd, int | float) and 0 < usd < math.inf:
+                return replace(usage, cost_usd=usd)
+        return usage
 
     def feed(self, chunk: bytes) -> bytes:
         """Returns what to pass on now."""
@@ -85,12 +115,14 @@ class Reply:
         assert self._framer
         reading, notable = self.reading, self._format.notable
         self.events += len(events)
-        shown = []
+        shown, is_notable = [], self._is_notable
         for event in events:
-            under_way = reading.has_output and not (reading.usage_is_next or reading.complete)
-            if not (under_way and notable) or b"[DONE]" in event or notable.search(event):
+            if not is_notable or len(event) < _LONGEST_DONE or is_notable(event):
                 data = self._framer.read(event)
-                if self._read_one(data) and self.hides_usage and self._format.is_only_usage(data):
+                is_json = self._read_one(data)
+                under_way = reading.has_output and not (reading.usage_is_next or reading.complete)
+                is_notable = self._is_notable = notable.search if under_way and notable else None
+                if is_json and self.hides_usage and self._format.is_only_usage(data):
                     continue
             shown.append(event)
         return b"".join(shown)
@@ -105,9 +137,7 @@ class Reply:
     def _guarded(self, read: Callable[[Any, Reading], None], source: object) -> None:
         try:
             read(source, self.reading)
-        except (
-            Exception
-        ) as error:  # An odd reply makes the cost unknown. It is not the agent's bug.
+        except Exception as error:  # An odd reply must not look like the agent's bug.
             self.unreadable = f"{type(error).__name__}: {error}"
 
 

@@ -1,16 +1,22 @@
 """What makes a call wait its turn: limits on calls in flight, and a provider's back-off."""
 
+import re
 import threading
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
 
 from pytest_agentopt.errors import AgentoptError
+
+THROTTLING = (429, 503, 529)
 
 # Short, because the SDK and the round both pause too, and one model's 429s hold up its neighbours.
 _FIRST_PAUSE_S = 0.02
 _LONGEST_PAUSE_S = 0.25
 _LONGEST_RETRY_AFTER_S = 120.0
+_GEMINI_DELAY = re.compile(rb'"retryDelay":\s*"([\d.]+)s"')
 
 
 class InFlight:
@@ -63,3 +69,14 @@ class Backoff:
 
     def served(self, host: str) -> None:
         self._pause.pop(host, None)
+
+
+def retry_after_s(headers: Mapping[str, str], body: bytes) -> float | None:
+    with suppress(KeyError, ValueError):
+        return max(0.0, float(headers["retry-after-ms"]) / 1000)
+    with suppress(KeyError, ValueError):
+        return max(0.0, float(headers["retry-after"]))
+    with suppress(KeyError, ValueError):
+        return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    delay = _GEMINI_DELAY.search(body)
+    return float(delay[1]) if delay else None

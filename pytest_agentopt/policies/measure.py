@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from pytest_agentopt.errors import AgentoptError
+from pytest_agentopt.metering.calls import Bounds
 from pytest_agentopt.policies.cascade import AskAnswer, Attempt, Stage, walk
 from pytest_agentopt.policies.plan import Plan
 from pytest_agentopt.search.problem import Datapoint
@@ -127,6 +128,7 @@ def _merge(
     return replace(
         attempts[-1],
         cost_usd=cost,
+        cost_bounds=_bounds(attempts, checks) if cost is None else None,
         latency_s=_known_sum([each.latency_s for each in parts]),
         spent_usd=sum(each.spent_usd for each in attempts),
         unknown_cost=unknown_cost,
@@ -137,6 +139,14 @@ def _merge(
             if not call.purpose.startswith("check:") or (index, call.purpose) in consulted
         ),
     )
+
+
+def _bounds(attempts: Sequence[Trial], checks: Sequence[Check]) -> Bounds | None:
+    ranges = [found for each in attempts if (found := each.cost_range)]
+    checking = _known_sum([each.cost_usd for each in checks])
+    if checking is None or len(ranges) < len(attempts):
+        return None
+    return Bounds(*(checking + sum(ends) for ends in zip(*ranges, strict=True)))
 
 
 def _known_sum(values: Sequence[float | None]) -> float | None:

@@ -1,6 +1,6 @@
 """One combo against another, on the datapoints that both ran."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,7 @@ from pytest_agentopt.report.text import cost_change, count, points
 from pytest_agentopt.search.intervals import t_quantile
 from pytest_agentopt.search.result import Interval, SearchResult
 from pytest_agentopt.search.space import Combo
-from pytest_agentopt.search.table import Outcome, TrialTable, known_mean
+from pytest_agentopt.search.table import Outcome, TrialTable, known_mean, mean_cost_range
 
 Rows = Mapping[Combo, Mapping[str, Outcome]]
 """Each combo's scored datapoints."""
@@ -17,6 +17,7 @@ Rows = Mapping[Combo, Mapping[str, Outcome]]
 _FEWEST_SHARED = 5
 _SMALL_GAP = 0.05
 _WIDE_GAP = 0.1
+_CHEAPER = 0.995
 
 
 @dataclass(frozen=True)
@@ -30,19 +31,21 @@ class Comparison:
     score_interval: Interval
     cost_usd: float | None
     other_cost_usd: float | None
+    nearest_costs: tuple[float, float] | None = None  # Of costs that have bounds, if those part.
 
     @property
     def cost_ratio(self) -> float | None:
-        if self.cost_usd is None or not self.other_cost_usd:
-            return None
-        return self.cost_usd / self.other_cost_usd
+        ours, theirs = self.nearest_costs or (self.cost_usd, self.other_cost_usd)
+        return None if ours is None or not theirs else ours / theirs
 
     @property
     def cheaper(self) -> bool:
-        return self.cost_ratio is not None and self.cost_ratio < 0.995
+        return self.cost_ratio is not None and self.cost_ratio < _CHEAPER
 
     @property
     def cost_text(self) -> str:
+        if self.nearest_costs:
+            return f"at least {cost_change(*self.nearest_costs)}"
         if self.cost_usd is None or self.other_cost_usd is None:
             return "cost unknown"
         return cost_change(self.cost_usd, self.other_cost_usd)
@@ -88,7 +91,17 @@ def compare(rows: Rows, combo: Combo, other: Combo, alpha: float = 0.05) -> Comp
         mean_interval(changes, alpha),
         known_mean([first.cost_usd for first, _ in pairs]),
         known_mean([second.cost_usd for _, second in pairs]),
+        _nearest_costs(pairs) if any(a.cost_bounds or b.cost_bounds for a, b in pairs) else None,
     )
+
+
+def _nearest_costs(pairs: Sequence[tuple[Outcome, Outcome]]) -> tuple[float, float] | None:
+    ours, theirs = map(mean_cost_range, zip(*pairs, strict=True))
+    if ours and theirs and 0 < ours.high < _CHEAPER * theirs.low:
+        return ours.high, theirs.low
+    if ours and theirs and 0 < theirs.high < _CHEAPER * ours.low:
+        return ours.low, theirs.high
+    return None
 
 
 def well_measured(result: SearchResult, rows: Rows) -> set[Combo]:

@@ -31,6 +31,7 @@ _STOPS = {
     Ending.INTERRUPTED: "the run was interrupted",
     Ending.OUTAGE: "the provider was down",
     Ending.REFUSED: "the provider refused",
+    Ending.ACCOUNT: "the account can make no more calls",
     Ending.UNCACHED: "a call was not in the cache",
     Ending.ERROR: "an error ended the run",
 }

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from rich.cells import cell_len, set_cell_size
 
 from pytest_agentopt.report.digest import Digest
-from pytest_agentopt.report.text import count, percent, plain, score_range, seconds, usd
+from pytest_agentopt.report.text import count, percent, plain, score_range, seconds, usd_within
 from pytest_agentopt.search.result import ComboSummary, Interval
 
 _MOST_ROWS = 15
@@ -84,7 +84,12 @@ def _set_apart(digest: Digest, summary: ComboSummary) -> bool:
 def _numbers(shown: Sequence[ComboSummary]) -> list[str]:
     columns = {
         "score": _pairs([(percent(s.score), score_range(s.score_interval)) for s in shown]),
-        "cost": _pairs([(usd(s.cost_usd), _spread(s.cost_usd, s.cost_interval)) for s in shown]),
+        "cost": _pairs(
+            [
+                (usd_within(s.cost_usd, s.cost_bounds), _spread(s.cost_usd, s.cost_interval))
+                for s in shown
+            ]
+        ),
     }
     if any(s.latency_s is not None for s in shown):
         columns["latency"] = _pairs(

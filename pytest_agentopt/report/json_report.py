@@ -69,6 +69,7 @@ def _eval(digest: Digest) -> dict[str, Any]:
         "replayed_calls": spend.replayed_calls,
         "unpriced_calls": spend.unpriced_calls,
         "uncached_usd": spend.uncached_usd,
+        "warmed_usd": spend.warmed_usd,
         "prices": {model: _rates(rates) for model, rates in sorted(spend.prices.items())},
         "verdict": _verdict(report.verdict, digest.include_outputs) if report.verdict else None,
         "estimate": _estimate(report.estimate) if report.estimate else None,
@@ -178,7 +179,7 @@ def _summary(digest: Digest, summary: ComboSummary) -> dict[str, Any]:
         **_fields(
             summary,
             "trials errors score cost_usd latency_s pareto provider_errors skipped datapoints "
-            "score_interval cost_interval latency_interval latency_p95_s",
+            "score_interval cost_interval latency_interval latency_p95_s cost_bounds",
         ),
     }
 

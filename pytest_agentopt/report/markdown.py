@@ -24,7 +24,7 @@ from pytest_agentopt.report.text import (
     rerun_command,
     score_range,
     seconds,
-    usd,
+    usd_within,
 )
 from pytest_agentopt.search.result import SearchResult
 from pytest_agentopt.search.space import Space
@@ -145,7 +145,7 @@ def _search(digest: Digest, search: SearchResult) -> Iterator[str]:
                 *map(code, each.combo),
                 inline(percent(each.score)),
                 score_range(each.score_interval),
-                usd(each.cost_usd),
+                usd_within(each.cost_usd, each.cost_bounds),
                 seconds(each.latency_s),
                 f"{each.trials:,}",
             ]

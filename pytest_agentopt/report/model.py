@@ -29,6 +29,7 @@ class EvalReport:
     policy: PolicyResult | None = None
     locked_before: Mapping[str, str] | None = None  # The lockfile's combo when the run began.
     lock_notes: Sequence[str] = ()  # What the run changed in the lockfile, or why nothing.
+    discarded_calls: Sequence[Call] = ()  # Of unknown cost, in tries that the table lacks.
 
 
 @dataclass(frozen=True)

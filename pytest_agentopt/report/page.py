@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import math
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -61,6 +62,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters.update(
         usd=text.usd,
+        usd_within=text.usd_within,
         percent=text.percent,
         points=text.points,
         seconds=text.seconds,
@@ -139,19 +141,22 @@ def _combos_that_fit(digest: Digest, most: int) -> list[ComboSummary]:
 
 def _combo(digest: Digest, summary: ComboSummary, labels: list[list[str]]) -> dict[str, Any]:
     search = digest.report.search
+    bounds = summary.cost_bounds
+    bounds = bounds if bounds and bounds.high < math.inf else None
     optional = {
         "chosen": summary.combo == digest.chosen,
         "locked": summary.combo == digest.locked,
         "pareto": summary.pareto and search is not None,
         "class": search.classes.get(summary.combo) if search else None,
         "scoreInterval": summary.score_interval,
-        "costInterval": summary.cost_interval,
+        "costInterval": summary.cost_interval or bounds,
+        "costAtWorst": bounds is not None,
         "latencyInterval": summary.latency_interval,
     }
     return {
         "picks": [each.index(label) for each, label in zip(labels, summary.combo, strict=True)],
         "score": summary.score,
-        "cost": summary.cost_usd,
+        "cost": bounds.high if bounds else summary.cost_usd,
         "latency": summary.latency_s,
         "trials": summary.trials,
         "datapoints": summary.datapoints,

@@ -10,6 +10,7 @@ from pytest_agentopt.report.text import count, listed, percent, usd
 from pytest_agentopt.search.result import SearchResult
 from pytest_agentopt.search.rounds import Ending
 
+_WORTH_SAYING = 0.01
 _UNOWNED = {
     Unowned.STRAY: "belonged to no trial, so a combo's cost may be too low. Look for a thread "
     "that outlives its trial, or that was started before it.",
@@ -37,6 +38,7 @@ class Spend:
     brute_force_usd: float | None
     brute_force_trials: int | None
     prices: dict[str, Rates]  # By the model's name in the request.
+    warmed_usd: float  # What the provider's prompt cache saved only because other trials ran.
     partly_unknown: bool  # Whether something was paid that `spent_usd` lacks.
 
     @property
@@ -55,7 +57,7 @@ def spend_of(report: EvalReport) -> Spend:
         trials=len(report.table),
         calls=len(calls),
         replayed_calls=sum(call.replayed for call in calls),
-        unpriced_calls=sum(call.cost_usd is None and not call.replayed for call in calls),
+        unpriced_calls=len(_unpriced([*calls, *report.discarded_calls])),
         uncached_usd=None if None in uncached else sum(filter(None, uncached)),
         judges_usd=sum(call.cost_usd or 0.0 for call in calls if call.purpose != AGENT),
         parts_usd=(_parts(search) if search else {})
@@ -63,6 +65,7 @@ def spend_of(report: EvalReport) -> Spend:
         brute_force_usd=brute_force_usd(search) if search else None,
         brute_force_trials=brute_force_trials(search) if search else None,
         prices={call.model: call.rates for call in calls if call.rates},
+        warmed_usd=sum(call.warmed_usd for call in calls),
         partly_unknown=_unknown_spend(report),
     )
 
@@ -91,6 +94,18 @@ def spend_sentences(report: EvalReport, spend: Spend) -> list[str]:
                 if spend.uncached_usd is None
                 else f"; without it these trials cost {usd(spend.uncached_usd)}."
             )
+        )
+    if failed := _unpriced(report.discarded_calls):
+        most = sum(call.held_usd for call in failed)
+        sentences.append(
+            f"{count(len(failed), 'call')} in tries that were not kept may have been billed too, "
+            f"for up to about {usd(most)}."
+        )
+    if abs(spend.warmed_usd) > _WORTH_SAYING * (spend.uncached_usd or 0.0):
+        way = "less" if spend.warmed_usd > 0 else "more"
+        sentences.append(
+            f"The provider's prompt cache made these trials' bill {usd(abs(spend.warmed_usd))} "
+            f"{way} than production would pay. Their costs are production's."
         )
     if spend.judges_usd:
         sentences.append(f"Judges and checks cost {usd(spend.judges_usd)}, not the agent's cost.")
@@ -132,7 +147,7 @@ def run_sentences(run: RunReport) -> list[str]:
             models = listed(dict.fromkeys(call.model for call in calls))
             sentences.append(f"{count(len(calls), 'call')} to {models} ({_total(calls)}) {wording}")
     if len(run.evals) > 1 or run.unowned_calls or run.budget_usd is not None:
-        unknown = _any_unpriced(run.unowned_calls) or any(map(_unknown_spend, run.evals))
+        unknown = _unpriced(run.unowned_calls) or any(map(_unknown_spend, run.evals))
         floor = "at least " if unknown else ""
         budget = "" if run.budget_usd is None else f" of its {usd(run.budget_usd)} budget"
         sentences.append(f"The run spent {floor}{usd(run.spent_usd)}{budget}.")
@@ -140,17 +155,17 @@ def run_sentences(run: RunReport) -> list[str]:
 
 
 def _unknown_spend(report: EvalReport) -> bool:
-    return any(
-        _any_unpriced(trial.calls) if trial.calls else uncached_usd(trial) is None
+    return bool(_unpriced(report.discarded_calls)) or any(
+        trial.unseen or (_unpriced(trial.calls) if trial.calls else uncached_usd(trial) is None)
         for trial in report.table
     )
 
 
-def _any_unpriced(calls: Iterable[Call]) -> bool:
-    return any(call.cost_usd is None and not call.replayed for call in calls)
+def _unpriced(calls: Iterable[Call]) -> list[Call]:
+    return [call for call in calls if call.cost_usd is None and not call.replayed]
 
 
 def _total(calls: Sequence[Call]) -> str:
-    if _any_unpriced(calls):
+    if _unpriced(calls):
         return "cost unknown"
     return usd(sum(call.cost_usd or 0.0 for call in calls if not call.replayed))

@@ -37,6 +37,14 @@ def usd(amount: float | None) -> str:
     return f"${whole}.{decimals.rstrip('0').ljust(2, '0')}"
 
 
+def usd_within(amount: float | None, bounds: tuple[float, float] | None) -> str:
+    """The amount or, where only they are known, its bounds."""
+    if amount is not None or bounds is None or bounds == (0, math.inf):
+        return usd(amount)
+    low, high = bounds
+    return f"at least {usd(low)}" if high == math.inf else f"{usd(low)} to {usd(high)}"
+
+
 def percent(share: float | None, digits: int = 1) -> str:
     """Never rounds to 0% or 100% what is neither."""
     if share is None:

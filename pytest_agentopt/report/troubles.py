@@ -1,9 +1,10 @@
 """What went wrong in an eval's trials, grouped so that each cause is said once."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from pytest_agentopt.metering.calls import Call, CallStatus
 from pytest_agentopt.report.model import EvalReport
 from pytest_agentopt.report.text import count, excerpt, listed
 from pytest_agentopt.search.trials import End, Trial
@@ -15,11 +16,13 @@ _FAILURES = {
     End.BROKEN: "{} broke, not scored",
 }
 _UNSCORED = (End.SKIPPED, End.BROKEN)
+_TURNED_DOWN = (CallStatus.REJECTED, CallStatus.REFUSED)
+_FEW_REPLAYED = 0.5
 
 
 @dataclass(frozen=True)
 class Trouble:
-    kind: str  # A trial's end, or "coverage", "unknown_cost" or "warning".
+    kind: str  # A trial's end, or the name of another kind, such as "unknown_cost".
     text: str
     trials: int
     rerun_id: str = ""
@@ -29,8 +32,11 @@ def troubles(report: EvalReport, include_outputs: bool = True) -> list[Trouble]:
     return [
         *_refusals(report),
         *_failures(report, include_outputs),
+        *_hidden_rejections(report, include_outputs),
+        *_token_limits(report),
         *_coverage(report),
         *_unknown_costs(report),
+        *_not_replayed(report),
         *_warnings(report),
     ]
 
@@ -62,6 +68,8 @@ def _failures(report: EvalReport, include_outputs: bool) -> Iterator[Trouble]:
             groups[trial.end, trial.cause].append(trial)
     for (end, cause), trials in sorted(groups.items(), key=lambda group: -len(group[1])):
         message = excerpt(trials[0].message) if include_outputs else ""
+        if end is End.PROVIDER_ERROR and all(trial.failed_alone for trial in trials):
+            message += " (It answered other requests meanwhile, so look at what these send.)"
         reason = [message] if cause in message else [cause, message]
         what = _FAILURES[end].format(count(len(trials), "trial") + _culprit(report, trials))
         text = ": ".join(filter(None, [what, *reason]))
@@ -77,6 +85,65 @@ def _culprit(report: EvalReport, trials: list[Trial]) -> str:
         if len(labels) > 1 and len({combo[index] for combo in combos}) == 1
     ]
     return f" of {', '.join(shared)}" if shared else ""
+
+
+def _by_model(
+    report: EvalReport, is_affected: Callable[[Trial, Call], bool]
+) -> Iterator[tuple[list[tuple[Trial, Call]], int]]:
+    """Each model's affected calls, with the number of all its calls."""
+    totals: Counter[str] = Counter()
+    affected: dict[str, list[tuple[Trial, Call]]] = defaultdict(list)
+    for trial in report.table:
+        for call in trial.calls:
+            totals[call.model] += 1
+            if is_affected(trial, call):
+                affected[call.model].append((trial, call))
+    for model, found in sorted(affected.items(), key=lambda pair: -len(pair[1])):
+        yield found, totals[model]
+
+
+def _hidden_rejections(report: EvalReport, include_outputs: bool) -> Iterator[Trouble]:
+    def is_hidden(trial: Trial, call: Call) -> bool:
+        if call.status not in _TURNED_DOWN or trial.score is None:
+            return False
+        return trial.end is not End.AGENT_ERROR or call.message[-40:] not in trial.message
+
+    for found, total in _by_model(report, is_hidden):
+        trial, call = found[0]
+        words = Counter(each.message for _, each in found).most_common(1)[0][0]
+        words = excerpt(words, 400) if include_outputs else words.partition(":")[0]
+        text = (
+            f"The provider rejected {len(found):,} of {count(total, 'call')} to {call.model}, and "
+            f"the agent did not pass that on: {words}"
+        )
+        yield Trouble("rejected", text, len({id(each) for each, _ in found}), trial.rerun_id)
+
+
+def _token_limits(report: EvalReport) -> Iterator[Trouble]:
+    for found, total in _by_model(report, lambda _, call: call.hit_token_limit):
+        trial, call = found[0]
+        text = (
+            f"The token limit cut {len(found):,} of {total:,} replies of {call.model}. If that "
+            "costs it answers, raise max_tokens."
+        )
+        yield Trouble("token_limit", text, len({id(each) for each, _ in found}), trial.rerun_id)
+
+
+def _not_replayed(report: EvalReport) -> Iterator[Trouble]:
+    calls = [(trial, call) for trial in report.table for call in trial.calls]
+    changed = [(trial, call) for trial, call in calls if call.not_replayed]
+    # Combos also replay what this run has stored, which says nothing of the earlier one.
+    bought = {call.request for _, call in calls if not call.replayed}
+    old = {call.request for _, call in calls if call.replayed} - bought
+    datapoints = {trial.datapoint for trial in report.table}
+    if len(old) > len(bought) or len(changed) < _FEW_REPLAYED * len(datapoints) or not changed:
+        return
+    where = Counter(call.not_replayed for _, call in changed).most_common(1)[0][0]
+    text = (
+        f"Little was replayed from earlier runs: on {count(len(changed), 'datapoint')}, a request "
+        f"differs from the stored one, most often in {where}."
+    )
+    yield Trouble("not_replayed", text, len(changed), changed[0][0].rerun_id)
 
 
 def _coverage(report: EvalReport) -> Iterator[Trouble]:
@@ -111,7 +178,8 @@ def _unknown_costs(report: EvalReport) -> Iterator[Trouble]:
         if trial.score is not None and trial.cost_usd is None:
             groups[trial.unknown_cost or "no cost was recorded"].append(trial)
     for why, trials in groups.items():
-        text = f"Unknown cost in {count(len(trials), 'trial')}: {why}"
+        what = "Cost known only within bounds" if trials[0].cost_bounds else "Unknown cost"
+        text = f"{what} in {count(len(trials), 'trial')}: {why}"
         yield Trouble("unknown_cost", text, len(trials), trials[0].rerun_id)
 
 

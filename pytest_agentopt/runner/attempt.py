@@ -43,6 +43,8 @@ class Attempt:
                 limits=found.spec.limits,
                 replay_only=job.replay_only,
                 children=found.spec.children,
+                ignored=found.spec.cache_ignore,
+                live=job.live,
             )
         )
         self._recorder = TrialRecorder(job, self.ledger, meter.redact)
@@ -112,8 +114,8 @@ class Attempt:
     def reports_for(self, trial: Trial) -> list[pytest.TestReport]:
         """The reports to log. Only a broken fixture fails, and a try that is redone has none."""
         *before, teardown = self.reports
-        redone = trial.end is End.PROVIDER_ERROR and not self.job.last_try
-        if redone or (trial.end is End.UNCACHED and self.job.replay_only):
+        redone = trial.deserves_another_try and not self.job.last_try
+        if redone or self.job.is_probe or (trial.end is End.UNCACHED and self.job.replay_only):
             return [teardown] if teardown.failed else []
         last = before[-1]
         if trial.end is End.BROKEN or last.skipped:

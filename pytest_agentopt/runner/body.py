@@ -14,7 +14,7 @@ from typing import Any
 
 import pytest
 
-from pytest_agentopt.metering.calls import LimitPassed, Stop
+from pytest_agentopt.metering.calls import Stop, TimedOut
 from pytest_agentopt.metering.ledger import Ledger
 from pytest_agentopt.search.recorder import TrialRecorder
 
@@ -45,6 +45,7 @@ class Body:
         self._raises = raises
         self._started: float | None = None
         self._task: asyncio.Task[Any] | None = None
+        self._subtest_errors: list[BaseException] = []
 
     def as_test_function(self, own_loop: Callable[[], asyncio.Runner] | None) -> Callable[..., Any]:
         async def for_async_plugin(*args: Any, **kwargs: Any) -> Any:
@@ -71,6 +72,16 @@ class Body:
         with self._watched():
             return self._checked(await self._function(*args, **kwargs))
 
+    @contextmanager
+    def subtest(self, msg: str | None = None, **params: object) -> Iterator[None]:
+        """In place of `subtests.test`: the function goes on, and then ends with the failure."""
+        try:
+            yield
+        except (pytest.skip.Exception, pytest.xfail.Exception):
+            pass
+        except (Exception, pytest.fail.Exception) as error:
+            self._subtest_errors.append(error)
+
     @property
     def has_started(self) -> bool:
         return self._started is not None
@@ -86,7 +97,7 @@ class Body:
         return min(self.seconds - min(unqueued, self._ledger.elapsed_s), judge_left)
 
     def expire(self) -> None:
-        self.abandon(LimitPassed(f"the trial passed its limit of {self.seconds:g} seconds"))
+        self.abandon(TimedOut(f"the trial passed its limit of {self.seconds:g} seconds"))
 
     def abandon(self, stop: Stop) -> None:
         """Refuses the trial's further calls, and cancels it if it is a task."""
@@ -132,6 +143,8 @@ class Body:
 
     def _checked(self, result: Any) -> Any:
         __tracebackhide__ = True
+        if self._subtest_errors:
+            raise self._subtest_errors[0]
         if isinstance(result, Real) or type(result).__name__ in ("bool", "bool_"):
             raise self._recorder.misuse(
                 f"the eval returned {result!r}, and any return counts as a right answer."

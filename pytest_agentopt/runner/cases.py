@@ -12,6 +12,7 @@ from pytest_agentopt.errors import AgentoptError, unknown_name
 from pytest_agentopt.fingerprint import as_text, fingerprint, ids_from_content
 from pytest_agentopt.runner.dataset import field_of, load_dataset
 from pytest_agentopt.runner.marker import EvalSpec
+from pytest_agentopt.search.ordering import opening_of
 from pytest_agentopt.search.problem import Datapoint
 
 _PROMPT_FIELDS = ("prompt", "question", "query", "input", "text")
@@ -49,7 +50,11 @@ def make_cases(spec: EvalSpec, collected: Sequence[pytest.Function]) -> list[Cas
     usual = (name for name in _PROMPT_FIELDS if isinstance(_field(found[0], name), str))
     prompts = _column(found, "prompt", spec.prompt or next(usual, None))
     return [
-        Case(Datapoint(each.id, each.fingerprint, category, prompt), each.collected, each.params)
+        Case(
+            Datapoint(each.id, each.fingerprint, category, prompt, opening_of(each.values)),
+            each.collected,
+            each.params,
+        )
         for each, category, prompt in zip(found, categories, prompts, strict=True)
     ]
 

@@ -105,12 +105,19 @@ class Conductor:
         def on_trial(trial: Trial) -> None:
             trial.rerun_id = as_typed + trial.rerun_id.removeprefix(study.nodeid)
             history.keep(trial)
-            self.progress.on_trial()
             self._config.hook.pytest_agentopt_trial(name=problem.name, trial=trial)
 
         execute = partial(backend.execute, study)
         rounds = Rounds(
-            problem.space, execute, repeats=problem.repeats, on_trial=on_trial, groups=study.groups
+            problem.space,
+            execute,
+            repeats=problem.repeats,
+            on_trial=on_trial,
+            groups=study.groups,
+            datapoints=problem.datapoints,
+            has_budget=settings.budget_usd is not None,
+            processes=backend.workers,
+            on_progress=self.progress.on_trial,
         )
         entry = self._lock.evals.get(problem.name)
         report = EvalReport(
@@ -135,7 +142,10 @@ class Conductor:
             history.close()
         ending = rounds.halt.ending if rounds.halt else report.search and report.search.ending
         self.interrupted |= ending is Ending.INTERRUPTED and not backend.stop_reason
-        self.reports.append(replace(report, spent_usd=report.spent_usd + rounds.spent_usd))
+        spent_usd = report.spent_usd + rounds.spent_usd
+        self.reports.append(
+            replace(report, spent_usd=spent_usd, discarded_calls=rounds.discarded_calls)
+        )
         self._suggest_concurrency(time.monotonic() - started, rounds)
         return report.failure
 
@@ -181,7 +191,9 @@ class Conductor:
         from pytest_agentopt.search.estimate import estimate_search
 
         in_flight = self.settings.concurrency * workers
-        estimate = estimate_search(self._plan, report.problem, rounds, history.table(), in_flight)
+        estimate = estimate_search(
+            self._plan, report.problem, rounds, history.table(), in_flight, history.grading_usd()
+        )
         return replace(report, estimate=estimate, failure=str(rounds.halt or ""))
 
     def _gate_or_rebase(

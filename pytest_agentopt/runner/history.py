@@ -1,7 +1,8 @@
 """An eval's trials from earlier runs, for estimates and warm starts. Never for scores."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from statistics import fmean
 
 from pytest_agentopt.fingerprint import fingerprint
 from pytest_agentopt.metering.calls import AGENT
@@ -21,6 +22,7 @@ class History:
         self._store = TrialStore(settings.store_dir) if settings.cache != "off" else None
         self._replays = settings.cache in ("on", "only")
         self._problem = problem
+        self._grading_usd: list[float] = []
         space = problem.space
         candidates = {role: sorted(labels) for role, labels in space.candidates.items()}
         searching = settings.mode == "search"
@@ -30,6 +32,7 @@ class History:
         measured = trial.score is not None and (trial.calls or trial.cost_usd is not None)
         if not self._store or not measured or trial.end is End.PROVIDER_ERROR:
             return
+        self._grading_usd.append(trial.grading_usd)
         # What the cache cannot serve would really run, and be paid for, in a warm round.
         metered = sum(call.cost_usd or 0.0 for call in trial.calls if call.purpose == AGENT)
         replayable = trial.calls and (trial.cost_usd or 0.0) <= metered * (1 + 1e-9)
@@ -60,10 +63,14 @@ class History:
         )
         return TrialTable(self._problem.space.roles, trials)
 
+    def grading_usd(self) -> float | None:
+        return self._store.grading_usd(self._problem.name) if self._store else None
+
     def close(self) -> None:
         if self._store:
-            with self._as_a_nicety():
-                self._store.close()
+            with self._as_a_nicety(), closing(self._store):
+                if self._grading_usd:
+                    self._store.record_grading(self._problem.name, fmean(self._grading_usd))
 
     @contextmanager
     def _as_a_nicety(self) -> Iterator[None]:

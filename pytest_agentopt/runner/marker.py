@@ -1,6 +1,7 @@
 """Reads and checks the arguments of `@pytest.mark.agentopt`."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
 from enum import Enum
@@ -11,6 +12,7 @@ import pytest
 
 from pytest_agentopt.errors import AgentoptError, unknown_name
 from pytest_agentopt.gate.limits import GateLimits
+from pytest_agentopt.metering.fingerprint import read_ignored
 from pytest_agentopt.metering.meter import TrialLimits
 from pytest_agentopt.search.objective import Objective
 from pytest_agentopt.search.space import Combo, Space, check_roles
@@ -31,6 +33,7 @@ _TYPES: dict[str, tuple[Any, str]] = {
     "prompt": (str, "the name of a field"),
     "serial": (bool, "True or False"),
     "children": (bool, "True or False"),
+    "cache_ignore": (object, ""),
     "max_trial_cost": (int | float, "a number of USD"),
     "max_trial_calls": (int, "a whole number"),
     "max_trial_seconds": (int | float, "a number of seconds"),
@@ -52,6 +55,7 @@ class EvalSpec:
     prompt: str | None
     serial: bool
     children: bool
+    cache_ignore: tuple[re.Pattern[str], ...]
 
 
 def read_marker(marker: pytest.Mark, function_name: str) -> EvalSpec:
@@ -89,6 +93,7 @@ def read_marker(marker: pytest.Mark, function_name: str) -> EvalSpec:
         prompt=given.get("prompt"),
         serial=given.get("serial", False),
         children=given.get("children", False),
+        cache_ignore=read_ignored(given.get("cache_ignore", ())),
     )
 
 

@@ -40,7 +40,10 @@ class TrialHooks:
         attempt = request.node.stash.get(ATTEMPT, None)
         if attempt:
             with attempt.ledger.owning():
-                return (yield)
+                value = yield
+            if request.fixturename == "subtests" and hasattr(value, "test"):
+                value.test = attempt.body.subtest
+            return value
         owner = OWNER.get()
         guard = REFUSE.set(None)  # pytest would keep a refusal as the fixture's error for good.
         try:

@@ -56,6 +56,7 @@ class SelectionResults:
         self.complete = search.ending is Ending.COMPLETE
         self.selection_wall_time_seconds = seconds
         calls = (*run.unowned_calls, *(call for trial in search.table for call in trial.calls))
+        calls += tuple(call for each in run.evals for call in each.discarded_calls)
         unpriced = any(call.cost_usd is None and not call.replayed for call in calls)
         unseen = any(t.score is not None and t.cost_usd is None for t in search.table)
         self.selection_cost = None if unpriced or unseen else run.spent_usd
@@ -144,6 +145,7 @@ class SelectionResults:
             search.problem.space.by_role(search.chosen),
             self._candidates.model_names(search.chosen),
             api_key_env_vars or {},
+            (call for t in search.table if t.combo == search.chosen for call in t.calls),
         )
         write_atomically(Path(output_path), text)
 

@@ -5,7 +5,7 @@ import math
 import threading
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from functools import partial
 from inspect import getdoc, signature
@@ -15,6 +15,7 @@ from typing import Any
 
 from pytest_agentopt.errors import AgentoptError, unknown_name
 from pytest_agentopt.metering.budget import Budget
+from pytest_agentopt.metering.fingerprint import read_ignored
 from pytest_agentopt.metering.meter import Meter, Scope, TrialLimits
 from pytest_agentopt.metering.proposer import ask_model
 from pytest_agentopt.report.model import EvalReport, RunReport
@@ -25,6 +26,7 @@ from pytest_agentopt.script.results import SelectionResults
 from pytest_agentopt.script.window import Window
 from pytest_agentopt.search.loop import plan_search, run_search
 from pytest_agentopt.search.objective import Objective
+from pytest_agentopt.search.ordering import opening_of
 from pytest_agentopt.search.problem import Datapoint, Problem
 from pytest_agentopt.search.result import SearchResult
 from pytest_agentopt.search.rounds import Ending, Rounds
@@ -61,6 +63,7 @@ class ModelSelector:
         cache: str = "on",
         store_dir: str | PathLike[str] = ".agentopt",
         children: bool = False,
+        cache_ignore: Sequence[str] = (),
         max_trial_cost: float | None = None,
         max_trial_calls: int | None = None,
         max_trial_seconds: float | None = None,
@@ -83,6 +86,7 @@ class ModelSelector:
         self._cache = cache
         self._proposer_client = proposer_client
         self._children = children
+        self._cache_ignore = read_ignored(cache_ignore)
         self._store_dir = Path(store_dir).resolve()
         self._limits = TrialLimits(max_trial_cost, max_trial_calls, max_trial_seconds)
 
@@ -91,7 +95,9 @@ class ModelSelector:
         self._problem = Problem(
             getattr(agent, "__name__", "agent"),
             self._candidates.space,
-            tuple(map(Datapoint, self._pairs)),
+            tuple(
+                Datapoint(id, opening=opening_of(each.input)) for id, each in self._pairs.items()
+            ),
             Objective(**{key: settings.pop(key) for key in _OBJECTIVE if key in settings}),
             repeats,
             list_prices=self._candidates.list_prices(self._prices),
@@ -141,12 +147,20 @@ class ModelSelector:
             max_seconds=self._limits.seconds,
             interrupted=interrupted,
         )
-        rounds = Rounds(problem.space, window, repeats=problem.repeats)
+        rounds = Rounds(
+            problem.space,
+            window,
+            repeats=problem.repeats,
+            datapoints=problem.datapoints,
+            has_budget=self._budget is not None,
+        )
         with meter:
             propose = partial(self._propose, meter)
             search = run_search(self._plan, problem, rounds, propose=propose)
         spent_usd = rounds.spent_usd + search.proposal_spent_usd
-        report = EvalReport(problem, rounds.table, spent_usd, search=search)
+        report = EvalReport(
+            problem, rounds.table, spent_usd, search=search, discarded_calls=rounds.discarded_calls
+        )
         run = RunReport("search", [report], meter.spent_usd, self._budget, meter.unowned_calls)
         seconds = time.monotonic() - started
         self.results = SelectionResults(run, search, self._candidates, seconds)
@@ -174,6 +188,8 @@ class ModelSelector:
             limits=self._limits,
             replay_only=job.replay_only,
             children=self._children,
+            ignored=self._cache_ignore,
+            live=job.live,
         )
         return Attempt(
             job,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from queue import Empty, SimpleQueue
 
-from pytest_agentopt.metering.calls import LimitPassed
+from pytest_agentopt.metering.calls import TimedOut
 from pytest_agentopt.script.attempt import Attempt
 from pytest_agentopt.search.trials import End, Job, Trial
 
@@ -77,5 +77,5 @@ class Window:
         for attempt in list(self._started):
             if attempt.running_s > self._max_seconds:
                 self._started.remove(attempt)
-                stop = LimitPassed(f"the trial ran for over {self._max_seconds:g} s")
+                stop = TimedOut(f"the trial ran for over {self._max_seconds:g} s")
                 yield attempt.job, attempt.abandon(stop)

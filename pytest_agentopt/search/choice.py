@@ -1,11 +1,12 @@
 """From a selector's leader to a winner whose row is complete."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 from pytest_agentopt.search import reasons
 from pytest_agentopt.search.driver import Driver
 from pytest_agentopt.search.incumbent import successor
-from pytest_agentopt.search.objective import Standing
+from pytest_agentopt.search.objective import ROUNDING, Standing
 from pytest_agentopt.search.space import Combo
 from pytest_agentopt.search.standings import HOPEFUL, paired_standings
 
@@ -29,8 +30,8 @@ def settle(driver: Driver, incumbent: Combo | None) -> Choice:
             break
         winner = _confirmed(driver, long_shot)
     if winner and incumbent and incumbent != winner.combo:
-        return _against_incumbent(driver, winner, incumbent)
-    return explain(driver, winner)
+        return _across_bounds(driver, _against_incumbent(driver, winner, incumbent))
+    return _across_bounds(driver, explain(driver, winner))
 
 
 def explain(driver: Driver, winner: Standing | None) -> Choice:
@@ -43,6 +44,43 @@ def explain(driver: Driver, winner: Standing | None) -> Choice:
         return Choice(winner.combo, why)
     why, nearest = reasons.why_none(standings, driver.selector.evidence, objective, driver.rounds)
     return Choice(None, why, nearest.combo if nearest else None)
+
+
+def _across_bounds(driver: Driver, choice: Choice) -> Choice:
+    """Selectors see the least that a cost can be. A choice must also hold at the most."""
+    selector = driver.selector
+    objective = selector.objective
+    rows = selector.evidence.measured()
+    slack = {row.combo: usd for row in rows if (usd := row.cost_slack_usd)}
+    if choice.chosen is None or not slack:
+        return choice
+
+    def choose(at_the_most: Container[Combo]) -> Combo | None:
+        pick = objective.choose(
+            each._replace(cost_usd=each.cost_usd + slack.get(each.combo, 0.0))
+            if each.cost_usd is not None and each.combo in at_the_most
+            else each
+            for each in selector.standings()
+        )
+        return pick.combo if pick else None
+
+    at_least, at_most = choose(()), choose(slack)
+    row = selector.evidence.row(choice.chosen)
+    over = objective.max_cost is not None and (
+        (row.cost_usd or 0.0) + row.cost_slack_usd > objective.max_cost * (1 + ROUNDING)
+    )
+    if at_least == at_most == choose([choice.chosen]) and not over:
+        return choice
+    open_combo = choice.chosen if choice.chosen in slack else max(slack, key=slack.__getitem__)
+    why = reasons.why_cost_is_open(open_combo, driver.rounds)
+    if objective.needs_cost or at_most is None:
+        return Choice(None, f"The choice depends on a cost that is not known closely enough. {why}")
+    if choice.chosen != at_least:  # The locked combo was kept, and cost only broke a tie.
+        return choice
+    driver.complete(at_most)
+    if choose(slack) != at_most:
+        return _across_bounds(driver, explain(driver, _confirmed(driver, selector.reconsidered())))
+    return Choice(at_most, f"Of those tied for the best score, it is the cheapest at worst. {why}")
 
 
 def _confirmed(driver: Driver, pick: Standing | None) -> Standing | None:

@@ -9,7 +9,7 @@ from pytest_agentopt.search.result import Progress
 from pytest_agentopt.search.rounds import Ending, Halt, Rounds
 from pytest_agentopt.search.selectors.base import Selector
 from pytest_agentopt.search.space import Combo
-from pytest_agentopt.search.table import outcome_of
+from pytest_agentopt.search.table import mean_cost_range, outcome_of
 from pytest_agentopt.search.trials import Cell
 
 _MOST_IDLE_ROUNDS = 1000
@@ -86,10 +86,11 @@ class Driver:
                 for each in trials
                 if each.score is not None and each.latency_s is not None
             )
+            cost, slack = means.cost_usd, 0.0
+            if cost is None and (bounds := mean_cost_range(trials)):
+                cost, slack = bounds.low, bounds.high - bounds.low
             observations.append(
-                Observation(
-                    combo, datapoint, means.score, means.cost_usd, means.latency_s, latencies
-                )
+                Observation(combo, datapoint, means.score, cost, means.latency_s, latencies, slack)
             )
         if observations:
             self.selector.tell(observations)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import NamedTuple
@@ -57,12 +58,23 @@ class _Rehearsal(NamedTuple):
 
 
 def estimate_search(
-    plan: SearchPlan, problem: Problem, rounds: Rounds, stored: TrialTable, concurrency: int
+    plan: SearchPlan,
+    problem: Problem,
+    rounds: Rounds,
+    stored: TrialTable,
+    concurrency: int,
+    stored_grading_usd: float | None = 0.0,
 ) -> Estimate:
-    """Rehearses the search on results like the stored ones, after a pilot if those are too few."""
+    """Rehearses the search on results like the stored ones, after a pilot if those are too few.
+
+    `stored_grading_usd` is what judges and checks added to a stored trial, if that was kept.
+    """
     ids = {datapoint.id for datapoint in problem.datapoints}
     earlier = [each for each in stored if each.combo in problem.space and each.datapoint in ids]
     notes = list(_run_pilot(plan, problem, rounds, earlier))
+    if stored_grading_usd is None and not len(rounds.table):
+        with suppress(Halt):
+            rounds.run((Cell(t.combo, t.datapoint) for t in earlier[-_PILOT_DATAPOINTS:]), "pilot")
     latest = {(each.combo, each.datapoint, each.repeat): each for each in [*earlier, *rounds.table]}
     scored = (each for each in latest.values() if each.score is not None)
     table = TrialTable(
@@ -87,7 +99,8 @@ def estimate_search(
         ]
     else:
         runs = list(_rehearse(plan, problem, table, seen, costs, latencies, concurrency))
-    grading = _grading_usd(rounds.table.trials)
+    graded = [trial.grading_usd for trial in rounds.table if trial.score is not None]
+    grading = fmean(graded) if graded else stored_grading_usd or 0.0
     trials = [run.trials for run in runs]
     dollars = [run.usd + grading * run.trials for run in runs]
     notes += _caveats(plan, rounds, costs is None)
@@ -158,18 +171,10 @@ def _rehearse(
             return
 
 
-def _grading_usd(pilot: Sequence[Trial]) -> float:
-    """What judges and checks add to a trial: spend, but not the agent's cost."""
-    calls = (call for trial in pilot for call in trial.calls if call.purpose != AGENT)
-    return sum(call.cost_usd or 0.0 for call in calls) / max(len(pilot), 1)
-
-
 def _caveats(plan: SearchPlan, rounds: Rounds, cost_is_unknown: bool) -> Iterator[str]:
     if cost_is_unknown:
         causes = (trial.unknown_cost for trial in rounds.table if trial.unknown_cost)
         yield f"The cost is unknown: {next(causes, 'some candidates have had no trial')}"
-    elif not len(rounds.table):
-        yield "Stored results hold the agent's cost, so calls to judges are not included."
     calls = (call for trial in rounds.table for call in trial.calls if call.purpose != AGENT)
     if any(call.cost_usd is None for call in calls):
         yield "A judge's or check's cost is unknown, and is not included."

@@ -25,6 +25,7 @@ class Observation(NamedTuple):
     cost_usd: float | None
     latency_s: float | None
     latencies_s: tuple[float, ...] = ()  # Of each repeat, as `max_latency` is about trials.
+    cost_slack_usd: float = 0.0  # Where `cost_usd` is only a lower bound: how much more it can be.
 
 
 def seeded_order(ids: Iterable[str], seed: int) -> tuple[str, ...]:
@@ -90,6 +91,10 @@ class Row:
     @property
     def latency_s(self) -> float | None:
         return self._mean(self.latency_sum)
+
+    @property
+    def cost_slack_usd(self) -> float:
+        return sum(seen.cost_slack_usd for seen in self.scored.values()) / max(len(self.scored), 1)
 
     def latencies(self) -> list[float]:
         return [each for seen in self.scored.values() for each in seen.latencies_s]

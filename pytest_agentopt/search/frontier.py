@@ -12,9 +12,9 @@ from pytest_agentopt.search.standings import THIN
 def frontier(summaries: Sequence[ComboSummary]) -> set[Combo]:
     """The combos that no other matches on all three and beats on one.
 
-    An unknown value counts as the worst, so nothing wins on it. Beside a much better measured
-    combo, each value counts as the bad end of its interval, so luck neither earns a place nor
-    takes one away.
+    An unknown value counts as the worst it can be, so nothing wins on it. Beside a much better
+    measured combo, each value counts as the bad end of its interval, so luck neither earns a place
+    nor takes one away.
     """
     if not summaries:
         return set()
@@ -34,12 +34,13 @@ def frontier(summaries: Sequence[ComboSummary]) -> set[Combo]:
 
 def _losses(summary: ComboSummary) -> tuple[float, ...]:
     """Lower is better: three at their worst, the three means, and then the row's width."""
+    most = summary.cost_bounds.high if summary.cost_bounds else np.inf
     return (
         -(summary.score_interval or (0.0, 1.0))[0],
-        _high_end(summary.cost_interval),
+        summary.cost_interval[1] if summary.cost_interval else most,
         _high_end(summary.latency_interval),
         -(summary.score or 0.0),
-        np.inf if summary.cost_usd is None else summary.cost_usd,
+        most if summary.cost_usd is None else summary.cost_usd,
         np.inf if summary.latency_s is None else summary.latency_s,
         summary.datapoints,
     )

@@ -13,6 +13,7 @@ class Datapoint:
     fingerprint: str = ""  # A hash of its content, which shows an edit under the same id.
     category: str | None = None  # From the field that the marker's `slice_by` names.
     prompt: str | None = None  # From the field that the marker's `prompt` names.
+    opening: str = ""  # A digest of how its longest text begins, if a provider could cache that.
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,14 @@
 """The sentence that says why a combo was chosen, or why none was."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
 from pytest_agentopt.search.evidence import Evidence
 from pytest_agentopt.search.objective import ROUNDING, Objective, Standing
 from pytest_agentopt.search.rounds import Rounds
+from pytest_agentopt.search.space import Combo
+from pytest_agentopt.search.table import mean_cost_range
 from pytest_agentopt.search.trials import End
 
 _USUAL_FIX = {
@@ -94,6 +97,14 @@ def unknown_measure(lacking: Sequence[Standing], objective: Objective, rounds: R
         f"The objective needs {measure}, which is unknown for {rounds.space.describe(first.combo)}"
         f"{others}: {(fix or _USUAL_FIX[measure]).rstrip('.')}."
     )
+
+
+def why_cost_is_open(combo: Combo, rounds: Rounds) -> str:
+    trials = [trial for cell in rounds.table.row(combo).values() for trial in cell]
+    low, high = mean_cost_range(trials) or (0.0, math.inf)
+    amount = f"at least ${low:.3g}" if high == math.inf else f"${low:.3g} to ${high:.3g}"
+    cause = next((trial.unknown_cost for trial in trials if trial.cost_bounds), "")
+    return f"{rounds.space.describe(combo)} costs {amount}: {cause.rstrip('.')}."
 
 
 def _nothing_worked(rounds: Rounds) -> str:

@@ -10,12 +10,15 @@ from inspect import isawaitable
 from typing import Any, SupportsFloat
 
 from pytest_agentopt.errors import AgentoptError
+from pytest_agentopt.metering.blame import SHARED_CLIENT_FIX, is_on_the_wrong_loop
 from pytest_agentopt.metering.calls import (
+    AGENT,
     JUDGE,
     Bill,
     BudgetSpent,
     CacheMiss,
     LimitPassed,
+    OutOfFunds,
     StoreFailed,
 )
 from pytest_agentopt.metering.ledger import Ledger
@@ -27,6 +30,7 @@ _STOP_ENDS = {
     BudgetSpent: End.OUT_OF_BUDGET,
     CacheMiss: End.UNCACHED,
     LimitPassed: End.OVER_LIMIT,
+    OutOfFunds: End.OUT_OF_FUNDS,
     StoreFailed: End.FATAL,
 }
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")  # pytest colours an assertion's diff on a terminal.
@@ -132,6 +136,12 @@ class TrialRecorder:
             calls=bill.calls,
             refusal=bill.refusal if end is End.REFUSED else None,
             warnings=bill.warnings,
+            cost_bounds=bill.cost_bounds,
+            failed_models=bill.failed_models,
+            unseen=bill.unseen,
+            started_child=bill.started_child,
+            added_grading_usd=sum(x for purpose, x in bill.added_usd.items() if purpose != AGENT),
+            failed_alone=end is End.PROVIDER_ERROR and self._others_are_answered(bill),
         )
 
     @property
@@ -160,6 +170,12 @@ class TrialRecorder:
                 return stop_end, "passed a limit" if kind is LimitPassed else "", str(stop)
         # An agent may swallow the provider's error and hand on an empty answer.
         full_marks = end is End.PASSED and self._score in (None, 1.0)
+        own_fault = bill.own_fault or (str(error) if is_on_the_wrong_loop(error) else "")
+        if own_fault and not full_marks:
+            fix = f" {SHARED_CLIENT_FIX}" if "loop" in own_fault else ""
+            return End.FATAL, "usage error", f"the eval's own code broke a call: {own_fault}.{fix}"
+        if bill.refusal and not full_marks and self._others_are_answered(bill):
+            return End.AGENT_ERROR, bill.refusal.message.partition(":")[0], bill.refusal.message
         if bill.refusal and not full_marks:
             return End.REFUSED, "refused", f"{bill.refusal.model}: {bill.refusal.message}"
         if bill.failure and not full_marks:
@@ -168,6 +184,9 @@ class TrialRecorder:
             return end, "", ""
         cause = type(error).__name__ if end in (End.AGENT_ERROR, End.BROKEN) else ""
         return end, cause, str(error)
+
+    def _others_are_answered(self, bill: Bill) -> bool:
+        return bool(bill.failed_models) and bill.failed_models <= self._job.answering
 
     def _for_report(self, text: str) -> str:
         shown = self._redact(_COLOUR.sub("", text)) if text else text

@@ -142,4 +142,5 @@ class _Playback:
             spent_usd=was.cost_usd or 0.0,
             repeat=job.repeat,
             unknown_cost=was.unknown_cost,
+            cost_bounds=was.cost_bounds,
         )

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from pytest_agentopt.metering.calls import Bounds
 from pytest_agentopt.search.problem import Problem
 from pytest_agentopt.search.rounds import Ending, Round
 from pytest_agentopt.search.space import Combo
@@ -30,6 +31,7 @@ class ComboSummary:
     latency_interval: Interval | None
     latency_p95_s: float | None
     pareto: bool = False
+    cost_bounds: Bounds | None = None  # Where `cost_usd` is None, but something is known.
 
 
 @dataclass(frozen=True)

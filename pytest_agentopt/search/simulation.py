@@ -83,7 +83,7 @@ class World:
 
     def _trial(self, job: Job) -> Trial:
         index = self._index[job.combo]
-        score, cost, latency = self._table.outcome(job.combo, job.datapoint)
+        score, cost, latency, _ = self._table.outcome(job.combo, job.datapoint)
         if score is None:
             luck = _SHARED_DIFFICULTY * self._difficulty[job.datapoint]
             luck += (1 - _SHARED_DIFFICULTY**2) ** 0.5 * self._rng.standard_normal()

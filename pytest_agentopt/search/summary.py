@@ -9,7 +9,7 @@ from pytest_agentopt.search.frontier import frontier
 from pytest_agentopt.search.intervals import amount_interval, score_interval
 from pytest_agentopt.search.result import ComboSummary, Interval
 from pytest_agentopt.search.space import Combo
-from pytest_agentopt.search.table import TrialTable, known_mean, outcome_of
+from pytest_agentopt.search.table import TrialTable, known_mean, mean_cost_range, outcome_of
 from pytest_agentopt.search.trials import End, Trial
 
 
@@ -59,6 +59,7 @@ def summarise_combo(combo: Combo, cells: Iterable[Sequence[Trial]]) -> ComboSumm
         latency_s=latency,
         latency_interval=_interval(amount_interval, (each.latency_s for each in means), latency),
         latency_p95_s=None if latency is None else p95(_known(each.latency_s for each in scored)),
+        cost_bounds=mean_cost_range(scored) if cost is None else None,
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from pytest_agentopt.metering.calls import Bounds
 from pytest_agentopt.search.space import Combo
 from pytest_agentopt.search.trials import Trial
 
@@ -13,6 +14,11 @@ class Outcome(NamedTuple):
     score: float | None
     cost_usd: float | None
     latency_s: float | None
+    cost_bounds: Bounds | None = None  # Where `cost_usd` is None, but something is known.
+
+    @property
+    def cost_range(self) -> Bounds | None:
+        return self.cost_bounds if self.cost_usd is None else Bounds(self.cost_usd, self.cost_usd)
 
 
 def known_mean(values: Sequence[float | None]) -> float | None:
@@ -21,12 +27,23 @@ def known_mean(values: Sequence[float | None]) -> float | None:
     return sum(known) / len(known) if known and len(known) == len(values) else None
 
 
+def mean_cost_range(trials: Iterable[Trial | Outcome]) -> Bounds | None:
+    """Over the scored trials. Unknown if any one's cost has no bounds."""
+    ranges = [trial.cost_range for trial in trials if trial.score is not None]
+    known = [each for each in ranges if each]
+    if not known or len(known) < len(ranges):
+        return None
+    return Bounds(*(sum(ends) / len(known) for ends in zip(*known, strict=True)))
+
+
 def outcome_of(trials: Iterable[Trial]) -> Outcome:
     scored = [trial for trial in trials if trial.score is not None]
+    cost = known_mean([trial.cost_usd for trial in scored])
     return Outcome(
         known_mean([trial.score for trial in scored]),
-        known_mean([trial.cost_usd for trial in scored]),
+        cost,
         known_mean([trial.latency_s for trial in scored]),
+        mean_cost_range(scored) if cost is None else None,
     )
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from pytest_agentopt.errors import AgentoptError, unknown_name
+from pytest_agentopt.metering.calls import Bounds
 from pytest_agentopt.search.delimited import Line, read_sheet
 from pytest_agentopt.search.table import TrialTable
 from pytest_agentopt.search.trials import End, Trial
@@ -159,7 +160,14 @@ class _Layout:
             repeat=int(self._number(cells, "repeat") or 0),
             unknown_cost="" if cost is not None else "the table has no cost_usd for it. Fill it in",
             answer=self.text(cells, "answer") or None,
+            cost_bounds=self._cost_bounds(cells) if cost is None else None,
         )
+
+    def _cost_bounds(self, cells: Sequence[str]) -> Bounds | None:
+        low, high = (self._number(cells, f"cost_{end}_usd") for end in ("low", "high"))
+        if low is not None and high is not None and high < low:
+            raise AgentoptError("cost_high_usd is under cost_low_usd. Swap them.")
+        return None if low is None else Bounds(low, inf if high is None else high)
 
     def _number(self, cells: Sequence[str], key: str, most: float = inf) -> float | None:
         if key not in self.at:

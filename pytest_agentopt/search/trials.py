@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from pytest_agentopt.metering.calls import Call, Refusal
+from pytest_agentopt.metering.calls import AGENT, Bounds, Call, Fault, Refusal
 from pytest_agentopt.search.space import Combo
 
 
@@ -22,6 +22,7 @@ class End(StrEnum):
     REFUSED = "refused"
     # These have none, end the run, and never enter a trial table.
     OUT_OF_BUDGET = "out_of_budget"
+    OUT_OF_FUNDS = "out_of_funds"  # The account is.
     UNCACHED = "uncached"
     INTERRUPTED = "interrupted"
     FATAL = "fatal"  # A usage error in the eval, or a store that cannot keep what was paid for.
@@ -38,8 +39,11 @@ class Job(NamedTuple):
     combo: Combo
     datapoint: str
     repeat: int = 0
-    last_try: bool = True  # If not, a provider failure will be tried again.
+    last_try: bool = True  # If not, it is run again if `Trial.deserves_another_try`.
     replay_only: bool = False  # May spend nothing: a cache miss ends it as UNCACHED.
+    is_probe: bool = False  # Run only to explain other trials, so it is neither kept nor reported.
+    live: bool = False  # Neither replays nor stores.
+    answering: frozenset[str] = frozenset()  # Models that have just answered other requests.
 
 
 class Check(NamedTuple):
@@ -74,3 +78,37 @@ class Trial:
     calls: tuple[Call, ...] = ()
     refusal: Refusal | None = None
     warnings: tuple[str, ...] = ()
+    cost_bounds: Bounds | None = None  # Where `cost_usd` is None, but something is known.
+    failed_models: frozenset[str] = frozenset()  # Those whose failure it did not recover from.
+    unseen: str = ""  # A sign that it paid for calls that were not metered.
+    started_child: bool = False  # One that is not metered.
+    added_grading_usd: float = 0.0  # From `add_cost`, inside a judge or a check.
+    failed_alone: bool = False  # Its request kept failing while the provider answered others.
+
+    @property
+    def grading_usd(self) -> float:
+        """The known cost of its judges and checks."""
+        calls = (call for call in self.calls if call.purpose != AGENT)
+        return self.added_grading_usd + sum(call.known_usd for call in calls)
+
+    @property
+    def met_an_outage(self) -> bool:
+        """Such a trial scores 0 in a search, but says nothing of its request."""
+        return self.end is End.PROVIDER_ERROR and not self.failed_alone
+
+    @property
+    def cost_range(self) -> Bounds | None:
+        return self.cost_bounds if self.cost_usd is None else Bounds(self.cost_usd, self.cost_usd)
+
+    @property
+    def deserves_another_try(self) -> bool:
+        unexplained = self.refusal is not None and self.refusal.fault is Fault.UNEXPLAINED
+        return self.end is End.PROVIDER_ERROR or unexplained
+
+    def add_to_cost(self, usd: Bounds, why_inexact: str = "") -> None:
+        if self.cost_usd is not None and usd.low == usd.high:
+            self.cost_usd += usd.low
+            return
+        if (before := self.cost_range) is not None:
+            self.cost_bounds = Bounds(before.low + usd.low, before.high + usd.high)
+        self.cost_usd, self.unknown_cost = None, why_inexact or self.unknown_cost

@@ -62,13 +62,22 @@ class ResponseStore:
             ),
         )
 
-    def outlines(self, sample: str) -> list[dict[str, str]]:
-        """What the latest requests of this sample looked like."""
-        rows = self._database.read(
-            "SELECT outline FROM responses WHERE sample = ? ORDER BY rowid DESC LIMIT ?",
-            (sample, _MOST_OUTLINES),
+    def delete(self, key: bytes) -> None:
+        self._database.write("DELETE FROM responses WHERE key = ?", (key,))
+
+    def rows_by_sample(self) -> dict[str, str]:
+        """Each sample's rows, as `outlines` takes them. No index has the samples."""
+        sql = "SELECT sample, group_concat(rowid) FROM responses GROUP BY sample"
+        return dict(self._database.read(sql))
+
+    def outlines(self, rows: str) -> list[dict[str, str]]:
+        """What the latest of these requests looked like."""
+        found = self._database.read(
+            "SELECT outline FROM responses WHERE rowid IN (SELECT value FROM json_each(?))"
+            " ORDER BY rowid DESC LIMIT ?",
+            (f"[{rows}]", _MOST_OUTLINES),
         )
-        return [json.loads(outline) for (outline,) in rows]
+        return [json.loads(outline) for (outline,) in found]
 
     def is_empty(self) -> bool:
         return not self._database.read("SELECT 1 FROM responses LIMIT 1")

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from pytest_agentopt.store.database import Database
 
 _BATCH_S = 1.0
+# Made on first use, so that every release can share one store.
+_GRADING_TABLE = "CREATE TABLE IF NOT EXISTS grading (eval TEXT PRIMARY KEY, usd REAL NOT NULL)"
 
 
 class StoredTrial(NamedTuple):
@@ -68,6 +70,17 @@ class TrialStore:
             StoredTrial(space_key, json.loads(combo), json.loads(datapoint), *rest)
             for space_key, combo, datapoint, *rest in rows
         ]
+
+    def record_grading(self, eval_name: str, usd: float) -> None:
+        """What judges and checks added to a trial, on average, in the eval's latest run."""
+        self._database.write(_GRADING_TABLE)
+        self._database.write("INSERT OR REPLACE INTO grading VALUES (?, ?)", (eval_name, usd))
+
+    def grading_usd(self, eval_name: str) -> float | None:
+        if not self._database.read("SELECT 1 FROM sqlite_master WHERE name = 'grading'"):
+            return None
+        rows = self._database.read("SELECT usd FROM grading WHERE eval = ?", (eval_name,))
+        return rows[0][0] if rows else None
 
     def close(self) -> None:
         try:

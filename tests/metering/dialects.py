@@ -47,8 +47,12 @@ def chat(model, body, stream, **more_usage):
         choice = {"index": 0, "message": message, "finish_reason": "stop"}
         return {**head, "choices": [choice], "usage": usage}
     head["object"] = "chat.completion.chunk"
-    choices = [{"index": 0, "delta": {"role": "assistant", "content": each}} for each in WORDS]
-    choices.append({"index": 0, "delta": {}, "finish_reason": "stop"})
+    opening = {"role": "assistant", "content": "", "refusal": None}
+    deltas = [opening, *({"content": each} for each in WORDS), {}]
+    choices = [
+        {"index": 0, "delta": delta, "logprobs": None, "finish_reason": None if delta else "stop"}
+        for delta in deltas
+    ]
     events = [{**head, "choices": [choice]} for choice in choices]
     if body.get("stream_options", {}).get("include_usage"):
         events.append({**head, "choices": [], "usage": usage})
@@ -60,6 +64,7 @@ def responses(model, body, stream):
     whole = {
         "id": "r1",
         "object": "response",
+        "created_at": 1,
         "model": model,
         "status": "completed",
         "error": None,
@@ -73,9 +78,20 @@ def responses(model, body, stream):
     }
     if not stream:
         return whole
+    begun, item = (
+        {**whole, "status": "in_progress", "output": [], "usage": None},
+        whole["output"][0],
+    )
+    at = {"item_id": "m1", "output_index": 0, "content_index": 0}
     events = [
-        {"type": "response.created", "response": {**whole, "status": "in_progress", "usage": None}},
-        *({"type": "response.output_text.delta", "delta": each} for each in WORDS),
+        {"type": "response.created", "response": begun},
+        {"type": "response.in_progress", "response": begun},
+        {"type": "response.output_item.added", "output_index": 0, "item": {**item, "content": []}},
+        {"type": "response.content_part.added", **at, "part": {**content[0], "text": ""}},
+        *({"type": "response.output_text.delta", **at, "delta": each} for each in WORDS),
+        {"type": "response.output_text.done", **at, "text": TEXT},
+        {"type": "response.content_part.done", **at, "part": content[0]},
+        {"type": "response.output_item.done", "output_index": 0, "item": item},
         {"type": "response.completed", "response": whole},
     ]
     return SSE, [sse(each, named=True) for each in events]
@@ -97,10 +113,11 @@ def _claude(model):
     head = {"id": "m1", "type": "message", "role": "assistant", "model": model}
     whole = {**head, "content": [{"type": "text", "text": TEXT}], "stop_reason": "end_turn"}
     deltas = [{"type": "text_delta", "text": each} for each in WORDS]
-    start = {**head, "content": [], "usage": {**usage, "output_tokens": 1}}
+    start = {**head, "content": [], "stop_reason": None, "usage": {**usage, "output_tokens": 1}}
     return {**whole, "usage": usage}, [
         {"type": "message_start", "message": start},
         {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+        {"type": "ping"},
         *({"type": "content_block_delta", "index": 0, "delta": each} for each in deltas),
         {"type": "content_block_stop", "index": 0},
         {
@@ -149,6 +166,7 @@ def converse(model, body, stream):
     return EVENT_STREAM, [
         frame("messageStart", {"role": "assistant"}),
         *(frame("contentBlockDelta", each) for each in deltas),
+        frame("contentBlockStop", {"contentBlockIndex": 0}),
         frame("messageStop", {"stopReason": "end_turn"}),
         frame("metadata", {"usage": usage, "metrics": {"latencyMs": 1}}),
     ]
@@ -171,7 +189,12 @@ def ollama(model, body, stream):
     def part(text, **more):
         return {"model": model, "message": {"role": "assistant", "content": text}, **more}
 
-    counts = {"done": True, "prompt_eval_count": FRESH, "eval_count": VISIBLE + THOUGHT}
+    counts = {
+        "done": True,
+        "done_reason": "stop",
+        "prompt_eval_count": FRESH,
+        "eval_count": VISIBLE + THOUGHT,
+    }
     if not stream:
         return part(TEXT, **counts)
     lines = [*(part(each, done=False) for each in WORDS), part("", **counts)]

@@ -18,11 +18,15 @@ from tests.metering.agents import Asker, question, run_trial
 from tests.metering.providers import KEY, MINI_USD, Providers
 
 
+def answered(usage, text="yes"):
+    return {"choices": [{"message": {"content": text}, "finish_reason": "stop"}], "usage": usage}
+
+
 def numbered(server):
     """Makes each reply different from the last."""
     numbers = count()
     usage = {"prompt_tokens": 1, "completion_tokens": 1}
-    server.script = lambda answer: answer.json({"n": next(numbers), "usage": usage})
+    server.script = lambda answer: answer.json({"n": next(numbers), **answered(usage)})
 
 
 def numbers(meter, ask, times=1, **scope):
@@ -150,8 +154,8 @@ def test_replaying_needs_no_key(server, store, monkeypatch):
 
 def test_neither_a_prompt_nor_an_echoed_key_is_written(server, ask, meter, store):
     run_trial(meter, lambda: ask("a private question"))
-    server.script = lambda answer: answer.json({"you sent": answer.request_headers})
-    run_trial(meter, ask)
+    server.script = lambda answer: answer.json(answered(None, str(answer.request_headers)))
+    assert "because it holds a key" in run_trial(meter, ask).warnings[0]
 
     written = b"".join(file.read_bytes() for file in store.iterdir())
     assert KEY.encode() not in written
@@ -185,7 +189,7 @@ def test_a_full_disk_stops_all_spending(server, ask, meter):
     run_trial(meter, ask)
     meter.cache._responses._database.read("PRAGMA max_page_count = 1")
     usage = {"prompt_tokens": 1000, "completion_tokens": 0}
-    server.script = lambda answer: answer.json({"text": "x" * 50_000, "usage": usage})
+    server.script = lambda answer: answer.json(answered(usage, "x" * 50_000))
 
     bills = [run_trial(meter, ask, sample=sample) for sample in "ab"]
 

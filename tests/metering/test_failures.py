@@ -1,53 +1,14 @@
-import json
 import threading
 from contextlib import suppress
 
 import httpx2
 import pytest
 
-from pytest_agentopt.metering.calls import JUDGE, CallStatus, Refusal
-from pytest_agentopt.metering.formats import failures
+from pytest_agentopt.metering.calls import JUDGE, Refusal
 from pytest_agentopt.metering.meter import Scope
+from pytest_agentopt.metering.traffic import retry_after_s
 from tests.metering.agents import question, run_trial
 from tests.metering.providers import KEY, MINI_USD
-
-FAILED, REFUSED, REJECTED = CallStatus.FAILED, CallStatus.REFUSED, CallStatus.REJECTED
-
-
-@pytest.mark.parametrize(
-    ("status", "error", "blame"),
-    [
-        (429, {"message": "Rate limit reached", "code": "rate_limit_exceeded"}, FAILED),
-        (
-            429,
-            {"message": "You exceeded your current quota", "status": "RESOURCE_EXHAUSTED"},
-            FAILED,
-        ),
-        (
-            429,
-            {"message": "You exceeded your current quota", "code": "insufficient_quota"},
-            REFUSED,
-        ),
-        (529, {"type": "overloaded_error"}, FAILED),
-        (408, "timeout", FAILED),
-        (401, {"message": "invalid x-api-key"}, REFUSED),
-        (403, {"message": "You don't have access to the model"}, REFUSED),
-        (404, {"type": "not_found_error", "message": "model: claude-9"}, REFUSED),
-        (400, {"message": "API key not valid. Please pass a valid API key."}, REFUSED),
-        (400, {"message": "Your credit balance is too low to access the Anthropic API"}, REFUSED),
-        (400, {"message": "The provided model identifier is invalid."}, REFUSED),
-        (400, {"message": "The model `gpt-9` does not exist"}, REFUSED),
-        (400, {"message": "Invalid model: mistral-huge"}, REFUSED),
-        (400, {"message": "foo/bar is not a valid model ID"}, REFUSED),
-        (400, {"message": "This model's maximum context length is 128000 tokens"}, REJECTED),
-        (400, {"message": "prompt is too long: 250000 tokens > 200000 maximum"}, REJECTED),
-        (400, {"message": "Invalid schema for function 'f'"}, REJECTED),
-        (403, {"message": "Your input was flagged for violence"}, REJECTED),
-        (404, {"message": "Previous response with id 'r' not found."}, REJECTED),
-    ],
-)
-def test_whose_fault(status, error, blame):
-    assert failures.from_status(status, json.dumps({"error": error}).encode())[0] is blame
 
 
 def test_a_swallowed_failure_stays_even_if_other_calls_work(server, ask, meter):
@@ -121,4 +82,4 @@ def test_redact(ask, meter, monkeypatch):
     ],
 )
 def test_retry_after(headers, body, seconds):
-    assert failures.retry_after_s(headers, body) == seconds
+    assert retry_after_s(headers, body) == seconds

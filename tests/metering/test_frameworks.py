@@ -1,10 +1,16 @@
 import asyncio
+import contextvars
+import json
 import operator
 from typing import Annotated, TypedDict
+from urllib.parse import unquote
 
 import pytest
+import yaml
 
 from pytest_agentopt.metering.meter import Scope
+from pytest_agentopt.script import litellm_config
+from tests.metering import sdks
 from tests.metering.agents import run_trial
 from tests.metering.dialects import TEXT
 from tests.metering.providers import BEDROCK_CLAUDE, KEY
@@ -65,6 +71,20 @@ def test_litellm(litellm, server, start, model, path, keys, is_async, stream):
     assert [[call.role for call in bill.calls] for bill in bills] == [["solver"]] * 2
 
 
+def test_litellms_native_client_never_makes_a_trial_look_cheap(litellm, server, meter):
+    request = {"messages": MESSAGES, "api_base": server.url, "api_key": KEY, "max_tokens": 9}
+
+    def agent():
+        litellm.completion(model="anthropic/claude-haiku-4-5", **request)
+        asyncio.run(litellm.anthropic.messages.acreate(model="claude-haiku-4-5", **request))
+
+    bill = run_trial(meter, agent)
+
+    assert server.bill > bill.calls[0].cost_usd > 0
+    is_noticed = bill.cost_usd is None and "LiteLLM's native messages client" in bill.unseen
+    assert is_noticed or bill.cost_usd == pytest.approx(server.bill)
+
+
 class State(TypedDict):
     said: Annotated[list, operator.add]
 
@@ -95,3 +115,93 @@ def test_langgraph_branches_that_share_a_model(server, meter, is_async, monkeypa
     assert state["said"] == [TEXT, TEXT]
     assert sorted(call.role for call in bill.calls) == ["left", "right"]
     assert bill.cost_usd == pytest.approx(server.bill)
+
+
+@pytest.fixture
+def dspy(litellm, monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("DSPY_CACHEDIR", str(tmp_path_factory.mktemp("dspy")))
+    return pytest.importorskip("dspy")
+
+
+def dspy_model(dspy, server, **options):
+    url = f"{server.url}/v1"
+    return dspy.LM("openai/gpt-4o-mini", model_type="chat", api_base=url, api_key=KEY, **options)
+
+
+@pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
+def test_dspys_own_engine_is_metered_and_replayed(dspy, server, meter, is_async):
+    def agent():
+        model = dspy_model(dspy, server, cache=False)
+        assert TEXT in str(asyncio.run(model.acall("hi")) if is_async else model("hi"))
+
+    bills = [run_trial(meter, agent) for _ in range(2)]
+
+    assert "lm15" in server.answers[0].request_headers["user-agent"]
+    assert [bill.cost_usd for bill in bills] == pytest.approx([server.bill] * 2)
+
+
+def test_a_stream_through_dspys_transport_is_metered(dspy, server, meter):
+    from dspy._vendor.lm15.transports import StdlibTransport, TransportRequest
+
+    body = json.dumps({"model": "gpt-4o-mini", "messages": MESSAGES, "stream": True}).encode()
+    request = TransportRequest("POST", f"{server.url}/v1/chat/completions", [], body)
+
+    def agent():
+        with StdlibTransport() as transport, transport.stream(request) as reply:
+            assert b"usage" not in reply.read()
+
+    assert run_trial(meter, agent).cost_usd == pytest.approx(server.bill)
+
+
+@pytest.fixture(params=["dspy", "litellm", "langchain", "langchain async"])
+def remembering(request, server, monkeypatch):
+    """Asks a model, through a framework whose own cache is on."""
+    options = {"model": "gpt-4o-mini", "base_url": f"{server.url}/v1", "api_key": KEY}
+    if request.param == "dspy":
+        return dspy_model(request.getfixturevalue("dspy"), server)
+    if request.param == "litellm":
+        litellm = request.getfixturevalue("litellm")
+        monkeypatch.setattr(litellm, "cache", litellm.Cache(type="local"))
+        return lambda text: litellm.completion(
+            messages=[{"role": "user", "content": text}], **options
+        )
+    caches = pytest.importorskip("langchain_core.caches")
+    model = pytest.importorskip("langchain_openai").ChatOpenAI(
+        cache=caches.InMemoryCache(), **options
+    )
+    if request.param == "langchain":
+        return model.invoke
+    runner = asyncio.Runner()
+    request.addfinalizer(runner.close)  # noqa: PT021
+    return lambda text: runner.run(model.ainvoke(text), context=contextvars.copy_context())
+
+
+def test_a_frameworks_cache_serves_a_trial_only_what_that_trial_asked(remembering, server, meter):
+    bills = [run_trial(meter, lambda: (remembering("hi"), remembering("hi"))) for _ in range(2)]
+    assert [bill.cost_usd for bill in bills] == pytest.approx([server.bill] * 2)
+    assert len(server.answers) == 1
+
+
+@pytest.mark.parametrize(
+    "sdk",
+    [sdks.openai_chat, sdks.openai_responses, sdks.claude, sdks.gemini, sdks.boto3_converse],
+    ids=lambda sdk: sdk.__name__,
+)
+def test_litellm_calls_an_exported_entry_as_the_agent_did(litellm, server, meter, monkeypatch, sdk):
+    for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GOOGLE_API_KEY"):
+        monkeypatch.setenv(name, KEY)
+    for name, value in AWS.items():
+        monkeypatch.setenv(name.upper(), value)
+    bill = run_trial(meter, lambda: sdk(server.url, False, False), roles={"solver": None})
+    config = litellm_config.render({"solver": "mine"}, {"solver": "mine"}, {}, bill.calls)
+
+    reply = litellm.Router(**yaml.safe_load(config)).completion(model="mine", messages=MESSAGES)
+
+    by_agent, by_litellm = server.answers
+    assert reply.choices[0].message.content == TEXT
+    assert (unquote(by_litellm.path), by_litellm.model) == (unquote(by_agent.path), by_agent.model)
+
+
+@pytest.mark.parametrize("provider", sorted(set(litellm_config._PROVIDERS.values())))
+def test_litellm_knows_each_exported_prefix(litellm, provider):
+    assert provider in litellm.provider_list

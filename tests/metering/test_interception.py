@@ -80,9 +80,9 @@ with Meter(None) as meter:
         httpx2.alias_httpx()
         import httpx
         httpx.post(sys.argv[1], json={"model": "m", "messages": []}, verify=False)
-    print(len(ledger.close().calls), "genai_prices" in sys.modules)
+    print(len(ledger.close().calls))
 """
 
 
 def test_stacks_are_patched_when_imported_and_once_only(ask):
-    assert python(LATE_IMPORT, ask.url) == ["1", "False"]
+    assert python(LATE_IMPORT, ask.url) == ["1"]

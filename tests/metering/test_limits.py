@@ -80,12 +80,12 @@ def test_limits_end_a_trial_alike_live_and_replayed(server, ask, meter, limits, 
         assert len(bill.calls) == len(server.answers) == calls
 
 
-def test_a_replay_passes_the_limit_on_seconds_too(server, ask, meter):
+def test_replays_count_against_the_limit_on_seconds(server, ask, meter):
     server.always(delay_s=0.15)
-    for _ in range(2):
-        bill = run_trial(meter, looping(ask), limits=TrialLimits(seconds=0.1))
-        assert "limit of 0.1 s" in str(bill.stop)
-    assert len(server.answers) == 1
+    run_trial(meter, lambda: [ask() for _ in range(3)])
+    bill = run_trial(meter, looping(ask), limits=TrialLimits(seconds=0.4))
+    assert "limit of 0.4 s" in str(bill.stop)
+    assert len(server.answers) == 3
 
 
 def test_a_trial_at_its_limits_is_within_them(server, ask, meter):

@@ -11,7 +11,8 @@ from pytest_agentopt.metering.calls import Tokens
 from pytest_agentopt.metering.formats.base import Usage, WireFormat, counts
 from pytest_agentopt.metering.formats.known import BUILT_IN, recognise
 from pytest_agentopt.metering.meter import PriceBook
-from pytest_agentopt.metering.prices import Route, _apply
+from pytest_agentopt.metering.prices import Route
+from pytest_agentopt.metering.tariff import _at
 from tests.metering.agents import question, run_trial
 from tests.metering.providers import MINI_USD
 
@@ -25,7 +26,8 @@ def serve(server, ask, meter, path, model, reply, **scope):
 
 
 def chat(prompt, completion, **more):
-    return {"usage": {"prompt_tokens": prompt, "completion_tokens": completion, **more}}
+    usage = {"prompt_tokens": prompt, "completion_tokens": completion, **more}
+    return {"choices": [{"message": {"content": "yes"}, "finish_reason": "stop"}], "usage": usage}
 
 
 def claude(**usage):
@@ -43,7 +45,11 @@ HEARD = {
     "promptTokenCount": 1000,
     "promptTokensDetails": [{"modality": "AUDIO", "tokenCount": 1000}],
 }
-SEARCHED = {"output": [{"type": "web_search_call"}], "usage": {"input_tokens": 1000}}
+SEARCHED = {
+    "output": [{"type": "web_search_call"}],
+    "usage": claude(input_tokens=1000, output_tokens=0)["usage"],
+}
+NOVA = {"inputTokens": 1000, "outputTokens": 0}
 CASES = {
     "under a size tier": ("/v1/messages", "claude-sonnet-4-5", claude(input_tokens=200_000), 0.615),
     "over it": ("/v1/messages", "claude-sonnet-4-5", claude(input_tokens=200_001), 1.222506),
@@ -57,11 +63,16 @@ CASES = {
     "Groq": (CHAT, "gpt-5", {"x_groq": chat(1000, 0)}, 0.00125),
     "DeepSeek's cache": (CHAT, "gpt-5", chat(1000, 0, prompt_cache_hit_tokens=1000), 0.000125),
     "audio": ("/models/gemini-2.5-flash-lite:generateContent", "", {"usageMetadata": HEARD}, 3e-4),
-    "Nova": ("/model/amazon.nova-lite-v1:0/invoke", "", {"usage": {"inputTokens": 1000}}, 6e-5),
+    "Nova": ("/model/amazon.nova-lite-v1:0/invoke", "", {"usage": NOVA}, 6e-5),
     "Cohere": (
         "/v2/chat",
         "command-r-08-2024",
-        {"usage": {"billed_units": {"input_tokens": 1000}, "tokens": {"input_tokens": 5000}}},
+        {
+            "usage": {
+                "billed_units": {"input_tokens": 1000, "output_tokens": 0},
+                "tokens": {"input_tokens": 5000},
+            }
+        },
         0.00015,
     ),
 }
@@ -86,9 +97,11 @@ def test_tokens_and_the_matched_entry(ask, meter):
     ("model", "reply", "why"),
     [
         ("made-up", chat(5, 5), 'prices={"made-up": {"input"'),
-        ("gpt-5", {"usage": None}, "reported none"),
-        ("gpt-5", {"usage": {"prompt_tokens": 5}}, "reported none"),
+        ("gpt-5", {**chat(5, 5), "usage": None}, "reported none"),
+        ("gpt-5", {**chat(5, 5), "usage": {"prompt_tokens": 5}}, "reported none"),
         ("gpt-5", chat(5, 5, cached_tokens=9), "cannot be priced"),
+        ("gpt-5", chat(0, 0), "reported none"),
+        ("gpt-5", {**chat(5, 5), "model": "smol.gguf"}, "'smol.gguf', which answered for 'gpt-5'"),
     ],
 )
 def test_unknown_is_not_zero(server, ask, meter, model, reply, why):
@@ -102,8 +115,6 @@ def test_unknown_is_not_zero(server, ask, meter, model, reply, why):
     [
         ("claude-haiku-4-5-bogus", chat(5, 5), "loose match"),
         ("gpt-oss-20b", chat(5, 5), "open weights"),
-        ("gpt-5", {**chat(5, 5), "model": "smol.gguf"}, "the reply names 'smol.gguf'"),
-        ("gpt-5", chat(0, 0), "reported 0 tokens"),
     ],
 )
 def test_a_doubtful_price_comes_with_a_warning(server, ask, meter, model, reply, doubt):
@@ -201,4 +212,4 @@ def test_flat_rates_give_what_the_price_list_calculates(data, tokens):
     now = datetime.now(UTC)
 
     if rates := entry.flat_rates(usage, now):
-        assert _apply(rates, usage, "").usd == pytest.approx(entry.price(usage, now)[0])
+        assert _at(rates, usage) == pytest.approx(entry.price(usage, now)[0])

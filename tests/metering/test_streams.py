@@ -46,7 +46,7 @@ def test_a_chunk_is_passed_on_before_the_next_is_sent(server, ask, meter):
         in_time.append(got_first.wait(10))
         time.sleep(0.05)
 
-    server.script = lambda answer: answer.chunks.insert(1, wait)
+    server.script = lambda answer: answer.chunks.insert(2, wait)
 
     def agent():
         with ask.stream() as reply:
@@ -76,11 +76,11 @@ def test_a_server_that_rejects_the_usage_option_gets_the_request_as_written(serv
 
 
 def stop_after_one_chunk(server, ask):
-    server.script = lambda answer: answer.chunks.insert(1, lambda: time.sleep(0.3))
+    server.script = lambda answer: answer.chunks.insert(2, lambda: time.sleep(0.3))
 
     def agent():
         with ask.stream() as reply:
-            next(reply.iter_raw())
+            next(line for line in reply.iter_lines() if "Hello" in line)
 
     return agent
 
@@ -101,17 +101,17 @@ def test_a_free_model_is_free_even_without_usage(server, ask, meter):
 
 def test_the_budget_stops_a_loop_of_streams_that_are_closed_early(server, ask, start):
     once = stop_after_one_chunk(server, ask)
-    meter = start(budget=Budget(0.00002))
+    meter = start(budget=Budget(0.01))
 
     bill = run_trial(meter, lambda: [once() for _ in range(100)])
 
-    assert len(server.answers) < 10
+    assert 1 < len(server.answers) < 10
     assert "unfinished calls" in str(bill.stop)
     assert meter.spent_usd == meter.budget.spent_usd == 0
 
 
 def test_stopping_at_the_finish_reason_loses_nothing(server, ask, meter):
-    server.script = lambda answer: answer.chunks.insert(3, lambda: time.sleep(0.05))
+    server.script = lambda answer: answer.chunks.insert(4, lambda: time.sleep(0.05))
 
     def agent():
         with ask.stream() as reply:

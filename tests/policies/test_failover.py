@@ -1,5 +1,6 @@
 import asyncio
 import socket
+from contextlib import suppress
 from dataclasses import replace
 
 import anthropic
@@ -130,3 +131,21 @@ def aws(status):
 )
 def test_provider_failures_are_told_from_bugs(error, moves_on):
     assert is_provider_failure(error) is moves_on
+
+
+@pytest.mark.parametrize(
+    ("reply", "moves_on"),
+    [
+        (Reply("Flex tier capacity exceeded.", 498), True),
+        (Reply("Try again.", 424), True),
+        (Reply("The model `a` has been deprecated.", 404), True),
+        (Reply("You have reached your specified API usage limits.", 400), True),
+        (Reply("File not found: file_1", 404, code="not_found_error"), False),
+        (Reply("Incorrect API key provided", 401), False),
+    ],
+)
+def test_it_moves_on_when_the_model_cannot_be_served(provider, lock, ask, reply, moves_on):
+    provider.script = lambda request: reply if request.model == "a" else "text"
+    with suppress(openai.APIStatusError):
+        failover("qa", ask, lock)
+    assert [request.model for request in provider.requests] == ["a", "b"][: 1 + moves_on]

@@ -6,7 +6,8 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from pytest_agentopt import replay
+from pytest_agentopt import AgentoptError, replay
+from pytest_agentopt.metering.calls import Call, CallStatus
 from pytest_agentopt.script import litellm_config
 
 
@@ -52,9 +53,9 @@ def test_every_export_tells_the_same_story(selector):
     assert "medium" in Path("out.html").read_text(encoding="utf-8")
 
 
-def test_the_exported_config_names_key_variables(selector):
+def test_the_exported_config_names_key_variables_and_the_server(selector, provider):
     selector().select_best().export_config("litellm.yaml", {"openai": "MY_KEY"})
-    params = {"model": "openai/large", "api_key": "os.environ/MY_KEY"}
+    params = {"model": "openai/large", "api_base": provider.url, "api_key": "os.environ/MY_KEY"}
     assert yaml.safe_load(Path("litellm.yaml").read_text()) == {
         "model_list": [{"model_name": "large", "litellm_params": params}]
     }
@@ -69,6 +70,56 @@ def test_the_exported_config_routes_by_provider_and_keeps_text_as_text():
         ("gemini/gemini-2.5-pro", "os.environ/GOOGLE_API_KEY"),
         ("groq/llama: 3", "os.environ/GROQ_API_KEY"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("provider", "endpoint", "model", "params"),
+    [
+        ("openai", "api.openai.com/v1/chat/completions", "gpt-4o", ["openai/gpt-4o"]),
+        (
+            "openrouter",
+            "openrouter.ai/api/v1/chat/completions",
+            "google/g",
+            ["openrouter/google/g"],
+        ),
+        ("x-ai", "api.x.ai/v1/chat/completions", "grok-4", ["xai/grok-4"]),
+        (
+            "azure",
+            "a.openai.azure.com/openai/v1/responses",
+            "d",
+            ["azure/d", "https://a.openai.azure.com"],
+        ),
+        (
+            "aws",
+            "bedrock-runtime.eu-west-1.amazonaws.com/model/m/converse",
+            "m",
+            ["bedrock/converse/m", "eu-west-1"],
+        ),
+        (
+            "google",
+            "aiplatform.googleapis.com/v1/projects/p/locations/l/m:x",
+            "m",
+            ["vertex_ai/m", "p", "l"],
+        ),
+        (
+            "zai",
+            "api.z.ai/api/v4/chat/completions",
+            "glm",
+            ["openai/glm", "https://api.z.ai/api/v4"],
+        ),
+    ],
+)
+def test_an_entry_names_the_provider_that_the_search_called(provider, endpoint, model, params):
+    call = Call(provider, model, CallStatus.OK, roles=("solver",), endpoint=f"https://{endpoint}")
+    config = litellm_config.render({"solver": "mine"}, {"solver": "mine"}, {}, [call])
+    exported = yaml.safe_load(config)["model_list"][0]["litellm_params"]
+    assert [value for name, value in exported.items() if name != "api_key"] == params
+
+
+def test_a_name_that_does_not_say_who_serves_it_is_refused():
+    models = {"solver": "google/gemini-2.5-flash"}
+    with pytest.raises(AgentoptError, match="saw no call"):
+        litellm_config.render(models, models, {})
 
 
 def test_prebuilt_clients_are_labelled_by_their_model(selector):

@@ -1,4 +1,5 @@
 import threading
+from uuid import uuid4
 
 import pytest
 
@@ -119,3 +120,29 @@ def test_no_trial_sees_what_another_left_behind(selector):
     assert {each.accuracy for each in selector(agent=Remembers, dataset=dataset).select_best()} == {
         1
     }
+
+
+def test_a_spend_cap_stops_the_search_and_counts_against_nobody(selector, provider):
+    def capped(request):
+        spent = len(provider.requests) > 12
+        return Reply("Your credit balance is too low", 400) if spent else by_skill(request)
+
+    provider.script = capped
+    with pytest.warns(UserWarning, match="credit balance is too low"):
+        results = selector().select_best()
+    assert len(provider.requests) == 13
+    assert not results.complete
+    assert [each.errors for each in results] == [0, 0, 0]
+
+
+def test_cache_ignore_lets_a_prompt_with_a_made_up_id_replay(selector, provider, ask):
+    class Stamping:
+        def __init__(self, models):
+            self.model = models["solver"]
+
+        def run(self, question):
+            return ask(self.model, f"{question} (run-{uuid4().hex})")
+
+    for _ in range(2):
+        selector(agent=Stamping, cache_ignore=[r"run-\w+"]).select_best()
+        assert len(provider.requests) == 30

@@ -25,6 +25,10 @@ class Reply:
     input_tokens: int = INPUT_TOKENS
     output_tokens: int = OUTPUT_TOKENS
     headers: dict = field(default_factory=dict)
+    cached_tokens: int = 0
+    finish_reason: str = "stop"
+    cut: bool = False  # Hang up halfway through the body.
+    code: str | None = None  # Of an error, in place of the usual one for its status.
 
 
 class Provider(ThreadingHTTPServer):
@@ -85,7 +89,8 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in (own | reply.headers).items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(body)
+        self.wfile.write(body[: len(body) // 2] if reply.cut else body)
+        self.close_connection = reply.cut
 
     def log_message(self, *args):
         pass
@@ -94,17 +99,18 @@ class _Handler(BaseHTTPRequestHandler):
 def _body(request, reply):
     if reply.status != 200:
         code = {401: "invalid_api_key", 404: "model_not_found"}.get(reply.status)
-        return {"error": {"message": reply.text, "type": "error", "code": code}}
+        return {"error": {"message": reply.text, "type": "error", "code": reply.code or code}}
     message = {"role": "assistant", "content": reply.text}
     return {
         "id": "chatcmpl-1",
         "object": "chat.completion",
         "created": 0,
         "model": request.model,
-        "choices": [{"index": 0, "message": message, "finish_reason": "stop"}],
+        "choices": [{"index": 0, "message": message, "finish_reason": reply.finish_reason}],
         "usage": {
             "prompt_tokens": reply.input_tokens,
             "completion_tokens": reply.output_tokens,
             "total_tokens": reply.input_tokens + reply.output_tokens,
+            "prompt_tokens_details": {"cached_tokens": reply.cached_tokens},
         },
     }

@@ -1,6 +1,7 @@
 """OpenAI's two wire formats, chat completions and Responses, whole or as a stream of events."""
 
 import json
+import re
 
 from simulated.models import Prompt
 
@@ -43,9 +44,13 @@ def chat(request, prompt, reply):
         choice = {"index": 0, "message": message, "finish_reason": end}
         return head | {"choices": [choice], "usage": usage}
     head["object"] = "chat.completion.chunk"
+    opening = {"role": "assistant", "content": "", "refusal": None}
+    deltas = [{"content": word} for word in _words(reply.text)]
+    if reply.tool_argument:
+        deltas = [{"tool_calls": message["tool_calls"]}]
     events = [
-        head | {"choices": [{"index": 0, "delta": message, "finish_reason": None}]},
-        head | {"choices": [{"index": 0, "delta": {}, "finish_reason": end}]},
+        head | {"choices": [{"index": 0, "delta": delta, "finish_reason": None if delta else end}]}
+        for delta in (opening, *deltas, {})
     ]
     if (request.get("stream_options") or {}).get("include_usage"):
         events.append(head | {"choices": [], "usage": usage})
@@ -81,13 +86,16 @@ def responses(request, prompt, reply):
         return response
     at = {"item_id": item["id"], "output_index": 0, "content_index": 0}
     begun = response | {"status": "in_progress", "output": [], "usage": None}
-    events = [("created", {"response": begun})]
+    events = [("created", {"response": begun}), ("in_progress", {"response": begun})]
     if reply.tool_argument:
         events.append(("output_item.added", {"output_index": 0, "item": item}))
     else:
         events.append(("output_item.added", {"output_index": 0, "item": item | {"content": []}}))
         events.append(("content_part.added", at | {"part": part | {"text": ""}}))
-        events.append(("output_text.delta", at | {"delta": reply.text, "logprobs": []}))
+        for word in _words(reply.text):
+            events.append(("output_text.delta", at | {"delta": word, "logprobs": []}))
+        events.append(("output_text.done", at | {"text": reply.text, "logprobs": []}))
+        events.append(("content_part.done", at | {"part": part}))
     events.append(("output_item.done", {"output_index": 0, "item": item}))
     events.append(("completed", {"response": response}))
     return "".join(
@@ -99,6 +107,10 @@ def responses(request, prompt, reply):
 
 def _text(content):
     return content if isinstance(content, str) else "".join(p.get("text", "") for p in content)
+
+
+def _words(text):
+    return re.findall(r"\s*\S+|\s+", text)
 
 
 def _call(prompt, reply):

@@ -11,7 +11,7 @@ from pytest_agentopt.metering.calls import Tokens
 Json = Mapping[str, Any]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Request:
     """A POST whose body is a JSON object."""
 
@@ -29,12 +29,14 @@ class Request:
 class Usage:
     """`counts` has the names of genai-prices, such as `input_tokens` and `cache_read_tokens`.
 
-    Input includes cache reads and writes, and output includes reasoning.
+    Input includes cache reads and writes, and output includes reasoning. Hosted tools that it has
+    no name for are `image_generations` and `hosted_tool_calls`.
     """
 
     counts: dict[str, int]
     context: dict[str, str] = field(default_factory=dict)  # What picks a price: the service tier.
     cost_usd: float | None = None  # Where the provider says what it charged.
+    others: "tuple[tuple[str, Usage], ...]" = ()  # Further steps by model; "" is the reply's own.
 
     @property
     def tokens(self) -> Tokens:
@@ -55,8 +57,10 @@ class Reading:
     model: str = ""
     usage: Usage | None = None
     error: Any = None  # What the provider sent in place of an answer, in a 200.
-    # The rest matter only in a stream.
     has_output: bool = False
+    stop_reason: str = ""  # In the provider's own word.
+    job: str = ""  # The id of a background response, whose usage comes with a later poll.
+    # The rest matter only in a stream.
     usage_is_final: bool = False
     usage_is_next: bool = False  # The answer is over, and only its usage is still to come.
     complete: bool = False  # Nothing would be missing if the stream ended here.
@@ -76,6 +80,9 @@ class WireFormat(ABC):
 
     vendor: str = ""
     """Whose API this is. A limit on calls in flight by this name also covers unknown hosts."""
+
+    marks_output: bool = False
+    """Whether `read` sets `has_output` for every answer, so that a reply without it is empty."""
 
     def has_prompt(self, request: Request) -> bool:
         return not self.prompt_fields or any(name in request.body for name in self.prompt_fields)
@@ -123,6 +130,13 @@ def count(value: Any, *keys: str) -> int:
 def counts(input_tokens: int, output_tokens: int, **details: int) -> dict[str, int]:
     found = {name: value for name, value in details.items() if value}
     return {"input_tokens": input_tokens, "output_tokens": output_tokens, **found}
+
+
+def error_in(event: Json) -> Any:
+    """The error that a 200 holds in place of an answer, in the shapes that servers share."""
+    if "error" in (event.get("object"), event.get("type")):
+        return event.get("error") or event
+    return event.get("error")
 
 
 def context(source: Any, *names: str) -> dict[str, str]:

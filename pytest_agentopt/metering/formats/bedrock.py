@@ -4,6 +4,7 @@ import json
 import re
 from base64 import b64decode
 from collections.abc import Mapping
+from typing import Any
 from urllib.parse import unquote
 
 from pytest_agentopt.metering.formats.anthropic import Messages
@@ -13,13 +14,13 @@ from pytest_agentopt.metering.formats.base import (
     Request,
     Usage,
     WireFormat,
-    count,
-    counts,
     dig,
 )
 from pytest_agentopt.metering.formats.openai import Chat
+from pytest_agentopt.metering.formats.usage import extract
 
 _METRICS = "amazon-bedrock-invocationMetrics"
+_TIER_HEADERS = ("service-tier", "performanceconfig-latency")
 _COUNT_HEADERS = {
     "inputTokenCount": "x-amzn-bedrock-input-token-count",
     "outputTokenCount": "x-amzn-bedrock-output-token-count",
@@ -43,14 +44,25 @@ class _Bedrock(WireFormat):
 
 class Converse(_Bedrock):
     path = re.compile(r"/model/(.+)/converse(?:-stream)?$")
+    marks_output = True
 
     def read(self, event: Json, reading: Reading) -> None:
         reading.error = event.get("error") or reading.error
-        reading.has_output |= "contentBlockDelta" in event
         reading.usage_is_next |= "messageStop" in event
-        source = event.get("metadata") or event
-        if dig(source, "usage", "inputTokens") is not None:
-            reading.usage = _usage(source["usage"], "Tokens", dig(source, "serviceTier", "type"))
+        start = dig(event, "contentBlockStart", "start")
+        for block in dig(event, "output", "message", "content") or [start]:
+            reading.has_output |= any((block or {}).values())
+            if dig(block, "toolUse", "name") == "nova_grounding":
+                reading.notes["web_searches"] = reading.notes.get("web_searches", 0) + 1
+        reading.has_output |= "contentBlockDelta" in event
+        source = event.get("metadata") or event.get("messageStop") or event
+        reading.stop_reason = source.get("stopReason") or reading.stop_reason
+        reading.model = dig(source, "trace", "promptRouter", "invokedModelId") or reading.model
+        if counts := extract("aws", "default", source.get("usage")):
+            if searches := reading.notes.get("web_searches"):
+                counts["web_searches"] = searches
+            tiers = dig(source, "serviceTier", "type"), dig(source, "performanceConfig", "latency")
+            reading.usage = Usage(counts, _context(*tiers))
         if "metadata" in event:
             reading.complete = reading.ended = True
 
@@ -60,9 +72,10 @@ class Invoke(_Bedrock):
     _claude = Messages()
 
     def read_headers(self, headers: Mapping[str, str], reading: Reading) -> None:
+        tiers = (headers.get(f"x-amzn-bedrock-{name}") for name in _TIER_HEADERS)
+        reading.notes["tier"] = _context(*tiers)
         found = {k: int(headers[name]) for k, name in _COUNT_HEADERS.items() if name in headers}
-        if found:
-            reading.usage = _usage(found, "TokenCount")
+        reading.usage = _from_metrics(found)
 
     def read(self, event: Json, reading: Reading) -> None:
         reading.error = event.get("error") or reading.error
@@ -72,25 +85,23 @@ class Invoke(_Bedrock):
             self._claude.read(event, reading)
         else:
             reading.has_output = True
+            reason = event.get("stop_reason") or event.get("stopReason")
+            reading.stop_reason = reason or reading.stop_reason
             if reading.usage is None and event.get("usage"):  # A proxy may drop the headers.
                 (Chat() if "choices" in event else Converse()).read(event, reading)
         if _METRICS in event:
             reading.complete = reading.ended = True
-            if "input_tokens" not in reading.notes:
-                reading.usage = _usage(event[_METRICS], "TokenCount")
+            if "usage" not in reading.notes:
+                reading.usage = _from_metrics(event[_METRICS])
+        if reading.usage:
+            reading.usage.context.update(reading.notes["tier"])
 
 
-def _usage(usage: Json, suffix: str, tier: str | None = None) -> Usage:
-    read = count(usage, f"cacheReadInput{suffix}")
-    written = count(usage, f"cacheWriteInput{suffix}")
-    for_an_hour = [each for each in usage.get("cacheDetails") or () if each.get("ttl") == "1h"]
-    return Usage(
-        counts(
-            count(usage, f"input{suffix}") + read + written,
-            count(usage, f"output{suffix}"),
-            cache_read_tokens=read,
-            cache_write_tokens=written,
-            cache_write_1h_tokens=sum(count(each, "inputTokens") for each in for_an_hour),
-        ),
-        {"service_tier": tier} if tier else {},
-    )
+def _context(tier: Any, speed: Any) -> dict[str, str]:
+    return {name: value for name, value in (("service_tier", tier), ("speed", speed)) if value}
+
+
+def _from_metrics(metrics: Json) -> Usage | None:
+    usage = {name.replace("TokenCount", "Tokens"): number for name, number in metrics.items()}
+    counts = extract("aws", "default", {"outputTokens": 0, **usage})
+    return Usage(counts) if counts else None

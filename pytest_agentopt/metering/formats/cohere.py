@@ -2,29 +2,24 @@
 
 import re
 
-from pytest_agentopt.metering.formats.base import (
-    Json,
-    Reading,
-    Usage,
-    WireFormat,
-    count,
-    counts,
-    dig,
-)
+from pytest_agentopt.metering.formats.base import Json, Reading, Usage, WireFormat, dig
+from pytest_agentopt.metering.formats.usage import extract
 
 
 class Cohere(WireFormat):
     path = re.compile(r"/v2/chat$")
     prompt_fields = ("messages",)
     vendor = "cohere"
+    marks_output = True
 
     def read(self, event: Json, reading: Reading) -> None:
         kind = event.get("type")
         reading.has_output |= kind in ("content-delta", "tool-plan-delta", "tool-call-delta")
+        reading.has_output |= any(dig(event, "message", part) for part in ("content", "tool_calls"))
         reply = event.get("delta") or event
-        if reply.get("finish_reason") == "ERROR":
+        reading.stop_reason = reply.get("finish_reason") or reading.stop_reason
+        if reading.stop_reason == "ERROR":
             reading.error = reply.get("error") or "the reply ended in error"
-        if billed := dig(reply, "usage", "billed_units"):
-            prompt, output = count(billed, "input_tokens"), count(billed, "output_tokens")
-            reading.usage = Usage(counts(prompt, output))
+        if counts := extract("cohere", "default", dig(reply, "usage", "billed_units")):
+            reading.usage = Usage(counts)
         reading.complete |= kind == "message-end"

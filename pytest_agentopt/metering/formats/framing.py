@@ -27,6 +27,10 @@ class Lines:
         if b"\n" not in chunk:
             return []
         text = b"".join(self._partial)
+        if text.startswith((b"data:", b"event:")) and b"\r" not in text:  # As most are, and quick.
+            *whole, rest = text.split(b"\n\n")
+            self._partial = [rest]
+            return [event + b"\n\n" for event in whole]
         events, at = [], 0
         while found := _TEXT_EVENT.match(text, at):
             events.append(found[0])

@@ -3,28 +3,17 @@
 import re
 from urllib.parse import unquote
 
-from pytest_agentopt.metering.formats.base import (
-    Json,
-    Reading,
-    Request,
-    Usage,
-    WireFormat,
-    count,
-    counts,
-    dig,
-)
+from pytest_agentopt.metering.formats.base import Json, Reading, Request, Usage, WireFormat, dig
+from pytest_agentopt.metering.formats.usage import extract
 
 _VERTEX_TIERS = {"ON_DEMAND_PRIORITY": "priority", "ON_DEMAND_FLEX": "flex"}
-_MODALITY_UNITS = {
-    "promptTokensDetails": "input_{}_tokens",
-    "cacheTokensDetails": "cache_{}_read_tokens",
-    "candidatesTokensDetails": "output_{}_tokens",
-}
+_ONE_FEE_PER_PROMPT = re.compile(r"gemini-[12]\.")  # Later models pay for each query.
 
 
 class Gemini(WireFormat):
     path = re.compile(r"/([^/]+)(?::|%3A)(?:generateContent|streamGenerateContent)$")
     vendor = "google"
+    marks_output = True
 
     def model(self, request: Request) -> str | None:
         found = self.path.search(request.path)
@@ -33,35 +22,34 @@ class Gemini(WireFormat):
     def read(self, event: Json, reading: Reading) -> None:
         reading.model = event.get("modelVersion") or reading.model
         reading.error = event.get("error") or reading.error
-        candidates = event.get("candidates") or ()
-        reading.has_output |= any(dig(each, "content", "parts") for each in candidates)
-        blocked = dig(event, "promptFeedback", "blockReason")
-        if blocked or any(each.get("finishReason") for each in candidates):
-            reading.complete = True
-        if count(event, "usageMetadata", "promptTokenCount"):
-            reading.usage = _usage(event["usageMetadata"])
+        reason = dig(event, "promptFeedback", "blockReason") and "blocked"
+        for candidate in event.get("candidates") or ():
+            parts = dig(candidate, "content", "parts") or ()
+            reading.has_output |= any(part != {"text": ""} for part in parts)
+            reason = candidate.get("finishReason") or reason
+            if grounding := candidate.get("groundingMetadata"):
+                _read_grounding(grounding, reading)
+        if reason:
+            reading.stop_reason, reading.complete = reason, True
+        usage = event.get("usageMetadata") or {}
+        if "input_tokens" in (counts := extract("google", "default", usage)):
+            tier = _VERTEX_TIERS.get(usage.get("trafficType", "")) or usage.get("serviceTier")
+            reading.usage = Usage(counts, {"service_tier": tier.lower()} if tier else {})
+        if reading.usage:
+            reading.usage.counts.update(reading.notes.get("tools", {}))
 
 
 class GeminiEmbeddings(Gemini):
     path = re.compile(r"/([^/]+)(?::|%3A)(?:embedContent|batchEmbedContents)$")
+    marks_output = False
 
 
-def _usage(usage: Json) -> Usage:
-    thoughts = count(usage, "thoughtsTokenCount")
-    by_modality = {
-        unit.format(detail["modality"].lower()): count(detail, "tokenCount")
-        for field, unit in _MODALITY_UNITS.items()
-        for detail in usage.get(field) or ()
-        if detail.get("modality") in ("AUDIO", "IMAGE", "VIDEO")
-    }
-    tier = _VERTEX_TIERS.get(usage.get("trafficType", "")) or usage.get("serviceTier")
-    return Usage(
-        counts(
-            count(usage, "promptTokenCount") + count(usage, "toolUsePromptTokenCount"),
-            count(usage, "candidatesTokenCount") + thoughts,
-            cache_read_tokens=count(usage, "cachedContentTokenCount"),
-            output_reasoning_tokens=thoughts,
-            **by_modality,
-        ),
-        {"service_tier": tier.lower()} if tier else {},
-    )
+def _read_grounding(grounding: Json, reading: Reading) -> None:
+    tools = reading.notes.setdefault("tools", {})
+    queries = reading.notes.setdefault("queries", set())
+    queries.update(filter(None, grounding.get("webSearchQueries") or ()))
+    if queries:
+        tools["web_searches"] = 1 if _ONE_FEE_PER_PROMPT.search(reading.model) else len(queries)
+    sources = grounding.get("groundingChunks") or ()
+    if grounding.get("retrievalQueries") or any("maps" in source for source in sources):
+        tools["hosted_tool_calls"] = 1

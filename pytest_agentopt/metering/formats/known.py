@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -41,13 +42,16 @@ def recognise(
         return None
     if not isinstance(body, dict):
         return None
-    parts = urlsplit(url)
-    host = parts.netloc.rpartition("@")[2]
-    request = Request(
-        url, parts.scheme, host, parts.hostname or "", parts.path, parts.query, headers, body
-    )
+    request = Request(url, *_parts_of(url), headers, body)
     for each in formats:
         fits = each.path.search(request.path) and each.has_prompt(request)
         if fits and (model := each.model(request)) is not None:
             return Recognised(request, each, model)
     return None
+
+
+@lru_cache(maxsize=256)
+def _parts_of(url: str) -> tuple[str, str, str, str, str]:
+    parts = urlsplit(url)
+    host = parts.netloc.rpartition("@")[2]
+    return parts.scheme, host, parts.hostname or "", parts.path, parts.query

@@ -1,6 +1,7 @@
 """OpenAI's chat, completions, Responses and embeddings APIs, Azure, and compatible servers."""
 
 import re
+from collections import Counter
 from typing import Any
 from urllib.parse import unquote
 
@@ -14,14 +15,33 @@ from pytest_agentopt.metering.formats.base import (
     count,
     counts,
     dig,
+    error_in,
 )
+from pytest_agentopt.metering.formats.usage import extract, reported_cost
 
 _AZURE_DEPLOYMENT = re.compile(r"/openai/deployments/([^/]+)/")
-_SEARCH_TOOLS = {"web_search_call": "web_searches", "file_search_call": "storage_searches"}
+# These report a stream's usage unasked, so the agent expects it. Mistral rejects being asked.
+_TELL_UNASKED = ("mistral.ai", "openrouter.ai", "groq.com", "perplexity.ai")
+_NO_OUTPUT = ("role", "annotations", "channel", "index", "token_id")
+_HOSTED_TOOLS = {
+    "web_search_call": "web_searches",
+    "file_search_call": "storage_searches",
+    "code_interpreter_call": "code_executions",
+    "image_generation_call": "image_generations",
+    "x_search_call": "hosted_tool_calls",
+}
+_ELSEWHERE = {
+    "prompt_cache_hit_tokens": "cache_read_tokens",  # DeepSeek
+    "cached_tokens": "cache_read_tokens",  # Moonshot, Together
+    "cache_read_input_tokens": "cache_read_tokens",  # Databricks
+    "cache_creation_input_tokens": "cache_write_tokens",  # A LiteLLM proxy
+}
+_STILL_RUNNING = ("queued", "in_progress")
 
 
 class _OpenAI(WireFormat):
     vendor = "openai"
+    marks_output = True
 
     def model(self, request: Request) -> str | None:
         deployment = _AZURE_DEPLOYMENT.search(request.path)
@@ -34,7 +54,9 @@ class _OpenAI(WireFormat):
 class Chat(_OpenAI):
     path = re.compile(r"/completions/?$")
     prompt_fields = ("messages", "prompt")
-    notable = re.compile(rb'"(?:(?:usage|finish_reason)"\s*:(?!\s*null)|error")')
+    notable = re.compile(
+        rb'"(?=[ufe])(?:(?:usage|finish_reason)"\s*:(?!\s*null)|error"|url_citation|executed_tools)'
+    )
 
     def model(self, request: Request) -> str | None:
         model = super().model(request)
@@ -45,34 +67,29 @@ class Chat(_OpenAI):
     def read(self, event: Json, reading: Reading) -> None:
         reading.model = event.get("model") or reading.model
         reading.notes.update(context(event, "service_tier"))
-        reading.error = event.get("error") or reading.error
+        reading.error = error_in(event) or reading.error
+        finished = reading.notes.setdefault("finished", {})
         has_text = False
         for choice in event.get("choices") or ():
-            delta = choice.get("delta") or {}
-            said = bool(choice.get("text")) or any(v for k, v in delta.items() if k != "role")
+            said = _read_choice(choice, reading)
             has_text |= said
-            reason = choice.get("finish_reason")
-            reading.notes.setdefault("finished", {})[choice.get("index")] = bool(reason) or (
-                not said and reading.notes["finished"].get(choice.get("index"), False)
-            )
-            if reason == "error":
-                reading.error = reading.error or choice.get("error") or "the reply ended in error"
-        finished = all(reading.notes.get("finished", {None: False}).values())
+            index = choice.get("index")
+            finished[index] = choice.get("finish_reason") or (not said and finished.get(index))
+        is_over = bool(finished) and all(finished.values())
         usage = event.get("usage") or dig(event, "x_groq", "usage")
-        if None not in (dig(usage, "prompt_tokens"), dig(usage, "completion_tokens")):
-            tier = context(reading.notes, "service_tier")
-            reading.usage = _chat_usage(usage, reading.model, tier)
+        if usage and (found := _chat_usage(usage, event, reading)):
+            reading.usage = found
             # Some servers send a running total with every chunk.
-            reading.usage_is_final = reading.complete = finished
+            reading.usage_is_final = reading.complete = is_over
         reading.has_output |= has_text
-        reading.usage_is_next = finished and not has_text
+        reading.usage_is_next = is_over and not has_text
 
     def asking_for_usage(self, request: Request) -> Json | None:
         options = request.body.get("stream_options") or {}
         if not request.body.get("stream") or dig(options, "include_usage"):
             return None
-        if request.hostname.endswith("mistral.ai") or not isinstance(options, dict):
-            return None  # Mistral reports usage unasked, and rejects the option.
+        if request.hostname.endswith(_TELL_UNASKED) or not isinstance(options, dict):
+            return None
         return {**request.body, "stream_options": {**options, "include_usage": True}}
 
     def is_only_usage(self, event: Json) -> bool:
@@ -96,13 +113,23 @@ class Responses(_OpenAI):
         kind = event.get("type") or ""
         response = event.get("response") or event
         reading.model = response.get("model") or reading.model
-        reading.has_output |= kind.endswith(".delta")
-        if kind in ("error", "response.failed") or response.get("status") == "failed":
-            reading.error = response.get("error") or event.get("message") or "the response failed"
-        elif response.get("error"):
-            reading.error = response["error"]
-        if dig(response, "usage", "input_tokens") is not None:
-            reading.usage = _responses_usage(response)
+        status = response.get("status")
+        reading.has_output |= kind.endswith(".delta") or any(
+            dig(item, "type") != "reasoning" and _says_something(item)
+            for item in response.get("output") or ()
+        )
+        failed = "the response failed" if status == "failed" else None
+        reading.error = error_in(response) or failed or reading.error
+        if status in ("completed", "incomplete"):
+            reading.stop_reason = dig(response, "incomplete_details", "reason") or status
+        if status:
+            reading.job = response.get("id", "") if status in _STILL_RUNNING else ""
+        if not reading.job and (tokens := extract("openai", "responses", response.get("usage"))):
+            reading.usage = Usage(
+                tokens | _hosted_tools(response),
+                context(response, "service_tier"),
+                reported_cost(response["usage"]),
+            )
         if kind in ("response.completed", "response.incomplete"):
             reading.complete = reading.ended = True
 
@@ -113,61 +140,75 @@ class Embeddings(_OpenAI):
 
     def read(self, event: Json, reading: Reading) -> None:
         reading.model = event.get("model") or ""
-        reading.error = event.get("error")
+        reading.error = error_in(event)
+        reading.has_output = bool(event.get("data"))
         usage = event.get("usage")
         if tokens := count(usage, "prompt_tokens") or count(usage, "total_tokens"):
-            reading.usage = Usage(counts(tokens, 0), cost_usd=_reported_cost(usage))
+            reading.usage = Usage(counts(tokens, 0), cost_usd=reported_cost(usage))
 
 
-def _chat_usage(usage: Json, model: str, tier: dict[str, str]) -> Usage:
-    prompt, output = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
-    reasoning = count(usage, "completion_tokens_details", "reasoning_tokens")
-    # xAI and Gemini's compatible endpoint bill reasoning, but leave it out of the completion.
-    unlisted = count(usage, "total_tokens") - prompt - output
-    if unlisted > 0 and (unlisted == reasoning or "gemini" in model):
-        output, reasoning = output + unlisted, unlisted
-    elif reasoning > output:
-        output += reasoning
-    details = usage.get("prompt_tokens_details")
-    return Usage(
-        counts(
-            prompt,
-            output,
-            cache_read_tokens=count(details, "cached_tokens")
-            or count(usage, "prompt_cache_hit_tokens")  # DeepSeek
-            or count(usage, "cached_tokens"),  # Moonshot, Together
-            cache_write_tokens=count(details, "cache_write_tokens")
-            or count(usage, "cache_creation_input_tokens"),  # A LiteLLM proxy
-            input_audio_tokens=count(details, "audio_tokens"),
-            output_audio_tokens=count(usage, "completion_tokens_details", "audio_tokens"),
-            output_reasoning_tokens=reasoning,
-        ),
-        tier,
-        _reported_cost(usage),
-    )
+def _read_choice(choice: Json, reading: Reading) -> bool:
+    """Returns whether it holds output."""
+    message = choice.get("delta") or choice.get("message") or {}
+    if reason := choice.get("finish_reason"):
+        reading.stop_reason = reason
+    if reason == "error" or choice.get("error"):
+        reading.error = reading.error or choice.get("error") or "the reply ended in error"
+    cites = any(dig(each, "type") == "url_citation" for each in message.get("annotations") or ())
+    if cites or message.get("executed_tools"):
+        reading.notes["used_a_tool"] = True
+    return bool(choice.get("text")) or any(v for k, v in message.items() if k not in _NO_OUTPUT)
 
 
-def _responses_usage(response: Json) -> Usage:
-    usage = response["usage"]
-    kinds = [dig(item, "type") for item in response.get("output") or ()]
-    return Usage(
-        counts(
-            count(usage, "input_tokens"),
-            count(usage, "output_tokens"),
-            cache_read_tokens=count(usage, "input_tokens_details", "cached_tokens"),
-            cache_write_tokens=count(usage, "input_tokens_details", "cache_write_tokens"),
-            output_reasoning_tokens=count(usage, "output_tokens_details", "reasoning_tokens"),
-            **{unit: kinds.count(kind) for kind, unit in _SEARCH_TOOLS.items()},
-        ),
-        context(response, "service_tier"),
-        _reported_cost(usage),
-    )
-
-
-def _reported_cost(usage: Any) -> float | None:
-    cost = dig(usage, "cost", "total_cost") or dig(usage, "cost")  # Perplexity, OpenRouter
-    if not isinstance(cost, int | float) or not cost >= 0:
+def _chat_usage(usage: Json, event: Json, reading: Reading) -> Usage | None:
+    if not (tokens := _chat_tokens(usage, reading.model)):
         return None
-    # With the customer's own key, `cost` is only OpenRouter's fee.
-    upstream = dig(usage, "cost_details", "upstream_inference_cost") or 0
-    return float(cost + upstream if usage.get("is_byok", upstream != cost) else cost)
+    tier = context(reading.notes, "service_tier")
+    # Groq's compound systems are billed as the models that they call.
+    steps = dig(event, "usage_breakdown", "models") or ()
+    others = tuple((s["model"], Usage(_chat_tokens(s["usage"], ""), tier)) for s in steps)
+    tools = count(usage, "server_tool_use_details", "tool_calls_executed") or int(
+        reading.notes.get("used_a_tool")
+        or count(usage, "num_sources_used") > 0
+        or "-search-" in reading.model
+    )
+    own = ({} if others else tokens) | ({"hosted_tool_calls": tools} if tools else {})
+    return Usage(own, tier, reported_cost(usage), others)
+
+
+def _chat_tokens(usage: Json, model: str) -> dict[str, int]:
+    """What OpenAI's extractor finds, and what compatible servers report in other places."""
+    tokens = extract("openai", "chat", usage)
+    if not tokens:
+        return tokens
+    output, reasoning = tokens.get("output_tokens", 0), tokens.get("output_reasoning_tokens", 0)
+    # xAI and Gemini's compatible endpoint bill reasoning, but leave it out of the completion.
+    unlisted = count(usage, "total_tokens") - tokens.get("input_tokens", 0) - output
+    if unlisted > 0 and (unlisted == reasoning or "gemini" in model):
+        tokens.update(output_tokens=output + unlisted, output_reasoning_tokens=unlisted)
+    elif reasoning > output:
+        tokens["output_tokens"] = output + reasoning
+    for field in usage.keys() & _ELSEWHERE.keys():
+        if number := count(usage, field):
+            tokens.setdefault(_ELSEWHERE[field], number)
+    return tokens
+
+
+def _says_something(item: Any) -> bool:
+    if dig(item, "type") != "message":
+        return True
+    return any(dig(part, "text") or dig(part, "refusal") for part in item.get("content") or ())
+
+
+def _hosted_tools(response: Json) -> dict[str, int]:
+    used: Counter[str] = Counter()
+    for item in response.get("output") or ():
+        kind = dig(item, "type")
+        if kind == "shell_call" and "container" in str(dig(item, "environment", "type")):
+            kind = "code_interpreter_call"
+        only_reads = dig(item, "action", "type") in ("open_page", "find", "find_in_page")
+        if kind in _HOSTED_TOOLS and not only_reads:
+            used[_HOSTED_TOOLS[kind]] += 1
+    if searches := count(response, "tool_usage", "web_search", "num_requests"):
+        used["web_searches"] = searches
+    return dict(used)

@@ -13,13 +13,14 @@ from pytest_agentopt.metering.cache import Recording
 from pytest_agentopt.metering.exchange import Exchange
 from pytest_agentopt.metering.patches import Patches
 from pytest_agentopt.metering.transports.mocks import mock_in_force
+from pytest_agentopt.metering.transports.sockets import watched
 from pytest_agentopt.metering.transports.urllib3 import as_bytes, lower_case
 
 _BUFFER_LIMIT = 2**16
 
 
 def patch(aiohttp: ModuleType, patches: Patches) -> None:
-    patches.wrap(aiohttp.ClientSession, "_request", _Adapter(aiohttp).request)
+    patches.wrap(aiohttp.ClientSession, "_request", watched(_Adapter(aiohttp).request))
 
 
 class _NoFlowControl:

@@ -8,11 +8,12 @@ from typing import Any
 from pytest_agentopt.metering import interception
 from pytest_agentopt.metering.patches import Patches
 from pytest_agentopt.metering.transports.mocks import mock_in_force
+from pytest_agentopt.metering.transports.sockets import watched
 from pytest_agentopt.metering.transports.urllib3 import Tap, as_bytes, from_memory, lower_case
 
 
 def patch(httpsession: ModuleType, patches: Patches) -> None:
-    patches.wrap(httpsession.URLLib3Session, "send", _send)
+    patches.wrap(httpsession.URLLib3Session, "send", watched(_send))
 
 
 def _send(original: Callable[..., Any], session: Any, request: Any) -> Any:

@@ -12,24 +12,34 @@ from pytest_agentopt.metering.patches import Patches
 
 
 def patch(module: ModuleType, patches: Patches) -> None:
-    patches.wrap(module.Popen, "__init__", _start)
-    patches.wrap(os, "system", _system)
+    if module.__name__ == "multiprocessing.process":
+        patches.wrap(module.BaseProcess, "start", _start_unmetered)
+    else:
+        patches.wrap(module.Popen, "__init__", _start)
+        patches.wrap(os, "system", _system)
+
+
+def _start_unmetered(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    if owner := OWNER.get():
+        owner.ledger.started_child = True
+    return original(*args, **kwargs)
 
 
 def _system(original: Callable[..., int], command: str) -> int:
     owner = OWNER.get()
     if owner is None or not owner.ledger.scope.children:
-        return original(command)
+        status: int = _start_unmetered(original, command)
+        return status
     code = subprocess.call(command, shell=True)  # Unlike `os.system`, it takes an environment.
     if os.name == "nt":
         return code
     return -code if code < 0 else code << 8  # A wait status.
 
 
-def _start(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+def _start(original: Callable[..., None], *args: Any, **kwargs: Any) -> Any:
     owner = OWNER.get()
     if owner is None or not owner.ledger.scope.children:
-        return original(*args, **kwargs)
+        return _start_unmetered(original, *args, **kwargs)
     if owner.ledger.closed:
         owner.ledger.check()
         return original(*args, **kwargs)

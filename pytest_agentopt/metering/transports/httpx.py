@@ -16,16 +16,16 @@ from pytest_agentopt.metering.exchange import Exchange
 from pytest_agentopt.metering.patches import Patches
 from pytest_agentopt.metering.reply import Decode
 from pytest_agentopt.metering.transports.mocks import mock_in_force
+from pytest_agentopt.metering.transports.sockets import watched
 
-_LENGTH_HEADERS = (b"content-length", b"transfer-encoding")
 _IN_PROCESS_TRANSPORTS = ("MockTransport", "ASGITransport", "WSGITransport")
 
 
 def patch(httpx: ModuleType, patches: Patches) -> None:
     if hasattr(httpx, "Client"):
         adapter = _Adapter(httpx)
-        patches.wrap(httpx.Client, "_send_single_request", adapter.send)
-        patches.wrap(httpx.AsyncClient, "_send_single_request", adapter.send_async)
+        patches.wrap(httpx.Client, "_send_single_request", watched(adapter.send))
+        patches.wrap(httpx.AsyncClient, "_send_single_request", watched(adapter.send_async))
 
 
 class _Tap:
@@ -124,15 +124,12 @@ class _Adapter:
         content = exchange.ask_for_usage()
         if content is None:
             return request
-        headers = [pair for pair in request.headers.raw if pair[0].lower() not in _LENGTH_HEADERS]
-        amended = self._httpx.Request(
-            "POST",
-            request.url,
-            headers=[*headers, (b"Content-Length", b"%d" % len(content))],
-            stream=self._httpx.ByteStream(content),
-            extensions=request.extensions,
-        )
-        amended.read()  # Some transports look at `content`.
+        amended = object.__new__(type(request))  # The constructor would check it all again.
+        headers = request.headers.copy()
+        if "transfer-encoding" not in headers:
+            headers["Content-Length"] = str(len(content))
+        stream = self._httpx.ByteStream(content)
+        vars(amended).update(vars(request), headers=headers, stream=stream, _content=content)
         return amended
 
     def _tap(self, kind: type, exchange: Exchange, request: Any, response: Any) -> Any:
@@ -190,7 +187,7 @@ def _begin(client: Any, request: Any, content: bytes, method: str) -> Exchange |
 
 
 def _plain(headers: Any) -> dict[str, str]:
-    return {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in headers.raw}
+    return {name.decode("latin-1"): value.decode("latin-1") for _, name, value in headers._list}
 
 
 async def _each(chunks: list[bytes]) -> AsyncIterator[bytes]:

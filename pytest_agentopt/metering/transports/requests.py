@@ -8,11 +8,12 @@ from pytest_agentopt.metering import interception
 from pytest_agentopt.metering.exchange import Exchange
 from pytest_agentopt.metering.patches import Patches
 from pytest_agentopt.metering.transports.mocks import mock_in_force
+from pytest_agentopt.metering.transports.sockets import watched
 from pytest_agentopt.metering.transports.urllib3 import Tap, as_bytes, from_memory, lower_case
 
 
 def patch(adapters: ModuleType, patches: Patches) -> None:
-    patches.wrap(adapters.HTTPAdapter, "send", _send)
+    patches.wrap(adapters.HTTPAdapter, "send", watched(_send))
 
 
 def _send(original: Callable[..., Any], adapter: Any, request: Any, *args: Any, **kw: Any) -> Any:

@@ -43,7 +43,7 @@ function kindOf(point) {
 function details(point) {
   const line = (name, key, format) => {
     const interval = point[`${key}Interval`];
-    return `${name} ${format(point[key])}${interval ? ` (${between(interval, format)})` : ""}`;
+    return `${name} ${figureOf(point, key, format)}${interval ? ` (${between(interval, format)})` : ""}`;
   };
   return [
     ...point.lines, line("Score", "score", percent), line("Cost", "cost", usd),
@@ -119,6 +119,7 @@ function scatter(figure, points, key, open) {
   const placed = sorted(drawn.map((point) => ({ x: point[key] || edge, y: point.score, point })), (at) => at.x);
   caption.textContent = [
     drawn.length < scored.length && `Not drawn: ${counted(scored.length - drawn.length, "point")} of unknown ${key}.`,
+    drawn.some((point) => point[`${key}AtWorst`]) && "A cost that has only bounds is drawn at the upper one.",
     key === "cost" && paid.length < drawn.length && "Free combos are drawn at the far left.",
   ].filter(Boolean).join(" ");
   canvas.parentElement.hidden = !drawn.length;

@@ -21,7 +21,7 @@ function heatMap(section, { roles, labels }, combos, open) {
     function cell(row, column) {
       const combo = best.get(`${row} ${column}`);
       if (!combo) return el("td", { title: "Not measured" }, "–");
-      const text = { score: percent, cost: usd, latency: seconds }[key](combo[key]);
+      const text = figureOf(combo, key, { score: percent, cost: usd, latency: seconds }[key]);
       const className = combo.chosen ? "chosen" : combo.thin ? "thin" : "";
       const onclick = () => open(combo);
       const button = el("button", { type: "button", className, title: details(combo), onclick }, text);

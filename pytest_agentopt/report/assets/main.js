@@ -1,7 +1,7 @@
 function comboTable(section, data, combos, open) {
   const measure = (title, key, format) => ({
     title, className: "number", key: (combo) => combo[key],
-    show: (combo) => [format(combo[key]), soft(between(combo[`${key}Interval`], format))],
+    show: (combo) => [figureOf(combo, key, format), soft(between(combo[`${key}Interval`], format))],
   });
   const marks = (combo) => [
     combo.chosen && "chosen", combo.locked && "locked", combo.pareto && "frontier", combo.thin && "thin", combo.class,
@@ -15,7 +15,7 @@ function comboTable(section, data, combos, open) {
     measure("Score", "score", percent),
     measure("Cost", "cost", usd),
     measure("Latency", "latency", seconds),
-    number("Cost of pass", (combo) => (combo.score && combo.cost !== null ? combo.cost / combo.score : null), usd),
+    number("Cost of pass", (combo) => (combo.score && combo.cost !== null && !combo.costAtWorst ? combo.cost / combo.score : null), usd),
     {
       title: "Trials", className: "number", key: (combo) => combo.trials,
       show: (combo) => Object.assign(link(whole(combo.trials), () => open(combo)), {

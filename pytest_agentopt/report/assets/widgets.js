@@ -19,6 +19,7 @@ const usd = known((amount) => {
   return `$${dollars}.${cents.padEnd(2, "0")}`;
 });
 const between = (interval, format) => (interval ? interval.map(format).join(" to ") : "");
+const figureOf = (combo, key, format) => `${combo[`${key}AtWorst`] ? "up to " : ""}${format(combo[key])}`;
 const counted = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
 const soft = (text) => el("div", { className: "soft" }, text);
 const link = (text, onclick) => el("button", { type: "button", className: "link", onclick }, text);

@@ -1,4 +1,4 @@
-"""What the calls inside trials show: idle roles, cost by role, prompt caching, long loops."""
+"""What the calls inside trials show: idle roles, cost by role, long loops."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,6 @@ from pytest_agentopt.search.table import TrialTable
 from pytest_agentopt.search.trials import End, Trial
 
 _RARELY = 0.2
-_CACHEABLE_TOKENS = 1024  # Providers cache no shorter prompt.
 _FEWEST_FOR_A_CAP = 10
 _LEAST_SAVING = 0.05
 _SAVING_PER_LOSS = 2  # A cap has to save twice the share of cost that it loses of score.
@@ -84,22 +83,6 @@ def cost_by_role(trials: Sequence[Trial]) -> Iterator[Finding]:
             f"Cost per role: {', '.join(parts)}.",
             {"cost_usd": dict(by_role), "other_usd": max(rest, 0.0)},
         )
-
-
-def prompt_cache(trials: Sequence[Trial]) -> Iterator[Finding]:
-    used = [call.tokens for trial in trials for call in _agent_calls(trial) if call.tokens]
-    read, sent = sum(each.cache_read for each in used), sum(each.input for each in used)
-    if read and sent:
-        text = f"The provider's prompt cache served {percent(read / sent, 0)} of input tokens."
-    elif len(used) > 1 and sent >= _CACHEABLE_TOKENS * len(used):
-        text = (
-            f"The provider reported no prompt-cache hits, on prompts of {sent // len(used):,} "
-            "tokens on average."
-        )
-    else:
-        return
-    data = {"hit_rate": read / sent, "input_tokens": sent, "cache_read_tokens": read}
-    yield Finding("prompt_cache", text, data, brief=bool(read))
 
 
 def call_cap(trials: Sequence[Trial]) -> Iterator[Finding]:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from pytest_agentopt.report.comparison import Rows
-from pytest_agentopt.report.findings.calls import call_cap, cost_by_role, idle_roles, prompt_cache
+from pytest_agentopt.report.findings.calls import call_cap, cost_by_role, idle_roles
 from pytest_agentopt.report.findings.datapoints import more_datapoints, unsolved
 from pytest_agentopt.report.findings.finding import Finding
+from pytest_agentopt.report.findings.prompt_cache import hit_rates, wasted_cache
 from pytest_agentopt.report.findings.roles import role_findings
 from pytest_agentopt.report.model import EvalReport
 from pytest_agentopt.report.text import usd
@@ -29,13 +30,13 @@ def gather(report: EvalReport, rows: Rows, chosen: Combo | None) -> list[Finding
         row, held_out = report.table.row(chosen), search.held_out if search else ()
         every = (trial for id_, repeats in row.items() if id_ not in held_out for trial in repeats)
         trials = [trial for trial in every if trial.score is not None]
-        for finder in (call_cap, _cost_of_pass, cost_by_role, prompt_cache):
+        for finder in (wasted_cache, call_cap, _cost_of_pass, cost_by_role, hit_rates):
             found += finder(trials)
     return found
 
 
 def _cost_of_pass(trials: Sequence[Trial]) -> Iterator[Finding]:
-    score, cost, _ = outcome_of(trials)
+    score, cost, *_ = outcome_of(trials)
     if score and cost:
         graded = any(trial.score not in (0, 1) for trial in trials)
         unit = "full score's worth of answers" if graded else "correct answer"

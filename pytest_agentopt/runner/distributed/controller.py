@@ -104,7 +104,7 @@ class Controller:
         elif message is Message.UNOWNED:
             call = args[0]
             self._conductor.unowned_calls.append(call)
-            member.charged_usd -= 0.0 if call.replayed else call.cost_usd or 0.0
+            member.charged_usd -= 0.0 if call.replayed else call.known_usd
         elif not self._limits.receive(member, message, *args):
             if message is Message.GONE:
                 self._hung_up.add(member)
