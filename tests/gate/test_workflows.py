@@ -25,3 +25,25 @@ def test_the_jobs_use_options_that_exist(name, pytestconfig):
     assert "--agentopt-gate" in options
     for option in options:
         pytestconfig.getoption(option)
+
+
+@pytest.mark.parametrize(
+    ("event", "head", "actor", "runs"),
+    [
+        ("pull_request", "ours", "ada", True),
+        ("pull_request", "a fork", "ada", False),
+        ("pull_request", "ours", "dependabot[bot]", False),
+        # A schedule's actor is whoever last changed the workflow.
+        ("schedule", None, "dependabot[bot]", True),
+    ],
+)
+def test_the_job_runs_only_where_it_gets_secrets(event, head, actor, runs):
+    condition = yaml.safe_load(FILES[".github/workflows/agentopt.yml"])["jobs"]["gate"]["if"]
+    context = {
+        "event_name": event,
+        "event.pull_request.head.repo.full_name": head,
+        "repository": "ours",
+        "actor": actor,
+    }
+    python = re.sub(r"github\.([\w.]+)", lambda found: repr(context[found[1]]), condition)
+    assert eval(python.replace("||", "or").replace("&&", "and")) is runs
