@@ -51,4 +51,5 @@ def provider(monkeypatch):
 @pytest.fixture
 def project(_loaded_once, pytester, provider, monkeypatch):
     monkeypatch.setattr("pytest_agentopt.search.rounds.RETRY_PAUSES_S", (0.0, 0.0))
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:django")  # Its fixtures slow every trial down.
     return Project(pytester, provider)

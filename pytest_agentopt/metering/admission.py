@@ -5,10 +5,10 @@ Written once for sync and async callers: it yields the seconds to sleep, and the
 
 from __future__ import annotations
 
-import time
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING
 
+from pytest_agentopt import real_time
 from pytest_agentopt.metering.cache import Recording
 from pytest_agentopt.metering.calls import CacheMiss
 from pytest_agentopt.metering.names import naming
@@ -68,12 +68,16 @@ class Admission:
 
     def _share(self, key: bytes) -> Generator[float, None, Recording | None]:
         cache = self._meter.cache
-        give_up_at = time.monotonic() + _LONGEST_WAIT_FOR_ANOTHER_PROCESS_S
+        give_up_at = real_time.monotonic() + _LONGEST_WAIT_FOR_ANOTHER_PROCESS_S
         while not cache.claim(key, self._exchange):
             leader = cache.leader(key)
             if not (leader and leader.is_sent) and (recording := self._exchange.recall()):
                 return recording
-            if leader.is_stuck_behind(self._exchange) if leader else time.monotonic() > give_up_at:
+            if (
+                leader.is_stuck_behind(self._exchange)
+                if leader
+                else real_time.monotonic() > give_up_at
+            ):
                 break
             yield from self._pause()
         return self._exchange.recall()
@@ -110,8 +114,8 @@ class Admission:
             yield from self._pause()
 
     def _free_stuck_places(self) -> None:
-        if time.monotonic() >= self._next_sweep_at:
-            self._next_sweep_at = time.monotonic() + _SWEEP_EVERY_S
+        if real_time.monotonic() >= self._next_sweep_at:
+            self._next_sweep_at = real_time.monotonic() + _SWEEP_EVERY_S
             for holder in list(self._meter.holders):
                 if holder.is_stuck_behind(self._exchange):
                     holder.admission.release_places()

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 import threading
-import time
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from pytest_agentopt import real_time
 from pytest_agentopt.errors import AgentoptError, unknown_name
 from pytest_agentopt.metering.fingerprint import Fingerprint, digest
 from pytest_agentopt.metering.formats.base import Usage
@@ -46,7 +46,7 @@ class Cache:
             raise AgentoptError(unknown_name("cache mode", mode, MODES))
         self.mode = mode
         self.directory = directory
-        self._since = time.time() if mode == "refresh" else 0.0
+        self._since = real_time.timestamp() if mode == "refresh" else 0.0
         self._responses = ResponseStore(directory)
         self._flights = Flights(directory)
         self._leaders: dict[bytes, Exchange] = {}

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
+from pytest_agentopt import real_time
 from pytest_agentopt.metering.calls import Rates
 from pytest_agentopt.metering.formats.base import Usage
 from pytest_agentopt.metering.names import is_a_version, words_in, words_of_model
@@ -148,7 +149,7 @@ def _lookup(model: str, provider: str | None) -> Entry | None:
     except LookupError:
         return None
     # An entry with no figures may be free or merely unlisted.
-    has_figures = any(vars(entry.model.get_prices(datetime.now(UTC))).values())
+    has_figures = any(vars(entry.model.get_prices(real_time.now())).values())
     return entry if has_figures or model.endswith(":free") else None
 
 

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import json
 import threading
-import time
 from collections.abc import AsyncIterable, AsyncIterator, Generator, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext
 
+from pytest_agentopt import real_time
 from pytest_agentopt.metering.admission import Admission
 from pytest_agentopt.metering.attribution import Owner
 from pytest_agentopt.metering.cache import Recording, replayed_headers
@@ -72,7 +72,7 @@ class Exchange:
         self._finished = False
         self._resent = False
         self.came_by_network = False
-        self._watch = Stopwatch(ledger.clock.now if self.timed else time.perf_counter)
+        self._watch = Stopwatch(ledger.clock.now if self.timed else real_time.perf_counter)
         self._open()
 
     @property
@@ -82,7 +82,7 @@ class Exchange:
     def admit(self) -> Recording | None:
         with closing(self._admit(has_siblings=False)) as sleeps:
             for seconds in sleeps:
-                time.sleep(seconds)
+                real_time.sleep(seconds)
         return self.recording
 
     async def admit_async(self) -> Recording | None:
@@ -97,6 +97,9 @@ class Exchange:
             has_siblings = True
         with closing(self._admit(has_siblings)) as sleeps:
             for seconds in sleeps:
+                if real_time.is_frozen():
+                    real_time.sleep(seconds)
+                    seconds = 0
                 await sleep(seconds)
         return self.recording
 

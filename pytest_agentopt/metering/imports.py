@@ -3,12 +3,12 @@
 import sys
 from collections.abc import Callable
 from contextvars import ContextVar
-from time import perf_counter
 from types import ModuleType
 from typing import Any
 
 from pytest_agentopt.metering.attribution import OWNER, SENDING
 from pytest_agentopt.metering.patches import Patches
+from pytest_agentopt.real_time import perf_counter
 
 _IMPORTING: ContextVar[bool] = ContextVar("agentopt_importing", default=False)
 

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from pytest_agentopt import real_time
 from pytest_agentopt.errors import AgentoptError
 from pytest_agentopt.metering import catalogue
 from pytest_agentopt.metering.calls import Bounds
@@ -55,7 +56,7 @@ class PriceBook:
         own = self._override(model)
         rates = own.rates if own else None
         if rates is None and (entry := catalogue.find(model, None)):
-            rates = entry.rates(datetime.now(UTC))
+            rates = entry.rates(real_time.now())
         return None if rates is None else rates.input + rates.output
 
     def quote(

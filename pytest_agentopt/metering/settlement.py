@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import time
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
+from pytest_agentopt import real_time
 from pytest_agentopt.metering.blame import SHARED_CLIENT_FIX
 from pytest_agentopt.metering.bounds import bounded, sets_no_output_limit
 from pytest_agentopt.metering.calls import (
@@ -130,7 +130,7 @@ def _price(exchange: Exchange, outcome: Outcome) -> Quote:
 
 def _quote(exchange: Exchange, outcome: Outcome, model: str, usage: Usage) -> Quote:
     # Today's list, at the time of day when the call was made: some providers charge less at night.
-    when = _at(time.time() // _DAY_S * _DAY_S + outcome.sent_at % _DAY_S // 60 * 60)
+    when = _at(real_time.timestamp() // _DAY_S * _DAY_S + outcome.sent_at % _DAY_S // 60 * 60)
     hooks = exchange.ledger.meter.price_hooks
     return exchange.prices.quote(exchange.route, model, usage, when, hooks)
 

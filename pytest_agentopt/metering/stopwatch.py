@@ -1,8 +1,9 @@
 """Times one live call: the time that the agent waits for it, and the time it leaves it unread."""
 
-import time
 from collections.abc import Callable
-from time import perf_counter
+
+from pytest_agentopt import real_time
+from pytest_agentopt.real_time import perf_counter
 
 
 class Stopwatch:
@@ -29,7 +30,7 @@ class Stopwatch:
         return unread and perf_counter() - unread[0]
 
     def start(self) -> None:
-        self.sent_at, self._awaited_since = time.time(), perf_counter()
+        self.sent_at, self._awaited_since = real_time.timestamp(), perf_counter()
 
     def discount(self, seconds: float) -> None:
         if self._awaited_since:

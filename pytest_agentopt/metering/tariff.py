@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
+from pytest_agentopt import real_time
 from pytest_agentopt.metering.calls import Bounds, Rates
 from pytest_agentopt.metering.catalogue import Entry
 from pytest_agentopt.metering.formats.base import Usage
@@ -58,7 +59,7 @@ class Tariff:
 
     @cached_property
     def rewards_a_warm_cache(self) -> bool:
-        rates = self.own or (self.entry and self.entry.rates(datetime.now(UTC)))
+        rates = self.own or (self.entry and self.entry.rates(real_time.now()))
         return bool(rates and rates.cache_read is not None and rates.cache_read < rates.input)
 
     def quote(self, usage: Usage, when: datetime) -> Quote:

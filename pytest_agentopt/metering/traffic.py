@@ -2,12 +2,12 @@
 
 import re
 import threading
-import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
+from pytest_agentopt import real_time
 from pytest_agentopt.errors import AgentoptError
 
 THROTTLING = (429, 503, 529)
@@ -55,7 +55,7 @@ class Backoff:
         self._lock = threading.RLock()
 
     def remaining_s(self, host: str) -> float:
-        return self._until.get(host, 0.0) - time.monotonic()
+        return self._until.get(host, 0.0) - real_time.monotonic()
 
     def throttled(self, host: str, retry_after_s: float | None) -> float:
         """Returns the pause."""
@@ -64,7 +64,7 @@ class Backoff:
             self._pause[host] = min(2 * pause, _LONGEST_PAUSE_S)
             if retry_after_s is not None:
                 pause = min(retry_after_s, _LONGEST_RETRY_AFTER_S)
-            self._until[host] = max(self._until.get(host, 0.0), time.monotonic() + pause)
+            self._until[host] = max(self._until.get(host, 0.0), real_time.monotonic() + pause)
             return pause
 
     def served(self, host: str) -> None:
@@ -77,6 +77,8 @@ def retry_after_s(headers: Mapping[str, str], body: bytes) -> float | None:
     with suppress(KeyError, ValueError):
         return max(0.0, float(headers["retry-after"]))
     with suppress(KeyError, ValueError):
-        return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+        return max(
+            0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - real_time.timestamp()
+        )
     delay = _GEMINI_DELAY.search(body)
     return float(delay[1]) if delay else None

@@ -1,10 +1,10 @@
 """Lets one call put a long prefix in the provider's prompt cache before others send it too."""
 
 import threading
-import time
 from bisect import bisect_left
 from dataclasses import dataclass
 
+from pytest_agentopt import real_time
 from pytest_agentopt.metering.calls import Prefixes
 from pytest_agentopt.metering.prompts import CACHEABLE_CHARS, chars_within
 
@@ -30,7 +30,7 @@ class Warming:
 
     def claim(self, prefixes: Prefixes, trial: object) -> FirstSend | None:
         """None while another trial's call is the first to send much of this prompt."""
-        marks, now = prefixes.marks, time.monotonic()
+        marks, now = prefixes.marks, real_time.monotonic()
         with self._lock:
             sent = bisect_left(marks, True, key=lambda mark: mark not in self._first)
             firsts = dict.fromkeys(map(self._first.get, marks[:sent]))

@@ -4,7 +4,6 @@ import asyncio
 import contextvars
 import functools
 import math
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from typing import Any
 
 import pytest
 
+from pytest_agentopt import real_time
 from pytest_agentopt.metering.calls import Stop, TimedOut
 from pytest_agentopt.metering.ledger import Ledger
 from pytest_agentopt.search.recorder import TrialRecorder
@@ -92,7 +92,7 @@ class Body:
         if self._started is None:
             return self.seconds
         # Neither our own queues nor judges count against the agent, but a judge can hang too.
-        unqueued = time.monotonic() - self._started - self._ledger.waited_s
+        unqueued = real_time.monotonic() - self._started - self._ledger.waited_s
         judge_left = (self._judge_seconds or math.inf) - self._recorder.judging_s
         return min(self.seconds - min(unqueued, self._ledger.elapsed_s), judge_left)
 
@@ -104,7 +104,7 @@ class Body:
         self.stop = self.stop or stop
         self._ledger.abandon(self.stop)
         if self._started is not None and self.running:
-            self.duration = time.monotonic() - self._started
+            self.duration = real_time.monotonic() - self._started
         if self._task and not (loop := self._task.get_loop()).is_closed():
             # Closing a loop waits for its executor, where this trial may have a hung thread.
             loop.set_default_executor(ThreadPoolExecutor())
@@ -125,11 +125,11 @@ class Body:
         __tracebackhide__ = True
         try:
             with self._ledger.owning(), self._ledger.timing():
-                self._started, self.running = time.monotonic(), True
+                self._started, self.running = real_time.monotonic(), True
                 try:
                     yield
                 finally:
-                    self.running, self.duration = False, time.monotonic() - self._started
+                    self.running, self.duration = False, real_time.monotonic() - self._started
         except (KeyboardInterrupt, GeneratorExit, pytest.exit.Exception):
             raise
         except BaseException as error:

@@ -1,7 +1,6 @@
 """Takes each eval through its search, gate, rebase or estimate, wherever its trials run."""
 
 import os
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,6 +9,7 @@ from typing import Any, Protocol
 
 import pytest
 
+from pytest_agentopt import real_time
 from pytest_agentopt.errors import AgentoptError
 from pytest_agentopt.gate.lockfile import LockEntry, read_lock
 from pytest_agentopt.gate.update import entry_after_search
@@ -123,7 +123,7 @@ class Conductor:
         report = EvalReport(
             problem, rounds.table, 0.0, locked_before=entry.combo if entry else None
         )
-        started = time.monotonic()
+        started = real_time.monotonic()
         self.progress.begin(problem, rounds)
         try:
             if settings.mode == "search":
@@ -146,7 +146,7 @@ class Conductor:
         self.reports.append(
             replace(report, spent_usd=spent_usd, discarded_calls=rounds.discarded_calls)
         )
-        self._suggest_concurrency(time.monotonic() - started, rounds)
+        self._suggest_concurrency(real_time.monotonic() - started, rounds)
         return report.failure
 
     def _search(

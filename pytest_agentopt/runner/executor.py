@@ -1,6 +1,7 @@
 """Runs jobs as pytest items in this process, one at a time or in a window."""
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from itertools import chain, groupby
 
 import pytest
@@ -29,12 +30,12 @@ class Executor:
         session: pytest.Session,
         meter: Meter,
         note: Callable[[str], None],
-        about_to_log: Callable[[pytest.Item], None] = lambda item: None,
+        reporting: Callable[[pytest.Item], AbstractContextManager[object]] = nullcontext,
     ) -> None:
         self._session = session
         self._meter = meter
         self._note = note
-        self._about_to_log = about_to_log
+        self._reporting = reporting
         self._own_loop = TrialHooks.of(session.config).own_loop
         self._alarm = Alarm()
         self._serial: set[Eval] = set()
@@ -63,8 +64,8 @@ class Executor:
     def conclude(self, found: Eval, failure: str, nextitem: pytest.Item | None) -> None:
         """Runs the eval's verdict item, which also tears down what `nextitem` does not need."""
         found.verdict.failure = failure
-        self._about_to_log(found.verdict)
-        found.verdict.ihook.pytest_runtest_protocol(item=found.verdict, nextitem=nextitem)
+        with self._reporting(found.verdict):
+            found.verdict.ihook.pytest_runtest_protocol(item=found.verdict, nextitem=nextitem)
 
     def leave(self, found: Eval, nextitem: pytest.Item | None) -> None:
         """As `conclude`, where another process reports the verdict."""
@@ -172,9 +173,9 @@ class Executor:
     def _log(self, item: pytest.Item, reports: list[pytest.TestReport]) -> None:
         if not reports:
             return
-        self._about_to_log(item)
         hook = item.ihook
-        hook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-        for report in reports:
-            hook.pytest_runtest_logreport(report=report)
-        hook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+        with self._reporting(item):
+            hook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+            for report in reports:
+                hook.pytest_runtest_logreport(report=report)
+            hook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)

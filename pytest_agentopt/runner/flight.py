@@ -3,11 +3,11 @@
 import asyncio
 import contextvars
 import threading
-import time
 from collections.abc import Callable
 from operator import call
 from typing import Any, NoReturn
 
+from pytest_agentopt import real_time
 from pytest_agentopt.runner import internals
 from pytest_agentopt.runner.attempt import Attempt
 from pytest_agentopt.runner.interference import REFUSE, NeedsSerial, thread_trouble
@@ -58,7 +58,7 @@ class Flight:
 
     def seconds_left(self) -> float:
         if self._give_up_at is not None:
-            return self._give_up_at - time.monotonic()
+            return self._give_up_at - real_time.monotonic()
         return self.attempt.body.seconds_left()
 
     def expire(self) -> bool:
@@ -66,7 +66,7 @@ class Flight:
         if self._give_up_at is not None:
             return True
         self.attempt.body.expire()
-        self._give_up_at = time.monotonic() + _CANCEL_GRACE_S
+        self._give_up_at = real_time.monotonic() + _CANCEL_GRACE_S
         return not self.attempt.body.is_async
 
     def land(self) -> None:

@@ -1,4 +1,7 @@
-"""Stops an overlapping trial just before it changes what the others can see."""
+"""Stops an overlapping trial just before it changes what the others can see.
+
+Patches that are undone out of order stay for good, so finding them afterwards would be too late.
+"""
 
 import os
 import re
@@ -16,6 +19,7 @@ _NEEDS_MAIN_THREAD = re.compile(
     r"in that same thread|only works in main thread|no current event loop in thread"
     r"|different (event )?loop"
 )
+_MONKEYPATCHES = ("setattr", "delattr", "setitem", "delitem", "syspath_prepend")
 
 # Set while an overlapping trial's own code runs. It takes the reason, and raises.
 REFUSE: ContextVar[Callable[[str], NoReturn] | None] = ContextVar("agentopt_refuse", default=None)
@@ -38,7 +42,8 @@ def refusing_process_wide_changes() -> Iterator[None]:
         (os, "putenv", _why_not_set),
         (os, "unsetenv", _why_not_set),
         (os, "chdir", lambda *args: "it changes the working directory"),
-        *((each, "__enter__", lambda *args: "it uses mock.patch") for each in internals.patchers()),
+        *((pytest.MonkeyPatch, method, _why_not_patched) for method in _MONKEYPATCHES),
+        *((owner, method, _uses(name)) for owner, method, name in internals.patchers()),
     ]
     with pytest.MonkeyPatch.context() as patch:
         for owner, name, why_not in watched:
@@ -53,6 +58,15 @@ def _guarded(change: Callable[..., Any], why_not: Callable[..., str]) -> Callabl
         return change(*args, **kwargs)
 
     return unless_overlapping
+
+
+def _uses(name: str) -> Callable[..., str]:
+    return lambda *args: f"it uses {name}"
+
+
+def _why_not_patched(patch: object, target: object = None, *rest: object) -> str:
+    # pytest-asyncio patches the trial's own item and fixtures.
+    return "" if isinstance(target, pytest.Item | pytest.FixtureDef) else "it uses monkeypatch"
 
 
 def _why_not_set(key: bytes | str, value: bytes | str | None = None) -> str:

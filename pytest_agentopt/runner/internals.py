@@ -35,6 +35,7 @@ def clone(item: pytest.Function, id: str, params: Mapping[str, object]) -> pytes
         originalname=item.originalname,
     )
     twin.own_markers = list(item.own_markers)
+    twin.fixturenames = item.fixturenames  # A plugin may have replaced the list.
     return twin
 
 
@@ -53,6 +54,18 @@ def forget_fixtures(item: pytest.Function) -> None:
     """Wide fixtures keep their dependants' items alive, so a finished one must hold little."""
     item._request = False  # type: ignore[assignment]
     item.funcargs = None  # type: ignore[assignment]
+
+
+def fixtures_asked_for_by_users(item: pytest.Function) -> set[str]:
+    """By the function and by the project's own fixtures, as opposed to installed plugins'."""
+    installed = item.config.pluginmanager.list_plugin_distinfo()
+    packages = {getattr(plugin, "__name__", "").partition(".")[0] for plugin, _ in installed}
+    return {*item._fixtureinfo.argnames}.union(
+        name
+        for *_, definition in item._fixtureinfo.name2fixturedefs.values()
+        if definition.func.__module__.partition(".")[0] not in packages
+        for name in definition.argnames
+    )
 
 
 def wide_params(item: pytest.Function) -> tuple[int, ...]:
@@ -184,18 +197,43 @@ def captured_streams(config: pytest.Config) -> list[tuple[str, Any]]:
     return streams
 
 
-class WorkerReporting:
+def schedule_only(session: pytest.Session, tests: list[pytest.Item]) -> None:
+    """Keeps the rest of `session.items`, which must follow `tests`, from xdist's scheduler."""
+    hooks = session.config.hook.pytest_collection_finish.get_hookimpls()
+    hook: Any = next(each for each in hooks if each.plugin is _interactor(session))
+    announce = hook.function
+
+    def announce_tests(*args: Any) -> None:
+        with listing(session, tests):
+            announce(*args)
+
+    hook.function = announce_tests
+
+
+@contextmanager
+def listing(session: pytest.Session, items: list[pytest.Item]) -> Iterator[None]:
+    before, session.items = session.items, items
+    try:
+        yield
+    finally:
+        session.items = before
+
+
+@contextmanager
+def reporting_to_xdist(item: pytest.Item) -> Iterator[None]:
     """xdist asserts that each report belongs to the collected item that it believes is running."""
+    items = item.session.items
+    _interactor(item.session).item_index = len(items)
+    items.append(item)
+    try:
+        yield
+    finally:
+        items.pop()
 
-    def __init__(self, session: pytest.Session) -> None:
-        plugins = session.config.pluginmanager.get_plugins()
-        self._interactor: Any = next(p for p in plugins if type(p).__name__ == "WorkerInteractor")
-        self._interactor.item_index = len(session.items)
-        self._items = session.items
-        self._items.append(None)  # type: ignore[arg-type]
 
-    def point_at(self, item: pytest.Item) -> None:
-        self._items[self._interactor.item_index] = item
+def _interactor(session: pytest.Session) -> Any:
+    plugins = session.config.pluginmanager.get_plugins()
+    return next(each for each in plugins if type(each).__name__ == "WorkerInteractor")
 
 
 def send_one_at_a_time(gateway: Any) -> None:
@@ -220,7 +258,14 @@ def stop_rewriting_our_asserts(config: pytest.Config) -> None:
     marked -= {name for name in marked if name.partition(".")[0] == "pytest_agentopt"}
 
 
-def patchers() -> list[type]:
-    """The classes behind `mock.patch`, which has no public one."""
-    mock = sys.modules.get("unittest.mock")
-    return [mock._patch, mock._patch_dict] if mock else []
+def patchers() -> Iterator[tuple[type, str, str]]:
+    """The methods through which loaded libraries patch the process, and each one's usual name."""
+    for module, kind, method, name in (
+        ("unittest.mock", "_patch", "__enter__", "mock.patch"),
+        ("unittest.mock", "_patch_dict", "__enter__", "mock.patch"),
+        ("contextlib", "_RedirectStream", "__enter__", "redirect_stdout or redirect_stderr"),
+        ("freezegun.api", "_freeze_time", "start", "freezegun"),
+        ("time_machine", "travel", "start", "time-machine"),
+    ):
+        if hasattr(owner := getattr(sys.modules.get(module), kind, object), method):
+            yield owner, method, name

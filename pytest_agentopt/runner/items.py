@@ -28,7 +28,11 @@ class EvalItem(pytest.Item):
                 item.keywords[mark.name] = mark
         path, line, domain = case.reportinfo()
         item._place = (path, line, domain.removesuffix(case.name) + name)
-        item.obj = case.function  # type: ignore[attr-defined]  # For skipif's string conditions.
+        # Plugins and skipif's string conditions take every collected item for a function.
+        known = {
+            name: getattr(case, name) for name in ("function", "originalname", "cls", "module")
+        }
+        vars(item).update(known, obj=case.function, fixturenames=[], funcargs={})
         return item
 
     @classmethod

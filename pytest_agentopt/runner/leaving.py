@@ -3,10 +3,10 @@
 import os
 import sys
 import threading
-import time
 
 import pytest
 
+from pytest_agentopt import real_time
 from pytest_agentopt.runner import internals
 
 _GRACE_S = 1.0
@@ -22,7 +22,7 @@ def leave_despite_threads(session: pytest.Session) -> None:
 
     def watch() -> None:
         exiting.wait()
-        time.sleep(_GRACE_S)
+        real_time.sleep(_GRACE_S)
         others = (each for each in threading.enumerate() if each is not threading.main_thread())
         if any(not each.daemon for each in others):
             sys.stdout.flush()

@@ -20,11 +20,17 @@ class LocalRun:
 
     def __init__(self, conductor: Conductor) -> None:
         self._conductor = conductor
+        self._collected: list[pytest.Item] = []
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._selection = Selection(session)
-        session.items[:] = [*self._selection.unit_tests, *self._selection.eval_items]
+
+    # Fixtures read the list: pytest-django makes a test database only for the items on it.
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        with internals.listing(item.session, self._collected):
+            return (yield)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
@@ -34,11 +40,14 @@ class LocalRun:
             conductor.check(studies)
         except AgentoptError as error:
             raise pytest.UsageError(str(error)) from None
+        self._collected = session.items
         if session.config.option.collectonly or not studies:
             return (yield)
-        session.items[:] = selection.unit_tests
         conductor.progress.expect(len(selection.unit_tests) + len(studies))
-        with internals.keeping_fixtures_for(session, selection.evals[studies[0].nodeid].verdict):
+        with (
+            internals.keeping_fixtures_for(session, selection.evals[studies[0].nodeid].verdict),
+            internals.listing(session, selection.unit_tests),
+        ):
             result = yield
         self.meter = make_meter(
             session.config, conductor.budget, on_unowned=conductor.unowned_calls.append

@@ -1,10 +1,10 @@
 """Shows how a run is going: one live line in place of a letter for each trial."""
 
 import sys
-import time
 
 import pytest
 
+from pytest_agentopt import real_time
 from pytest_agentopt.report import text
 from pytest_agentopt.runner.attempt import END_ATTRIBUTE
 from pytest_agentopt.search.problem import Problem
@@ -46,7 +46,7 @@ class LiveProgress:
         self._expected = self._session.testscollected = tests
 
     def begin(self, problem: Problem, rounds: Rounds) -> None:
-        self._eval, self._round, self._shown_at = (problem, rounds), None, time.monotonic()
+        self._eval, self._round, self._shown_at = (problem, rounds), None, real_time.monotonic()
         if self._terminal:
             self._showed_paths = self._terminal.showfspath
             self._terminal.showfspath = False
@@ -59,7 +59,7 @@ class LiveProgress:
             self._show()
 
     def on_trial(self) -> None:
-        if time.monotonic() - self._shown_at >= (_REDRAW_S if self._live else _LOG_LINE_S):
+        if real_time.monotonic() - self._shown_at >= (_REDRAW_S if self._live else _LOG_LINE_S):
             self._show()
 
     def end(self) -> None:
@@ -88,7 +88,7 @@ class LiveProgress:
             self._session.testscollected = max(self._session.testscollected, counted)
 
     def _show(self) -> None:
-        self._shown_at = time.monotonic()
+        self._shown_at = real_time.monotonic()
         if (
             not self._terminal
             or not self._eval

@@ -9,7 +9,10 @@ from pytest_agentopt.runner.study import Study
 
 
 class Selection:
-    """A verdict alone stands for all its datapoints, and any datapoint brings its verdict."""
+    """A verdict alone stands for all its datapoints, and any datapoint brings its verdict.
+
+    Leaves the session with the unit tests, and after them every item of those evals.
+    """
 
     def __init__(self, session: pytest.Session) -> None:
         self.unit_tests = [item for item in session.items if PART_OF not in item.stash]
@@ -21,15 +24,13 @@ class Selection:
         for found, datapoints in self._datapoints.items():
             datapoints[:] = dict.fromkeys(datapoints or found.anchors)
         self.evals = {found.nodeid: found for found in self._datapoints}
-        self._count_as_selected()
-
-    @property
-    def eval_items(self) -> list[pytest.Item]:
-        return [
+        self._eval_items = [
             item
             for found, datapoints in self._datapoints.items()
             for item in (*(found.anchors[id] for id in datapoints), found.verdict)
         ]
+        session.items[:] = [*self.unit_tests, *self._eval_items]
+        self._count_as_selected()
 
     def studies(self) -> list[Study]:
         roles = {role: None for found in self._datapoints for role in found.spec.space.roles}
@@ -50,6 +51,6 @@ class Selection:
     def _count_as_selected(self) -> None:
         terminal = self._config.pluginmanager.get_plugin("terminalreporter")
         if terminal and "deselected" in terminal.stats:
-            running = {item.nodeid for item in self.eval_items}
+            running = {item.nodeid for item in self._eval_items}
             left_out = [item for item in terminal.stats["deselected"] if item.nodeid not in running]
             terminal.stats["deselected"] = left_out

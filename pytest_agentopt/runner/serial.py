@@ -1,11 +1,14 @@
 """Tells when an eval's trials cannot overlap, and why."""
 
+from pytest_agentopt.runner import internals
 from pytest_agentopt.runner.evals import Eval
 
+# These do nothing until they are used, and some plugins ask for them in every test.
+_PATCHING_FIXTURES = ("monkeypatch", "mocker")
 _PROCESS_WIDE_FIXTURES = (
-    *("monkeypatch", "recwarn", "caplog", "capsys", "capsysbinary", "capteesys", "capfd"),
-    *("capfdbinary", "subtests", "pytester", "mocker", "respx_mock", "httpx_mock", "httpx2_mock"),
-    *("requests_mock", "freezer", "time_machine", "fs", "benchmark"),
+    *("recwarn", "caplog", "capsys", "capsysbinary", "capteesys", "capfd", "capfdbinary"),
+    *("subtests", "pytester", "respx_mock", "httpx_mock", "httpx2_mock", "requests_mock"),
+    *("freezer", "time_machine", "fs", "benchmark"),
 )
 _PROCESS_WIDE_MARKERS = ("vcr", "respx", "freeze_time", "trio")
 _INTERACTIVE_OPTIONS = {"usepdb": "--pdb", "trace": "--trace", "setupshow": "--setup-show"}
@@ -21,6 +24,8 @@ def why_serial(found: Eval) -> str:
             return f"of {flag}"
     for reason in filter(None, map(why_not_shared, item.fixturenames)):
         return reason
+    for name in internals.fixtures_asked_for_by_users(item).intersection(_PATCHING_FIXTURES):
+        return f"it uses {name}, which is process-wide"
     for name in _PROCESS_WIDE_MARKERS:
         if item.get_closest_marker(name):
             return f"its {name} marker is process-wide"
@@ -32,4 +37,6 @@ def why_serial(found: Eval) -> str:
 def why_not_shared(fixture: str) -> str:
     if fixture == "anyio_backend":
         return "anyio's plugin runs one test at a time"
+    if fixture == "_django_db_helper":
+        return "Django's test transaction belongs to one thread"
     return f"it uses {fixture}, which is process-wide" if fixture in _PROCESS_WIDE_FIXTURES else ""

@@ -1,11 +1,11 @@
 """A sliding window of trials: as one lands, the next takes off."""
 
 import asyncio
-import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
+from pytest_agentopt import real_time
 from pytest_agentopt.metering.calls import Stop, TrialOver
 from pytest_agentopt.runner.attempt import Attempt
 from pytest_agentopt.runner.flight import Flight
@@ -51,9 +51,9 @@ class Window:
             flight.take_off()
             if flight.in_background:
                 if self._cold and not self._wide_fixtures_built:
-                    self._head_start_until = time.monotonic() + _LONGEST_HEAD_START_S
+                    self._head_start_until = real_time.monotonic() + _LONGEST_HEAD_START_S
                 self._wide_fixtures_built = True
-                deadline = time.monotonic() + flight.seconds_left()
+                deadline = real_time.monotonic() + flight.seconds_left()
                 self._next_deadline_check = min(self._next_deadline_check, deadline)
             else:
                 self._land(flight)
@@ -64,7 +64,7 @@ class Window:
 
         Otherwise a whole window builds the agent's lazy clients at once, and counts it as latency.
         """
-        if (now := time.monotonic()) < self._head_start_until:
+        if (now := real_time.monotonic()) < self._head_start_until:
             ledgers = [flight.attempt.ledger for flight in self._flying]
             if ledgers and not (ledgers[0].calls or ledgers[0].open_calls):
                 self._next_deadline_check = now + _HEAD_START_POLL_S
@@ -73,7 +73,7 @@ class Window:
         return len(self._flying) < self._width
 
     def _wait_and_land(self) -> None:
-        seconds = max(self._next_deadline_check - time.monotonic(), 0)
+        seconds = max(self._next_deadline_check - real_time.monotonic(), 0)
         if next(iter(self._flying)).loop:
             # Also when trials are waiting to land, so that those in flight are not held up.
             self._turn_loop(seconds if self._done.empty() else 0)
@@ -82,7 +82,7 @@ class Window:
             flight = self._done.get(timeout=seconds)
             if flight in self._flying:
                 self._land(flight)
-        if time.monotonic() >= self._next_deadline_check:
+        if real_time.monotonic() >= self._next_deadline_check:
             self._land_overdue()
 
     def _land_overdue(self) -> None:
@@ -91,7 +91,7 @@ class Window:
                 self._land(flight)
         waits = [flight.seconds_left() for flight in self._flying if flight.attempt.body.running]
         limits = [flight.attempt.body.seconds or _LONGEST_WAIT_S for flight in self._flying]
-        self._next_deadline_check = time.monotonic() + min([_LONGEST_WAIT_S, *waits, *limits])
+        self._next_deadline_check = real_time.monotonic() + min([_LONGEST_WAIT_S, *waits, *limits])
 
     def _turn_loop(self, seconds: float) -> None:
         oldest = next(iter(self._flying))
@@ -126,12 +126,13 @@ class Window:
         if tasks:
             tasks[0].get_loop().run_until_complete(asyncio.wait(tasks, timeout=_UNWIND_S))
         # An async trial on a thread must leave its loop before teardown can close that.
-        deadline = time.monotonic() + _UNWIND_S
+        deadline = real_time.monotonic() + _UNWIND_S
         bodies = [each.attempt.body for each in self._flying if not each.task]
         while (
-            any(each.is_async and each.running for each in bodies) and time.monotonic() < deadline
+            any(each.is_async and each.running for each in bodies)
+            and real_time.monotonic() < deadline
         ):
-            time.sleep(0.01)
+            real_time.sleep(0.01)
         # One that was caught mid-phase is on top of pytest's stack, so it goes first.
         for flight in sorted(self._flying, key=lambda each: each.in_background):
             self._land(flight)

@@ -3,7 +3,6 @@
 import asyncio
 import sysconfig
 import threading
-import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from functools import cache
@@ -12,6 +11,7 @@ from pathlib import Path
 from traceback import extract_tb
 from typing import Any, SupportsFloat
 
+from pytest_agentopt import real_time
 from pytest_agentopt.metering.calls import Stop, TrialOver
 from pytest_agentopt.metering.ledger import Ledger
 from pytest_agentopt.script.inputs import Pair
@@ -48,12 +48,12 @@ class Attempt:
         self._recorder = TrialRecorder(job, ledger, redact)
         self._pending: Future[tuple[Any, BaseException | None]] | None = None
         self._abandoned = False
-        self._started = time.monotonic()
+        self._started = real_time.monotonic()
 
     @property
     def running_s(self) -> float:
         """Real time so far, less that spent waiting out a provider's rate limit."""
-        return time.monotonic() - self._started - self._ledger.waited_s
+        return real_time.monotonic() - self._started - self._ledger.waited_s
 
     def run(self) -> tuple[BaseException | None, End | None]:
         """Gives the arguments of `finish`."""

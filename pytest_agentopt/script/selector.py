@@ -3,7 +3,6 @@
 import asyncio
 import math
 import threading
-import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
@@ -13,6 +12,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from pytest_agentopt import real_time
 from pytest_agentopt.errors import AgentoptError, unknown_name
 from pytest_agentopt.metering.budget import Budget
 from pytest_agentopt.metering.fingerprint import read_ignored
@@ -138,7 +138,7 @@ class ModelSelector:
         loop: asyncio.AbstractEventLoop,
         interrupted: threading.Event,
     ) -> tuple[SearchResult, SelectionResults]:
-        problem, started = self._problem, time.monotonic()
+        problem, started = self._problem, real_time.monotonic()
         meter = Meter(self._store_dir, cache=self._cache, budget=Budget(self._budget))
         window = Window(
             partial(self._prepare, meter, loop),
@@ -162,7 +162,7 @@ class ModelSelector:
             problem, rounds.table, spent_usd, search=search, discarded_calls=rounds.discarded_calls
         )
         run = RunReport("search", [report], meter.spent_usd, self._budget, meter.unowned_calls)
-        seconds = time.monotonic() - started
+        seconds = real_time.monotonic() - started
         self.results = SelectionResults(run, search, self._candidates, seconds)
         return search, self.results
 

@@ -3,12 +3,12 @@
 import hashlib
 import math
 import re
-import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from inspect import isawaitable
 from typing import Any, SupportsFloat
 
+from pytest_agentopt import real_time
 from pytest_agentopt.errors import AgentoptError
 from pytest_agentopt.metering.blame import SHARED_CLIENT_FIX, is_on_the_wrong_loop
 from pytest_agentopt.metering.calls import (
@@ -148,11 +148,11 @@ class TrialRecorder:
     def judging_s(self) -> float:
         """How long the judge or check that is now running has taken."""
         since = self._grading_since
-        return 0.0 if since is None else time.monotonic() - since
+        return 0.0 if since is None else real_time.monotonic() - since
 
     @contextmanager
     def _grading(self, purpose: str) -> Iterator[None]:
-        self._grading_since = time.monotonic()
+        self._grading_since = real_time.monotonic()
         try:
             with self._ledger.purpose(purpose):
                 yield

@@ -4,13 +4,13 @@ Searches, gates and policies all buy their trials here, so they share one rule f
 refusals and outages, and see results in an order that does not depend on concurrency.
 """
 
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
 
+from pytest_agentopt import real_time
 from pytest_agentopt.metering.calls import Call, Fault
 from pytest_agentopt.search.agent_cache import AgentCache
 from pytest_agentopt.search.controls import Controls
@@ -79,7 +79,7 @@ class Rounds:
         repeats: int = 1,
         on_trial: Callable[[Trial], None] = lambda trial: None,
         groups: Mapping[str, int] | None = None,
-        pause: Callable[[float], None] = time.sleep,
+        pause: Callable[[float], None] = real_time.sleep,
         datapoints: Sequence[Datapoint] = (),
         has_budget: bool = False,
         processes: int = 1,

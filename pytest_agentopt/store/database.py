@@ -2,12 +2,12 @@
 
 import sqlite3
 import threading
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from pytest_agentopt import real_time
 from pytest_agentopt.errors import AgentoptError
 
 FILE_NAME = "store.sqlite3"
@@ -139,15 +139,18 @@ class Database:
 
 def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
     """SQLite does not wait for a lock here, and two runs may be making the file at once."""
-    deadline = time.monotonic() + _BUSY_TIMEOUT_S
+    deadline = real_time.monotonic() + _BUSY_TIMEOUT_S
     while True:
         try:
             connection.execute("PRAGMA journal_mode = WAL")
             return
         except sqlite3.OperationalError as error:
-            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+            if (
+                not error.sqlite_errorname.startswith("SQLITE_BUSY")
+                or real_time.monotonic() > deadline
+            ):
                 raise
-            time.sleep(0.01)
+            real_time.sleep(0.01)
 
 
 def _make_directory(directory: Path) -> None:

@@ -1,13 +1,13 @@
 """Replies that were paid for, by the key of their request."""
 
 import json
-import time
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from pytest_agentopt import real_time
 from pytest_agentopt.store.database import Database, StoreError
 
 _USE_NOTED_EVERY_S = 3600  # Pruning goes by days, so most replays need not write.
@@ -32,7 +32,7 @@ class ResponseStore:
         used_at, checksum, facts, body = rows[0]
         if checksum != _checksum(facts, body):
             return None
-        now = time.time()
+        now = real_time.timestamp()
         if now - used_at > _USE_NOTED_EVERY_S:
             with suppress(StoreError):  # A full disk is no reason to refuse a replay.
                 self._database.write("UPDATE responses SET used_at = ? WHERE key = ?", (now, key))
@@ -47,7 +47,7 @@ class ResponseStore:
         body: bytes,
     ) -> None:
         text = json.dumps(facts)
-        now = time.time()
+        now = real_time.timestamp()
         self._database.write(
             "INSERT OR REPLACE INTO responses VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
             (

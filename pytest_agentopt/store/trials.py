@@ -1,11 +1,11 @@
 """Finished trials, kept to plan later searches. Their scores are never reused as results."""
 
 import json
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from pytest_agentopt import real_time
 from pytest_agentopt.store.database import Database
 
 _BATCH_S = 1.0
@@ -32,7 +32,7 @@ class TrialStore:
     def __init__(self, directory: Path) -> None:
         self._database = Database(directory)
         self._unwritten: list[tuple[object, ...]] = []
-        self._written_at = time.monotonic()
+        self._written_at = real_time.monotonic()
 
     def record(self, eval_name: str, space_key: str, trial: StoredTrial) -> None:
         self._unwritten.append(
@@ -45,10 +45,10 @@ class TrialStore:
                 trial.score,
                 trial.cost_usd,
                 trial.latency_s,
-                time.time(),
+                real_time.timestamp(),
             )
         )
-        if time.monotonic() - self._written_at > _BATCH_S:
+        if real_time.monotonic() - self._written_at > _BATCH_S:
             self.flush()
 
     def flush(self) -> None:
@@ -56,7 +56,7 @@ class TrialStore:
         if rows:
             sql = "INSERT OR REPLACE INTO trials VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
             self._database.write_many(sql, rows)
-        self._written_at = time.monotonic()
+        self._written_at = real_time.monotonic()
 
     def load(self, eval_name: str) -> list[StoredTrial]:
         """Oldest first."""

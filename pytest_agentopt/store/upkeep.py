@@ -1,10 +1,10 @@
 """The store's size, and pruning it."""
 
-import time
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
+from pytest_agentopt import real_time
 from pytest_agentopt.store.database import FILE_NAME, Database
 
 _DAY_S = 86400
@@ -31,7 +31,7 @@ def prune(directory: Path, *, days: float | None = None, max_bytes: int | None =
         return
     with closing(Database(directory)) as database:
         if days is not None:
-            cutoff = time.time() - days * _DAY_S
+            cutoff = real_time.timestamp() - days * _DAY_S
             database.write("DELETE FROM responses WHERE used_at <= ?", (cutoff,))
             database.write("DELETE FROM trials WHERE stored_at <= ?", (cutoff,))
         size = _compact(database)

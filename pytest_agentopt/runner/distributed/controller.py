@@ -1,13 +1,13 @@
 """The xdist controller: leaves the main thread to xdist, and conducts the evals on another."""
 
 import threading
-import time
 from collections.abc import Generator
 from functools import partial
 from typing import Any
 
 import pytest
 
+from pytest_agentopt import real_time
 from pytest_agentopt.errors import AgentoptError
 from pytest_agentopt.runner.conductor import Conductor
 from pytest_agentopt.runner.distributed.crew import Crew, Member
@@ -89,10 +89,10 @@ class Controller:
 
     def _wait_for_teardown(self) -> None:
         """After Ctrl-C xdist no longer listens, and would kill workers in mid-teardown."""
-        deadline = time.monotonic() + _WIND_UP_S
+        deadline = real_time.monotonic() + _WIND_UP_S
         working = {member for member in self._members.values() if member.ready}
-        while working - self._hung_up and time.monotonic() < deadline:
-            time.sleep(0.02)
+        while working - self._hung_up and real_time.monotonic() < deadline:
+            real_time.sleep(0.02)
 
     def _receive(self, member: Member, message: Message, *args: Any) -> None:
         """Trials wait on limits, so those are answered here and not after the selector's turn."""

@@ -1,13 +1,13 @@
 """One budget and one count of calls in flight for all workers, kept on the controller."""
 
 import threading
-import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import count
 from queue import SimpleQueue
 from typing import Any
 
+from pytest_agentopt import real_time
 from pytest_agentopt.metering.budget import Budget
 from pytest_agentopt.metering.calls import TrialOver
 from pytest_agentopt.metering.traffic import InFlight
@@ -110,11 +110,11 @@ class RemoteInFlight(InFlight):
     def acquire(self, names: Sequence[str]) -> bool:
         # Every queued call polls, and one recent answer serves them all.
         names = tuple(names)
-        if time.monotonic() - self._full_at.get(names, -_ASK_AGAIN_S) < _ASK_AGAIN_S:
+        if real_time.monotonic() - self._full_at.get(names, -_ASK_AGAIN_S) < _ASK_AGAIN_S:
             return False
         taken = bool(self._questions.ask(Message.TAKE_SLOT, names))
         if not taken:
-            self._full_at[names] = time.monotonic()
+            self._full_at[names] = real_time.monotonic()
         return taken
 
     def release(self, names: Sequence[str]) -> None:

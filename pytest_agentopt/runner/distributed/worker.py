@@ -30,11 +30,10 @@ class Worker:
         self._executing = False
         self._link.listen(self._receive)
 
-    # xdist schedules what it finds here, and the evals are not for it to schedule.
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._selection = Selection(session)
-        session.items[:] = self._selection.unit_tests
+        internals.schedule_only(session, self._selection.unit_tests)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
@@ -63,8 +62,8 @@ class Worker:
             partial(link.send, Message.UNOWNED),
             RemoteInFlight(settings.max_in_flight, self._questions),
         )
-        point_at = internals.WorkerReporting(session).point_at
-        executor = Executor(session, meter, partial(link.send, Message.NOTE), point_at)
+        note = partial(link.send, Message.NOTE)
+        executor = Executor(session, meter, note, internals.reporting_to_xdist)
         record = partial(link.send, Message.TRIAL)
         with meter, _one_interrupt_only():
             while True:
