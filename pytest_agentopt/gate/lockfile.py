@@ -149,6 +149,8 @@ def _labels(combo: Section) -> dict[str, str]:
     if not combo:
         raise combo.error("", "a combo must give each role a candidate, as in 'solver: gpt-4o'.")
     for role, value in combo.items():
+        if role in combo.blank:
+            raise combo.error(role, f"role {role!r} is empty. Give it a candidate.")
         if isinstance(value, list | dict):
             raise combo.error(role, f"role {role!r} must have one candidate, not {value!r:.60}.")
     return {role: str(value) for role, value in combo.items()}

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import yaml
 
 from pytest_agentopt.errors import AgentoptError, unknown_name
+from pytest_agentopt.yaml_limits import LOADER, check_yaml_size
 
 T = TypeVar("T")
 
@@ -38,6 +39,7 @@ class Section(dict[str, Any]):
         self.path = path
         self.line = line
         self.lines: dict[str, int] = {}
+        self.blank: set[str] = set()  # Keys with nothing after them, not even `null`.
 
     def error(self, key: str, message: str) -> AgentoptError:
         return AgentoptError(f"{self.path}, line {self.lines.get(key, self.line)}: {message}")
@@ -85,14 +87,15 @@ def load(path: Path) -> Section:
             f"(git checkout --theirs {path.name}), then run: pytest --agentopt-rebase"
         )
     try:
-        node = yaml.compose(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        check_yaml_size(text, path)
+        node = yaml.compose(text, Loader=LOADER)
         document = Section(path, 1) if node is None else _data(node, path, {})
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         unseen = _UNSEEN.search("\n".join(text.split("\n")[max(0, line - 2) : line]))
         problem = "a tab or a no-break space stands for a space" if unseen else error.problem
         raise AgentoptError(f"{path}, line {line}: not YAML: {problem}. {RESTORE}") from None
-    except (yaml.YAMLError, RecursionError) as error:
+    except yaml.YAMLError as error:
         raise AgentoptError(f"{path}: not YAML: {str(error).splitlines()[0]}. {RESTORE}") from None
     if not isinstance(document, Section):
         raise AgentoptError(f"{path}, line 1: not a lockfile, which has 'version' and 'evals'.")
@@ -139,6 +142,8 @@ def _section(node: yaml.MappingNode, path: Path, aliased: dict[int, Any]) -> Sec
             )
         section[key.value] = _data(value, path, aliased)
         section.lines[key.value] = line
+        if isinstance(value, yaml.ScalarNode) and not (value.value or value.style):
+            section.blank.add(key.value)
     return section
 
 

@@ -140,7 +140,7 @@ def _records(path: Path) -> Iterator[tuple[int, dict[str, Any] | None]]:
 def _record(line: str, where: str) -> dict[str, Any] | None:
     try:
         record = json.loads(line)
-    except ValueError:
+    except (ValueError, RecursionError):
         if '{"version"'.startswith(line[:10]):
             return None
         record = None

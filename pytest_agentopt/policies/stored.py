@@ -54,7 +54,7 @@ def read_document(path: Path) -> Any:
             f"cannot read the policy {path}: {error.strerror}. A locked policy's file is "
             "committed and deployed together with the lockfile."
         ) from error
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise AgentoptError(
             f"{path} is not a policy file ({error}). Restore it, or fit the policy again."
         ) from error

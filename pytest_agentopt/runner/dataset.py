@@ -3,18 +3,22 @@
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from pytest_agentopt.errors import AgentoptError
+from pytest_agentopt.files import format_of
 from pytest_agentopt.fingerprint import as_text, fingerprint, ids_from_content
-from pytest_agentopt.runner.dataset_files import read_dataset_file
+from pytest_agentopt.runner.dataset_files import READERS, TOO_DEEP, read_dataset_file
 from pytest_agentopt.runner.dataset_record import Record, fold
+from pytest_agentopt.runner.dataset_tables import MAX_DATAPOINTS
+from pytest_agentopt.yaml_limits import MAX_DEPTH
 
-__all__ = ["MAX_DATAPOINTS", "Row", "field_of", "fingerprint", "load_dataset"]
+__all__ = ["MAX_DATAPOINTS", "Row", "field_of", "fingerprint", "load_dataset", "note_on_paths"]
 
-MAX_DATAPOINTS = 100_000
+_LIKELY_DOCUMENTS = (".txt",)
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +29,7 @@ class Row:
 
 
 def load_dataset(source: object, base_dir: Path) -> list[Row]:
-    """Reads a path (relative to `base_dir`), a list or a DataFrame. Never gives no rows."""
+    """Reads a path (relative to `base_dir`), a sequence or a DataFrame. Never gives no rows."""
     if isinstance(source, str | PathLike):
         path = base_dir / Path(source).expanduser()
         lines = read_dataset_file(path, MAX_DATAPOINTS + 1)
@@ -39,6 +43,9 @@ def load_dataset(source: object, base_dir: Path) -> list[Row]:
         raise AgentoptError(f"{name} is empty. An eval needs at least one datapoint.")
     if len(values) > MAX_DATAPOINTS:
         raise AgentoptError(f"{name} has over {MAX_DATAPOINTS:,} datapoints. Use a sample of it.")
+    for place, value in zip(places, values, strict=True):
+        if _is_too_deep(value):
+            raise AgentoptError(f"{name}, {place}: this datapoint is {TOO_DEEP}.")
 
     fingerprints = [fingerprint(_with_folded_names(value), base_dir) for value in values]
     rows = []
@@ -57,6 +64,20 @@ def load_dataset(source: object, base_dir: Path) -> list[Row]:
     return rows
 
 
+def note_on_paths(source: object) -> str:
+    """A path may be a datapoint in its own right, so a list of them cannot be refused."""
+    if not isinstance(source, list | tuple) or not all(
+        isinstance(x, str | PathLike) for x in source
+    ):
+        return ""
+    if not all(format_of(Path(each)) in READERS.keys() - _LIKELY_DOCUMENTS for each in source):
+        return ""
+    return (
+        f"each path in its dataset, such as {Path(source[0]).name}, is one datapoint, and is not "
+        'read. To run those files\' rows, join them. If paths are meant, write [{"path": ...}].'
+    )
+
+
 def field_of(value: object, name: str) -> object:
     """A row's field in any letter case, or an object's attribute. None if it has neither."""
     if isinstance(value, Mapping):
@@ -72,10 +93,36 @@ def _in_memory(source: Any) -> Sequence[object]:
         return _frame_rows(source.head(MAX_DATAPOINTS + 1))
     if isinstance(source, list | tuple | range):
         return source[: MAX_DATAPOINTS + 1]
-    raise AgentoptError(
-        f"dataset must be a path, a list or a pandas DataFrame, not {type(source).__name__}. "
-        "Pass a list with one item for each datapoint."
+    is_indexed = hasattr(source, "__len__") and hasattr(source, "__getitem__")
+    if is_indexed and not isinstance(source, Mapping | bytes | bytearray):
+        # Not by a slice, for which a Hugging Face dataset gives columns.
+        rows = list(islice(source, min(len(source), MAX_DATAPOINTS + 1)))
+        if all(isinstance(row, Mapping) for row in rows):
+            return [Record(row) for row in rows]
+    part = (
+        f", such as dataset[{next(iter(source))!r}]"
+        if isinstance(source, Mapping) and source
+        else ""
     )
+    raise AgentoptError(
+        "dataset must be a path, a list, a pandas DataFrame or a sequence of mappings, not "
+        f"{type(source).__name__}. Pass a list with one item for each datapoint{part}."
+    )
+
+
+def _is_too_deep(value: object) -> bool:
+    """Copying it for each trial takes recursion."""
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        holders = {id(each): each for each in level if isinstance(each, dict | list | tuple)}
+        if not holders:
+            return False
+        level = [
+            x
+            for each in holders.values()
+            for x in (each.values() if isinstance(each, dict) else each)
+        ]
+    return True
 
 
 def _frame_rows(frame: Any) -> list[Record]:

@@ -1,8 +1,9 @@
 """Dataset files as values, each with the line that it starts on."""
 
 import json
+import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path
@@ -11,46 +12,38 @@ from typing import Any
 import yaml
 
 from pytest_agentopt.errors import AgentoptError
+from pytest_agentopt.files import format_of, read_bytes, text_of
 from pytest_agentopt.runner.dataset_record import fold
-from pytest_agentopt.search.delimited import read_sheet
+from pytest_agentopt.runner.dataset_tables import Lines, read_delimited, read_parquet, read_workbook
+from pytest_agentopt.yaml_limits import LOADER, MAX_DEPTH, check_yaml_size
 
 MAX_FILE_BYTES = 100_000_000
 
-Lines = Iterator[tuple[int, object]]
+TOO_DEEP = f"nested too deeply. The limit is {MAX_DEPTH} levels"
 
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")
-_NOT_A_LIST = "expected a list with one item for each datapoint"
+_BEFORE_THE_LIST = re.compile(r'\s*(\{\s*"(\\.|[^"\\])*"\s*:\s*)?\[')
+_NOT_A_LIST = "expected a list with one item for each datapoint, alone or under the only key"
 
 
 def read_dataset_file(path: Path, most: int) -> list[tuple[int, object]]:
     """Stops after `most` values."""
-    try:
-        lines = list(islice(_reader_for(path)(path), most))
-    except FileNotFoundError:
-        raise AgentoptError(_not_found(path)) from None
-    except OSError as error:
-        raise AgentoptError(f"cannot read the dataset {path}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise _bad(path, line, "this is not UTF-8 text. Save the file as UTF-8") from None
-    except RecursionError:
-        raise AgentoptError(f"{path} is nested too deeply to read.") from None
-    _refuse_strays(path, lines)
-    return lines
-
-
-def _reader_for(path: Path) -> Callable[[Path], Lines]:
-    size = path.stat().st_size
+    if not os.path.exists(path):  # noqa: PTH110  # Path.exists raises where it may not look.
+        raise AgentoptError(_not_found(path))
     if path.is_dir():
         raise AgentoptError(f"the dataset {path} is a folder. Name a file, or pass a list.")
-    if path.suffix.lower() not in _READERS:
+    if format_of(path) not in READERS:
         raise AgentoptError(
             f"cannot tell the format of {path}. A dataset's name ends in one of "
-            f"{', '.join(_READERS)}. Read any other format yourself, and pass a list."
+            f"{', '.join(READERS)}, and then perhaps .gz. Read any other format yourself, and "
+            "pass a list."
         )
-    if size > MAX_FILE_BYTES:
-        raise AgentoptError(f"{path} is over {MAX_FILE_BYTES // 10**6} MB. Use a sample of it.")
-    return _READERS[path.suffix.lower()]
+    try:
+        lines = list(islice(READERS[format_of(path)](path, read_bytes(path, MAX_FILE_BYTES)), most))
+    except RecursionError:
+        raise AgentoptError(f"{path} is {TOO_DEEP}.") from None
+    _refuse_strays(path, lines)
+    return lines
 
 
 def _not_found(path: Path) -> str:
@@ -84,13 +77,13 @@ def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
 _DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
 
 
-def _read_json(path: Path) -> Lines:
+def _read_json(path: Path, data: bytes) -> Lines:
     """Goes by content, since people save an array as .jsonl and JSON Lines as .json."""
-    text = path.read_text(encoding="utf-8-sig")
+    text = re.sub(r"\r\n?", "\n", text_of(data, path))
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     if not lines:
         return iter(())
-    first, named_json = lines[0][1].strip(), path.suffix.lower() == ".json"
+    first, named_json = lines[0][1].strip(), format_of(path) == ".json"
     if len(lines) > 1 and _is_json(first):
         return _json_lines(path, lines)
     if named_json or (first.startswith("[") and (len(lines) > 1 or first[1:].lstrip()[:1] == "{")):
@@ -121,9 +114,11 @@ def _json_array(path: Path, text: str) -> Lines:
     line, counted = 1, 0
     try:
         whole = json.loads(text)
-        if not isinstance(whole, list):
+        if isinstance(whole, dict) and len(whole) == 1:
+            (whole,) = _DECODER.decode(text).values()
+        if not isinstance(whole, list) or not (opening := _BEFORE_THE_LIST.match(text)):
             raise ValueError(f"{_NOT_A_LIST}, such as [{{...}}, {{...}}]")
-        end = text.index("[") + 1
+        end = opening.end()
         for _ in whole:
             gap = _BETWEEN_ITEMS.match(text, end)
             start = gap.end() if gap else end
@@ -137,14 +132,17 @@ def _json_array(path: Path, text: str) -> Lines:
         raise _bad(path, line, str(error)) from None
 
 
-def _read_yaml(path: Path) -> Lines:
-    text = path.read_text(encoding="utf-8-sig")
+def _read_yaml(path: Path, data: bytes) -> Lines:
+    text = text_of(data, path)
     line = 1
     try:
-        loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)(text)
+        check_yaml_size(text, path)
+        loader = LOADER(text)
         root = loader.get_single_node()
         if root is None or root.tag.endswith(":null"):
             return
+        if isinstance(root, yaml.MappingNode) and len(root.value) == 1:
+            root = root.value[0][1]
         if not isinstance(root, yaml.SequenceNode):
             raise ValueError(f"{_NOT_A_LIST}, each starting with '- '")
         for node in root.value:
@@ -181,21 +179,10 @@ def _prepare_yaml_row(path: Path, row: Any) -> None:
                 value.tag = "tag:yaml.org,2002:str"
 
 
-def _read_table(path: Path) -> Lines:
-    sheet = read_sheet(path)
-    for line, cells in sheet.rows:
-        if len(cells) > 1 and cells == sheet.columns:
-            raise _bad(path, line, "this row repeats the header. Remove it")
-        # A column with no name is a row number, which would tie ids to the order of the rows.
-        yield line, {name: cell for name, cell in zip(sheet.columns, cells, strict=True) if name}
-
-
-_READERS: dict[str, Callable[[Path], Lines]] = {
-    ".jsonl": _read_json,
-    ".ndjson": _read_json,
-    ".json": _read_json,
-    ".csv": _read_table,
-    ".tsv": _read_table,
-    ".yaml": _read_yaml,
-    ".yml": _read_yaml,
+READERS: dict[str, Callable[[Path, bytes], Lines]] = {
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), _read_json),
+    **dict.fromkeys((".csv", ".tsv", ".txt"), read_delimited),
+    **dict.fromkeys((".yaml", ".yml"), _read_yaml),
+    ".xlsx": read_workbook,
+    ".parquet": read_parquet,
 }

@@ -34,7 +34,10 @@ BAD_FILES = {
     "short.csv": ("id,q,answer\na,x,1\nb,y\nc,z,3\n", "line 3"),
     "columns.csv": ("q,q\na,b\n", "'q'"),
     "header.csv": ("id,q\n", "empty|no rows"),
-    "sheet.xlsx": ("PK", r"ends in one of .*\.csv"),
+    "sheet.xls": ("PK", r"ends in one of .*\.csv"),
+    "sheet.xlsx": ("PK", "as xlsx"),
+    "rows.parquet": ("PAR1", "as parquet"),
+    "rows.jsonl.gz": ("{}", "cannot read"),
 }
 
 
