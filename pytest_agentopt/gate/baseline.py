@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pytest_agentopt.gate.prices import Prices, cost_range_at, prices_used
 from pytest_agentopt.metering.calls import AGENT, Bounds, Call, CallStatus
 from pytest_agentopt.search.problem import Datapoint, Problem
-from pytest_agentopt.search.trials import Trial
+from pytest_agentopt.search.trials import End, Trial
 
 NO_ROLE = "(no role)"
 _FINGERPRINT_LENGTH = 8
@@ -33,6 +33,17 @@ class Sample(NamedTuple):
     metrics: Mapping[str, float]
     usage: Mapping[str, Usage]  # By role.
     cost_bounds: Bounds | None = None  # Where `cost_usd` is None, but something is known.
+    passed_if_graded: bool | None = None  # Where the score does not tell.
+
+    @property
+    def passed(self) -> bool | None:
+        """Whether it scored above 0, and failed no assert."""
+        told = self.passed_if_graded
+        return {0.0: False, 1.0: True}.get(self.score) if told is None else told
+
+    def having_passed(self, passed: bool) -> "Sample":
+        is_plain = not self.score or (self.score == 1 and passed)
+        return self if is_plain else self._replace(passed_if_graded=passed)
 
     @property
     def cost_range(self) -> Bounds | None:
@@ -100,7 +111,7 @@ def sample_of(trial: Trial, prices: Prices | None = None) -> Sample | None:
         {name: significant(x, 6) for name, x in trial.metrics.items() if math.isfinite(x)},
         _usage(trial.calls),
         None if is_exact else cost,
-    )
+    ).having_passed(trial.end is End.PASSED)
 
 
 def significant(number: float, digits: int) -> float:

@@ -1,7 +1,7 @@
 """A baseline as the lockfile spells it: one line for each datapoint."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -14,7 +14,7 @@ _NO_SAMPLE = "-"
 _BETWEEN_REPEATS = "|"
 _KEYS = (
     *("combo", "policy", "candidates", "prices", "rivals", "metrics", "roles", "datapoints"),
-    "cost_bounds",
+    *("cost_bounds", "failed_asserts"),
 )
 _RATES = ("input", "output", "cache_read", "cache_write")
 
@@ -49,7 +49,16 @@ def baseline_to_yaml(baseline: Baseline) -> dict[str, Any]:
             if any(sample and sample.cost_bounds for sample in row.samples)
         },
     }
-    return {key: part for key, part in parts.items() if part}
+    written: dict[str, Any] = {key: part for key, part in parts.items() if part}
+    # Even an empty list says something: that a grade's trial passed.
+    if any(each.passed_if_graded is not None for each in samples):
+        written["failed_asserts"] = [
+            _sample_name(key, repeat)
+            for key, row in sorted(baseline.rows.items())
+            for repeat, sample in enumerate(row.samples)
+            if sample and sample.score and not sample.passed
+        ]
+    return written
 
 
 def baseline_from_yaml(section: Section) -> Baseline:
@@ -64,9 +73,13 @@ def baseline_from_yaml(section: Section) -> Baseline:
         prices[model] = (*prices.get(model, ()), _rates(price))
     rows, rivals = section.need("datapoints", Section), section.part("rivals")
     bounds = section.part("cost_bounds")
+    read = {key: _with_bounds(_row(rows, key, metrics, roles), bounds, key) for key in rows}
+    if "failed_asserts" in section:
+        failed = set(map(str, section.need("failed_asserts", list)))
+        read = {key: _with_asserts(row, key, failed) for key, row in read.items()}
     return Baseline(
         {role: str(label) for role, label in section.need("combo", Section).items()},
-        {key: _with_bounds(_row(rows, key, metrics, roles), bounds, key) for key in rows},
+        read,
         prices,
         str(section.get("policy") or ""),
         str(section.get("candidates") or ""),
@@ -107,6 +120,18 @@ def _with_bounds(row: Row, section: Section, key: str) -> Row:
     except ValueError:
         raise section.error(key, f"cost bounds must be LOW to HIGH in USD. {RESTORE}") from None
     return row._replace(samples=tuple(samples))
+
+
+def _with_asserts(row: Row, key: str, failed: Container[str]) -> Row:
+    samples = (
+        each and each.having_passed(_sample_name(key, repeat) not in failed)
+        for repeat, each in enumerate(row.samples)
+    )
+    return row._replace(samples=tuple(samples))
+
+
+def _sample_name(key: str, repeat: int) -> str:
+    return f"{key} #{repeat + 1}" if repeat else key
 
 
 def _sample_text(sample: Sample, metrics: Sequence[str], roles: Sequence[str]) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pytest_agentopt.gate.baseline import Sample
 from pytest_agentopt.gate.limits import GateLimits
 from pytest_agentopt.gate.luck import allow_for, level_after, near_rivals
 from pytest_agentopt.gate.pairing import Column, Pairing, Read
@@ -23,6 +24,7 @@ from pytest_agentopt.search.trials import End
 # bit. What is left goes in equal parts to cost, latency, each metric, and the slices together.
 _SCORE_SHARE = 0.70
 _EARLY_SHARE = 0.04
+_ASSERTS_SHARE = 0.2  # Of the score's, where a grade hides a failed assert.
 _SMALLEST_TESTED_SLICE = 4  # Fewer can never be significant, so they get no alpha.
 _SMALLEST_CRASH = 3
 _SMALLEST_COLLAPSE = 5
@@ -68,6 +70,7 @@ class Comparison:
         self._pairing = pairing
         self._limits = limits
         self._score = _Quantity("score", "score", lambda s: s.score, limits.max_score_drop, False)
+        self._asserts = replace(self._score, name="asserts pass", kind="asserts", read=_passed)
         self._cost = _Quantity("cost", "cost", lambda s: s.cost_usd, limits.max_cost_rise, True)
         self._latency = _Quantity(
             "latency", "latency", lambda s: s.latency_s, limits.max_latency_rise, True
@@ -90,12 +93,17 @@ class Comparison:
         return [change for change in (score, cost) if change.regressed]
 
     def judged(self, *, is_partial: bool = False) -> list[Change]:
-        score = self._judged(self._score, self._score_level)
-        if self._collapsed(score):
-            score = replace(score, regressed=True)
+        asserts_level = self._score_level * _ASSERTS_SHARE * self._grades_hide_asserts
+        score = self._judged_or_collapsed(self._score, self._score_level - asserts_level)
         cost = self._judged_cost(self._other_level, 0.0, is_partial=is_partial)
-        _, _, *others = self._quantities()
-        return [score, cost, *(self._judged(each, self._other_level) for each in others)]
+        _, _, *quantities = self._quantities()
+        others = (
+            self._judged_or_collapsed(each, asserts_level)
+            if each is self._asserts
+            else self._judged(each, self._other_level)
+            for each in quantities
+        )
+        return [score, cost, *others]
 
     def cost_regresses_at_worst(self) -> bool:
         worst = self._pairing.costs(at_worst=True)
@@ -151,8 +159,17 @@ class Comparison:
         p = allow_for(self._rivals(self._score, drops), p_value(drops, of_scores=True))
         return p <= self._score_level and drops.mean() > max(least, self._score.most) + _ROUNDING
 
+    @property
+    def _grades_hide_asserts(self) -> bool:
+        return any(
+            pair.before.passed and pair.after.score and not pair.after.passed
+            for pair in self._pairing.every
+        )
+
     def _quantities(self) -> Iterator[_Quantity]:
         yield from (self._score, self._cost, self._latency)
+        if self._grades_hide_asserts:
+            yield self._asserts
         limits = self._limits.metrics
         reported = {name for pair in self._pairing.every for name in pair.after.metrics}
         for name in sorted({*limits, *reported}):
@@ -176,14 +193,21 @@ class Comparison:
         if quantity.most is None or not column.ids:
             return change
         rivals = self._rivals(quantity, quantity.harm(column))
-        p = p_value(quantity.harm(column, margin), of_scores=quantity.kind == "score")
+        p = p_value(
+            quantity.harm(column, margin), of_scores=quantity in (self._score, self._asserts)
+        )
         p = allow_for(rivals, p, len(column.ids) / len(self._pairing.baseline.rows))
         regressed = p <= level and change.past_limit
         return replace(change, p_value=p, level=level, rivals=rivals, regressed=regressed)
 
     def _rivals(self, quantity: _Quantity, harm: Values) -> int:
-        rivals: Mapping[int, float] = self._pairing.baseline.rivals.get(quantity.kind, {})
+        kind = "score" if quantity is self._asserts else quantity.kind
+        rivals: Mapping[int, float] = self._pairing.baseline.rivals.get(kind, {})
         return near_rivals(rivals, harm)
+
+    def _judged_or_collapsed(self, quantity: _Quantity, level: float) -> Change:
+        change = self._judged(quantity, level)
+        return replace(change, regressed=True) if self._collapsed(change) else change
 
     def _collapsed(self, score: Change) -> bool:
         """An agent that no longer works at all fails, however thinly alpha is spread."""
@@ -209,6 +233,10 @@ def _described(quantity: _Quantity, column: Column) -> Change:
         interval = max(-1.0, interval[0]), min(1.0, interval[1])
     figures = before, after, change, interval, limit, quantity.past_limit(column)
     return Change(quantity.name, quantity.kind, len(column.ids), *figures)
+
+
+def _passed(sample: Sample) -> float | None:
+    return sample.passed
 
 
 def _metric_reader(name: str) -> Read:

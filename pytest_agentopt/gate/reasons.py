@@ -2,18 +2,19 @@
 
 import math
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from pytest_agentopt.errors import unknown_name
 from pytest_agentopt.gate.baseline import is_evidence, lacks_a_cost
 from pytest_agentopt.gate.limits import GateLimits
-from pytest_agentopt.gate.lockfile import LOCK_NAME
+from pytest_agentopt.gate.lockfile import LOCK_NAME, LockEntry
 from pytest_agentopt.gate.pairing import DatasetDiff, Pairing
 from pytest_agentopt.gate.prices import Prices, cost_range_at
 from pytest_agentopt.gate.subject import Subject
 from pytest_agentopt.gate.verdict import Cause, Change, Reason
 from pytest_agentopt.search.evidence import p95
+from pytest_agentopt.search.not_called import why_not_called
 from pytest_agentopt.search.problem import Problem
 from pytest_agentopt.search.rounds import Ending
 from pytest_agentopt.search.table import known_mean, mean_cost_range
@@ -84,7 +85,7 @@ class Reasons:
     def cut_short(self, subject: Subject) -> Iterator[Reason]:
         for (role, label), message in subject.rounds.refused.items():
             text = f"The provider refused the locked {role}={label}."
-            advice = "Check the key. If the model is gone, choose another"
+            advice = "Check the key. If the model is gone, take it off the marker, and run"
             yield Reason(Cause.REFUSED, text, advice, self._search, message)
         if broken := [trial for trial in subject.rounds.table if trial.end is End.BROKEN]:
             text = f"A fixture broke in {_trials(len(broken))}."
@@ -126,10 +127,26 @@ class Reasons:
                 "retries. That is no fault of the change, but too much is missing to pass."
             )
             yield Reason(Cause.OUTAGE, text, _WHEN_BACK, self._again, failed[0].message)
+        if ungraded := [trial for trial in trials if trial.end is End.UNGRADED]:
+            text = (
+                f"Ungraded: {len(ungraded):,} of {_trials(among)}. That is not held against the "
+                "agent, but too much is missing for a verdict."
+            )
+            advice = "When the judge or the grading is mended, run"
+            yield Reason(Cause.UNGRADED, text, advice, self._again, ungraded[0].message)
         if skipped:
             text = f"Newly skipped: {len(skipped):,} of {_trials(among)}, too many to pass."
             advice = "If that is intended, accept it"
             yield Reason(Cause.MISSING, text, advice, self._rebase, skipped[0].message)
+
+    def not_called(self, trials: Sequence[Trial], entry: LockEntry) -> Iterator[Reason]:
+        models: Collection[str] = ()
+        roles: set[str] = set()
+        if (baseline := entry.baseline) and baseline.combo == entry.combo:
+            models = baseline.prices
+            roles = {role for sample in baseline.samples for role in sample.usage}
+        if text := why_not_called(self._problem, trials, usual_models=models, usual_roles=roles):
+            yield Reason(Cause.NOT_CALLED, text, "Then run", self._again)
 
     def nothing_scored(self) -> Reason:
         text = "No trial gave a score, so there is nothing to go by."
@@ -150,6 +167,11 @@ class Reasons:
                         "try, while it answered others."
                     )
                     detail = failed[0].message
+                elif change.kind == "asserts":
+                    newly = (
+                        p.trial for p in pairing.every if p.before.passed and not p.after.passed
+                    )
+                    detail = next(newly).message
                 advice = "If that is intended, accept it"
                 yield Reason(Cause.REGRESSION, text, advice, self._rebase, detail)
 
@@ -182,6 +204,15 @@ class Reasons:
         if unknown := sum(pair.before.cost_range is None for pair in pairing.every):
             text = f"Cost is gated, but the baseline's is unknown in {_trials(unknown)}."
             yield Reason(Cause.UNKNOWN_COST, text, "Once it is known, measure it", self._rebase)
+
+    def unknown_asserts(self, pairing: Pairing) -> Iterator[Reason]:
+        """Version 0.1 kept a grade, but not whether its trial passed."""
+        pairs = pairing.every
+        is_unknown = any(pair.before.passed is None and pair.after.score for pair in pairs)
+        if is_unknown and all(pair.trial.end is End.WRONG for pair in pairs):
+            text = "Every trial fails an assert, and the baseline does not say whether it did too."
+            advice = "If that is intended, accept it"
+            yield Reason(Cause.STALE, text, advice, self._rebase, pairs[0].trial.message)
 
     def unknown_metrics(self, pairing: Pairing) -> Iterator[Reason]:
         pairs = [pair for pair in pairing.every if pair.trial.end in (End.PASSED, End.WRONG)]
@@ -253,6 +284,8 @@ def _regression(change: Change) -> str:
         return (
             f"The score dropped {size * 100:.1f} points{where}, from {before:.1%} to {after:.1%}."
         )
+    if change.kind == "asserts":
+        return f"The trials that pass every assert dropped from {before:.1%} to {after:.1%}."
     if change.kind == "metric":
         way = "rose" if after > before else "dropped"
         return f"The metric {change.name!r} {way} from {before:.4g} to {after:.4g}."

@@ -84,6 +84,7 @@ def run_gate(
         reasons += why.missing(pairing.missing, len(pairing.wanted))
     if not changes[1].regressed and comparison.cost_regresses_at_worst():
         reasons.append(why.open_cost(pairing))
+    reasons += why.not_called(rounds.table.trials, entry)
     reasons += why.mostly_unscored_before(subject.trials, pairing)
     reasons += _unknowns_and_hard_limits(problem, limits, why, subject.trials, pairing)
     drop = comparison.detectable_drop() if limits.max_score_drop is not None else None
@@ -136,12 +137,13 @@ def rebase(
             slices=comparison.slices(judge=False),
         )
     reasons = list(why.cut_short(subject))
-    failed = [trial for trial in trials if trial.met_an_outage]
+    failed = [trial for trial in trials if trial.is_unmeasured]
     if not reasons and (len(failed) > limits.max_missing * len(trials) or _all_failed(trials)):
         reasons += why.missing(failed, len(trials))
     if not reasons and not any(map(is_evidence, trials)):
         reasons.append(why.nothing_scored())
     if not reasons:
+        reasons += why.not_called(rounds.table.trials, entry)
         reasons += why.hard_limits(trials, old.prices)
         reasons += why.unknown_cost(trials) if problem.objective.max_cost is not None else ()
     if reasons:
@@ -186,7 +188,7 @@ def _too_many_missing(pairing: Pairing, limits: GateLimits) -> bool:
 
 
 def _all_failed(trials: Sequence[Trial]) -> bool:
-    return bool(trials) and all(trial.met_an_outage for trial in trials)
+    return bool(trials) and all(trial.is_unmeasured for trial in trials)
 
 
 def _unknowns_and_hard_limits(
@@ -196,6 +198,8 @@ def _unknowns_and_hard_limits(
         yield from why.unknown_cost(trials)
     if limits.max_cost_rise is not None:
         yield from why.unknown_baseline_cost(pairing)
+    if limits.max_score_drop is not None:
+        yield from why.unknown_asserts(pairing)
     yield from why.unknown_metrics(pairing)
     if not problem.deselected:
         yield from why.hard_limits(trials, pairing.baseline.prices)

@@ -38,6 +38,8 @@ def entry_after_search(
     if winner is None or result.ending is not Ending.COMPLETE:
         why = "named no winner" if result.ending is Ending.COMPLETE else "did not finish"
         return None, [f"{lock_path.name} is left as it was: the search {why}."]
+    if result.unmeasured_rival:
+        return None, [f"{lock_path.name} is left as it was: a rival could not be measured."]
     trials = [trial for repeats in result.table.row(winner).values() for trial in repeats]
     if flaw := _flaw(problem, trials):
         return None, [f"{lock_path.name} is left as it was: {flaw}."]

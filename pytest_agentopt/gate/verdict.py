@@ -18,6 +18,8 @@ class Cause(StrEnum):
     REFUSED = "refused"
     OUTAGE = "outage"
     MISSING = "missing"
+    UNGRADED = "ungraded"
+    NOT_CALLED = "not_called"
     UNKNOWN_COST = "unknown_cost"
     UNFINISHED = "unfinished"
 
@@ -42,7 +44,7 @@ class Change:
     """
 
     name: str  # "score", "cost", "latency", a metric's name or a slice's category.
-    kind: str  # "score", "cost", "latency", "metric" or "slice".
+    kind: str  # "score", "cost", "latency", "asserts", "metric" or "slice".
     datapoints: int
     before: float | None = None
     after: float | None = None
@@ -103,7 +105,7 @@ class Verdict:
     added: Sequence[str] = ()
     removed: Sequence[str] = ()
     edited: Sequence[str] = ()
-    missing: Sequence[str] = ()  # In the baseline, but now skipped or failed by the provider.
+    missing: Sequence[str] = ()  # In the baseline, but now without a usable score.
     # The drop in score that four runs in five would catch, or `too_small` if there is none.
     detectable_drop: float | None = None
     too_small: bool = False

@@ -37,6 +37,12 @@ class Admission:
 
     def run(self) -> Generator[float, None, Recording | None]:
         """Returns the reply to replay, or None once the request may be sent."""
+        if playback := self._ledger.scope.playback:
+            exchange = self._exchange
+            request, model = exchange.fingerprint.whole, exchange.found.model
+            if recording := playback.find(request, model, exchange.parts):
+                return recording
+            raise CacheMiss("the trial did not make this request before")
         if self._ledger.scope.replay_only or self._meter.cache.mode == "only":
             if self._key and (recording := self._exchange.recall()):
                 return recording
@@ -150,6 +156,8 @@ class Admission:
             why = f"calls under {exchange.mock} are never cached"
         elif self._key is None:
             why = "it depends on state that the provider holds"
+        elif self._meter.cache.is_retired(exchange.request.host, exchange.found.model):
+            why = "the provider has since said that there is no such model"
         else:
             why = self._ledger.replays.why_none(exchange.fingerprint, exchange.parts)
         return (

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 import threading
 from collections.abc import Mapping
-from functools import lru_cache
+from contextlib import suppress
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -13,6 +14,7 @@ from pytest_agentopt import real_time
 from pytest_agentopt.errors import AgentoptError, unknown_name
 from pytest_agentopt.metering.fingerprint import Fingerprint, digest
 from pytest_agentopt.metering.formats.base import Usage
+from pytest_agentopt.store.database import StoreError
 from pytest_agentopt.store.flights import Flights
 from pytest_agentopt.store.responses import ResponseStore
 
@@ -36,6 +38,7 @@ class Recording(NamedTuple):
     awaited_s: float  # The part of `latency_s` that the agent did not spend on chunks it had.
     first_token_s: float | None
     hit_token_limit: bool | None = None  # None in one of version 0.1, which is read again.
+    is_blank: bool = False
 
 
 class Cache:
@@ -47,7 +50,7 @@ class Cache:
         self.mode = mode
         self.directory = directory
         self._since = real_time.timestamp() if mode == "refresh" else 0.0
-        self._responses = ResponseStore(directory)
+        self._responses = ResponseStore(directory, only_reads=mode == "only")
         self._flights = Flights(directory)
         self._leaders: dict[bytes, Exchange] = {}
         self._lock = threading.RLock()
@@ -77,6 +80,20 @@ class Cache:
     def forget(self, key: bytes) -> None:
         if self.mode != "only":
             self._responses.delete(key)
+
+    def is_retired(self, host: str, model: str) -> bool:
+        """Its stored replies are then no evidence that it works."""
+        return bool(self._retired) and digest([host, model]) in self._retired
+
+    def set_retired(self, host: str, model: str, is_retired: bool) -> None:
+        with suppress(StoreError):  # The next reply to be kept will say what is wrong.
+            if self.mode != "off" and is_retired != self.is_retired(host, model):
+                self._retired ^= {name := digest([host, model])}
+                self._responses.set_retired(name, is_retired)
+
+    @cached_property
+    def _retired(self) -> set[str]:
+        return self._responses.retired()
 
     def claim(self, key: bytes, exchange: Exchange) -> bool:
         """Makes `exchange` the one to pay for this request, unless another already is."""

@@ -165,6 +165,7 @@ class Bill:
     latency_s: float = 0.0  # Without judges and our own waits; replays count as recorded.
     failure: str = ""  # A provider failure that the agent did not recover from.
     refusal: Refusal | None = None  # Likewise.
+    judge_failure: str = ""  # Why a judge's call got no answer, if it never did.
     stop: Stop | None = None  # Kept even if the agent swallowed it.
     warnings: tuple[str, ...] = ()
     added_usd: Mapping[str, float] = field(default_factory=dict)  # `add_cost`, by purpose.

@@ -31,6 +31,7 @@ from pytest_agentopt.metering.prices import Route
 from pytest_agentopt.metering.reply import Decode, Reply
 from pytest_agentopt.metering.settlement import settle
 from pytest_agentopt.metering.stopwatch import Stopwatch
+from pytest_agentopt.metering.tape import Taped
 from pytest_agentopt.metering.traffic import THROTTLING, retry_after_s
 from pytest_agentopt.store.database import StoreError
 
@@ -259,6 +260,7 @@ class Exchange:
     def _replay(self, recording: Recording, has_siblings: bool) -> Iterator[float]:
         self._claim_finish()
         self.admission.release()
+        self._tape(recording)
         end = None
         try:
             outcome = Outcome(CallStatus.OK, model=recording.model, usage=recording.usage)
@@ -266,6 +268,7 @@ class Exchange:
             outcome.sent_at, outcome.latency_s = recording.sent_at, recording.latency_s
             outcome.first_token_s = recording.first_token_s
             outcome.hit_token_limit = bool(recording.hit_token_limit)
+            outcome.is_blank = recording.is_blank
             settle(self, outcome)
             due = self._start + recording.awaited_s
             if self.timed:
@@ -310,16 +313,12 @@ class Exchange:
 
     def _keep(self, outcome: Outcome) -> None:
         reply, meter = self.reply, self._meter
-        if not (self._key and reply and outcome.status is CallStatus.OK) or reply.unreadable:
-            return
-        if not self.came_by_network or reply.is_empty or isinstance(self.ledger.stop, TimedOut):
+        if outcome.fault in (None, Fault.MODEL) and reply:
+            meter.cache.set_retired(self.request.host, self.found.model, bool(outcome.fault))
+        if not (reply and outcome.status is CallStatus.OK) or reply.unreadable:
             return
         body = reply.body
         headers = replayed_headers(reply.headers)
-        meter.credentials.allow(outcome.model)
-        if source := meter.credentials.found_in(body + " ".join(headers.values()).encode()):
-            self.ledger.warn(f"a reply was not stored, because it holds {source}.")
-            return
         recording = Recording(
             reply.status,
             headers,
@@ -331,12 +330,27 @@ class Exchange:
             self._watch.awaited_s,
             outcome.first_token_s,
             outcome.hit_token_limit,
+            outcome.is_blank,
         )
+        self._tape(recording)
+        is_late = isinstance(self.ledger.stop, TimedOut)
+        if not self._key or not self.came_by_network or reply.is_empty or is_late:
+            return
+        meter.credentials.allow(outcome.model)
+        if source := meter.credentials.found_in(body + " ".join(headers.values()).encode()):
+            self.ledger.warn(f"a reply was not stored, because it holds {source}.")
+            return
         self.ledger.replays.note(self._key, recording.awaited_s)
         try:
             meter.cache.put(self._key, self.ledger.scope.sample, self.fingerprint, recording)
         except StoreError as error:
             meter.stop_spending(StoreFailed(str(error)), self.ledger)
+
+    def _tape(self, recording: Recording) -> None:
+        # A background response's answer comes by polls, which a rerun would really send.
+        if self.ledger.scope.taped and not (self.reply and self.reply.reading.job):
+            taped = Taped(self.fingerprint.whole, self.found.model, self.parts, recording)
+            self.ledger.tape.append(taped)
 
     def _pace(self, outcome: Outcome) -> None:
         reply, backoff = self.reply, self._meter.backoff

@@ -28,11 +28,13 @@ from pytest_agentopt.metering.calls import (
 from pytest_agentopt.metering.clock import TrialClock
 from pytest_agentopt.metering.prices import PriceBook
 from pytest_agentopt.metering.replays import Replays
+from pytest_agentopt.metering.tape import Playback, Taped
 
 if TYPE_CHECKING:
     from pytest_agentopt.metering.exchange import Exchange
     from pytest_agentopt.metering.meter import Meter
 
+DEFAULT_TRIAL_SECONDS = 3600.0
 _ROUNDING_USD = 1e-12
 NO_CALL = (
     "no model call was seen. If the agent runs in a child process, set children=True on the "
@@ -60,6 +62,8 @@ class Scope:
     children: bool = False
     ignored: tuple[re.Pattern[str], ...] = ()  # What the cache leaves out of a request's key.
     live: bool = False  # Neither replays nor stores.
+    taped: bool = False
+    playback: Playback | None = None  # Answers every call, in place of the cache and the network.
 
 
 class Setback(NamedTuple):
@@ -70,6 +74,7 @@ class Setback(NamedTuple):
     fault: Fault
     message: str
     refusal: Refusal | None
+    of_judge: bool
 
 
 class Ledger:
@@ -82,11 +87,13 @@ class Ledger:
         self.closed = False
         self.lock = threading.RLock()  # Re-entrant: the garbage collector closes streams.
         self.calls: list[Call] = []
+        self.tape: list[Taped] = []
         self.open_calls: dict[Exchange, None] = {}
         self.setbacks: list[Setback] = []
         self.retry_from: dict[str, float] = {}  # By request: the clock when its last try failed.
         self.unmetered: dict[str, str] = {}  # By purpose: a paid call whose cost cannot be read.
         self.started_child = False
+        self.judge_unanswered = ""  # Why the latest call of a judge was rejected or blank.
         self.replays = Replays(meter.cache, scope.sample, scope.limits.seconds)
         self._asked_of_frameworks: set[int] = set()
         self._next_occurrence: dict[str, int] = {}
@@ -263,8 +270,10 @@ class Ledger:
             self.warn("max_trial_cost cannot be held while a call's cost is unknown.")
         cost = math.fsum([self._added.get(AGENT, 0.0), *(call.known_usd for call in own)])
         slack = sum(call.cost_bounds.high - call.known_usd for call in inexact if call.cost_bounds)
-        setbacks = {each.fault: each for each in self.setbacks}
-        failure, own_fault = setbacks.get(Fault.PROVIDER), setbacks.get(Fault.EVAL)
+        of_agent = {each.fault: each for each in self.setbacks if not each.of_judge}
+        failure = of_agent.get(Fault.PROVIDER)
+        own_fault = {each.fault: each for each in self.setbacks}.get(Fault.EVAL)
+        of_judges = (each.message for each in self.setbacks if each.of_judge)
         return Bill(
             calls=tuple(self.calls),
             cost_usd=None if unknown else cost,
@@ -273,6 +282,7 @@ class Ledger:
             latency_s=self.elapsed_s,
             failure=failure.message if failure else "",
             refusal=next((each.refusal for each in self.setbacks if each.refusal), None),
+            judge_failure=next(of_judges, self.judge_unanswered),
             stop=self.stop,
             warnings=tuple(self._warnings),
             added_usd=dict(self._added),

@@ -25,6 +25,7 @@ class Outcome:
     usage: Usage | None = None
     usage_is_final: bool = False
     hit_token_limit: bool = False
+    is_blank: bool = False  # As when a filter or a limit kept the whole answer back.
     sent_at: float = 0.0
     latency_s: float = 0.0
     first_token_s: float | None = None
@@ -61,7 +62,7 @@ def outcome_of(reply: Reply | None, error: BaseException | None, *, exhausted: b
         outcome = Outcome(CallStatus.INCOMPLETE, "the agent stopped reading the reply early")
     outcome.model = reading.model if isinstance(reading.model, str) else ""
     outcome.usage_is_final = reading.complete or reading.usage_is_final
-    outcome.hit_token_limit = reply.hit_token_limit
+    outcome.hit_token_limit, outcome.is_blank = reply.hit_token_limit, reply.is_blank
     if reply.unreadable:
         outcome.message = f"its reply could not be read ({reply.unreadable})"
     else:

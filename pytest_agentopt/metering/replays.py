@@ -43,6 +43,8 @@ class Replays:
         self, key: bytes, found: Recognised, parts: Parts, occurrence: int
     ) -> Recording | None:
         """Raises `StoreError`."""
+        if self.cache.is_retired(found.request.host, found.model):
+            return None
         recording = self.cache.get(key)
         if recording is None and self.were_stored:
             former = Fingerprint.as_first_stored(found.request, found.model, parts)
@@ -116,4 +118,6 @@ def _read_again(recording: Recording, found: Recognised) -> Recording | None:
         return None
     # A stream is stored without the usage that we asked for.
     usage = outcome.usage or recording.usage
-    return recording._replace(usage=usage, hit_token_limit=outcome.hit_token_limit)
+    return recording._replace(
+        usage=usage, hit_token_limit=outcome.hit_token_limit, is_blank=outcome.is_blank
+    )

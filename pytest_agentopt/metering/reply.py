@@ -56,9 +56,13 @@ class Reply:
         return str(self.reading.stop_reason).lower() in _AT_THE_LIMIT
 
     @property
+    def is_blank(self) -> bool:
+        return self._format.marks_output and not self.reading.has_output
+
+    @property
     def is_empty(self) -> bool:
         """Whether it holds no answer, and gives no limit or filter as the reason."""
-        if self.reading.has_output or not self._format.marks_output:
+        if not self.is_blank:
             return False
         return not (self.hit_token_limit or _WITHHELD.search(str(self.reading.stop_reason)))
 

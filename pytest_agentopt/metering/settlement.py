@@ -12,6 +12,7 @@ from pytest_agentopt.metering.blame import SHARED_CLIENT_FIX
 from pytest_agentopt.metering.bounds import bounded, sets_no_output_limit
 from pytest_agentopt.metering.calls import (
     AGENT,
+    JUDGE,
     LOST,
     BudgetSpent,
     Call,
@@ -51,6 +52,8 @@ def settle(exchange: Exchange, outcome: Outcome) -> None:
     if outcome.fault is Fault.EVAL and quote.usd is None:
         ledger.warn(f"a call was sent, and its reply lost ({call.message}). {SHARED_CLIENT_FIX}")
     _track_recovery(exchange, outcome, call)
+    if call.purpose == JUDGE:
+        ledger.judge_unanswered = _why_unanswered(outcome, call)
     used_usd = _against_the_trials_limit(exchange, outcome, quote)
     if not ledger.enter(call, spent_usd, used_usd, timed=exchange.timed, replacing=earlier):
         meter.report_unowned(replace(call, unowned=Unowned.LATE))
@@ -180,6 +183,13 @@ def _naming(
     return next(filter(None, (naming(each, named) for each in spellings)), ())
 
 
+def _why_unanswered(outcome: Outcome, call: Call) -> str:
+    if call.status is CallStatus.OK and outcome.is_blank and outcome.usage:
+        why = "the token limit cut it" if call.hit_token_limit else "it may have been filtered"
+        return f"an empty reply: {why}"
+    return call.message if call.status is CallStatus.REJECTED else ""
+
+
 def _track_recovery(exchange: Exchange, outcome: Outcome, call: Call) -> None:
     """The agent has recovered from a setback once a later call gets the same prompt answered."""
     ledger, fault = exchange.ledger, outcome.fault
@@ -196,8 +206,8 @@ def _track_recovery(exchange: Exchange, outcome: Outcome, call: Call) -> None:
             refusal = (
                 Refusal(call.model, call.roles, message, fault) if fault in _REFUSALS else None
             )
-            setback = Setback(exchange.fingerprint.prompt, call.model, fault, message, refusal)
-            ledger.setbacks.append(setback)
+            prompt, of_judge = exchange.fingerprint.prompt, call.purpose == JUDGE
+            ledger.setbacks.append(Setback(prompt, call.model, fault, message, refusal, of_judge))
         elif not fault and (exchange.reply or outcome.replayed):
             retried = set(map(id, exchange.retries))
             ledger.setbacks = [each for each in ledger.setbacks if id(each) not in retried]

@@ -34,6 +34,7 @@ _STOPS = {
     Ending.ACCOUNT: "the account can make no more calls",
     Ending.UNCACHED: "a call was not in the cache",
     Ending.ERROR: "an error ended the run",
+    Ending.OVERLAP: "overlapping trials disturbed each other",
 }
 
 
@@ -115,6 +116,8 @@ class Digest:
             return (f"No winner ({stop})" if stop else "No winner"), None
         if stop:
             return f"Best so far ({stop})", search.chosen
+        if search.unmeasured_rival:
+            return "Best of those measured", search.chosen
         if search.problem.deselected:
             return "Best on the selected datapoints", search.chosen
         return "Chosen", search.chosen
@@ -128,6 +131,11 @@ class Digest:
     def reasons(self, search: SearchResult) -> list[str]:
         """Why this combo, and how sure that is."""
         said = [self.why(search)] if search.why else []
+        if search.unmeasured_rival:
+            said.append(
+                f"{search.unmeasured_rival} Search again when that has passed, or take the "
+                "candidate out."
+            )
         if search.ending_message and search.ending_message not in search.why:
             private = search.ending in (Ending.ERROR, Ending.UNCACHED) and not self.include_outputs
             if not private and search.ending is not Ending.INTERRUPTED:

@@ -99,6 +99,7 @@ def _numbers(shown: Sequence[ComboSummary]) -> list[str]:
     for title, counts in (
         ("errors", [s.errors for s in shown]),
         ("provider", [s.provider_errors for s in shown]),
+        ("ungraded", [s.ungraded for s in shown]),
         ("skipped", [s.skipped for s in shown]),
     ):
         if any(counts):

@@ -88,6 +88,7 @@ def _search(digest: Digest, search: SearchResult) -> dict[str, Any]:
         "ending": search.ending,
         "why": digest.why(search),
         "confidence": search.confidence,
+        "unmeasured_rival": search.unmeasured_rival or None,
         "kept_locked": search.kept_incumbent,
         "nearest": _combo(digest, search.nearest),
         "holdout": _summary(digest, search.holdout) if search.holdout else None,
@@ -179,7 +180,7 @@ def _summary(digest: Digest, summary: ComboSummary) -> dict[str, Any]:
         **_fields(
             summary,
             "trials errors score cost_usd latency_s pareto provider_errors skipped datapoints "
-            "score_interval cost_interval latency_interval latency_p95_s cost_bounds",
+            "score_interval cost_interval latency_interval latency_p95_s cost_bounds ungraded",
         ),
     }
 

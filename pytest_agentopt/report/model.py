@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from pytest_agentopt.metering.calls import Call
@@ -30,6 +30,15 @@ class EvalReport:
     locked_before: Mapping[str, str] | None = None  # The lockfile's combo when the run began.
     lock_notes: Sequence[str] = ()  # What the run changed in the lockfile, or why nothing.
     discarded_calls: Sequence[Call] = ()  # Of unknown cost, in tries that the table lacks.
+
+    def after(self, discarded: EvalReport) -> EvalReport:
+        """With what was paid for a first go at the eval, whose results are of no use."""
+        calls = (call for trial in discarded.table for call in trial.calls if call.cost_usd is None)
+        return replace(
+            self,
+            spent_usd=self.spent_usd + discarded.spent_usd,
+            discarded_calls=[*self.discarded_calls, *discarded.discarded_calls, *calls],
+        )
 
 
 @dataclass(frozen=True)

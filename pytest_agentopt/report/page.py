@@ -162,6 +162,7 @@ def _combo(digest: Digest, summary: ComboSummary, labels: list[list[str]]) -> di
         "datapoints": summary.datapoints,
         "errors": summary.errors,
         "providerErrors": summary.provider_errors,
+        "ungraded": summary.ungraded,
         "skipped": summary.skipped,
         "thin": summary.combo in digest.thin,
         **{key: value for key, value in optional.items() if value},

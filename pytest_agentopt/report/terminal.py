@@ -23,7 +23,14 @@ from pytest_agentopt.report.policy_text import (
     policy_sentences,
 )
 from pytest_agentopt.report.spend import price_phrases, run_sentences, spend_sentences
-from pytest_agentopt.report.text import count, excerpt, listed, plain, rerun_command
+from pytest_agentopt.report.text import (
+    count,
+    excerpt,
+    listed,
+    plain,
+    rerun_command,
+    without_ci_commands,
+)
 from pytest_agentopt.report.verdict_text import verdict_text
 from pytest_agentopt.search.result import SearchResult
 from pytest_agentopt.search.space import Space
@@ -70,7 +77,7 @@ class _Screen:
             self.say(text, style)
 
     def whole(self, line: str, style: str = "") -> None:
-        line = plain(line).rstrip()
+        line = without_ci_commands(plain(line).rstrip())
         self.lines.append(Style.parse(style).render(line) if style and self._colour else line)
 
     def gap(self) -> None:

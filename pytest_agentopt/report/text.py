@@ -1,12 +1,15 @@
 """How every view words numbers, and keeps users' text harmless."""
 
 import math
+import re
 import shlex
 import unicodedata
 from collections.abc import Iterable, Mapping
 
 UNKNOWN = "unknown"
 _ESCAPED_CATEGORIES = {"Cc", "Cf", "Cs", "Zl", "Zp"}
+# GitHub's at the start of a line. Its older form, Azure's and TeamCity's count anywhere.
+_CI_COMMAND = re.compile(r"(?m)(^[^\S\n]*:)(?=:)|(#)(?=#\w*\[)")
 
 
 def plain(text: str) -> str:
@@ -17,6 +20,11 @@ def plain(text: str) -> str:
         ascii(char)[1:-1] if unicodedata.category(char) in _ESCAPED_CATEGORIES else char
         for char in text
     )
+
+
+def without_ci_commands(lines: str) -> str:
+    """For whole lines, as they will be printed. A build server would obey a model's `::error::`."""
+    return _CI_COMMAND.sub(r"\g<0>\\", lines)
 
 
 def excerpt(message: str, length: int = 240) -> str:

@@ -13,6 +13,7 @@ _FAILURES = {
     End.AGENT_ERROR: "The agent raised in {}, scored 0",
     End.OVER_LIMIT: "{} passed a limit, scored 0",
     End.PROVIDER_ERROR: "The provider failed {} even after retries, scored 0",
+    End.UNGRADED: "{} ungraded, and left out of the means",
     End.BROKEN: "{} broke, not scored",
 }
 _UNSCORED = (End.SKIPPED, End.BROKEN)
@@ -33,6 +34,7 @@ def troubles(report: EvalReport, include_outputs: bool = True) -> list[Trouble]:
         *_refusals(report),
         *_failures(report, include_outputs),
         *_hidden_rejections(report, include_outputs),
+        *_failed_asserts(report),
         *_token_limits(report),
         *_coverage(report),
         *_unknown_costs(report),
@@ -117,6 +119,17 @@ def _hidden_rejections(report: EvalReport, include_outputs: bool) -> Iterator[Tr
             f"the agent did not pass that on: {words}"
         )
         yield Trouble("rejected", text, len({id(each) for each, _ in found}), trial.rerun_id)
+
+
+def _failed_asserts(report: EvalReport) -> Iterator[Trouble]:
+    chosen = report.search.chosen if report.search else None
+    trials = [trial for trial in report.table if trial.combo == chosen]
+    if failed := [t for t in trials if t.end is End.WRONG and t.score]:
+        text = (
+            f"The chosen combo failed an assert in {len(failed):,} of its {len(trials):,} trials "
+            "and kept its grade. To have that score 0, assert before trial.score()."
+        )
+        yield Trouble("failed_asserts", text, len(failed), failed[0].rerun_id)
 
 
 def _token_limits(report: EvalReport) -> Iterator[Trouble]:

@@ -96,7 +96,7 @@ def remarks(verdict: Verdict) -> Iterator[str]:
         ("Added", verdict.added),
         ("Edited", verdict.edited),
         ("Removed", verdict.removed),
-        ("Skipped or failed by the provider", verdict.missing),
+        ("Skipped, ungraded or failed by the provider", verdict.missing),
     ):
         if ids:
             yield f"{what}, so not compared ({len(ids):,}): {listed(ids, _MOST_IDS)}."

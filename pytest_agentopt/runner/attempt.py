@@ -7,13 +7,15 @@ from contextlib import AbstractContextManager
 
 import pytest
 
+from pytest_agentopt.metering.ledger import DEFAULT_TRIAL_SECONDS
 from pytest_agentopt.metering.meter import Meter, Scope
+from pytest_agentopt.metering.tape import Playback
+from pytest_agentopt.report.text import without_ci_commands
 from pytest_agentopt.runner import internals
 from pytest_agentopt.runner.alarm import Alarm
 from pytest_agentopt.runner.body import Body
 from pytest_agentopt.runner.evals import Eval
 from pytest_agentopt.runner.fixtures import RECORDER
-from pytest_agentopt.runner.marker import DEFAULT_TRIAL_SECONDS
 from pytest_agentopt.search.recorder import TrialRecorder
 from pytest_agentopt.search.trials import End, Job, Trial
 
@@ -30,6 +32,9 @@ class Attempt:
         own_loop: Callable[[], asyncio.Runner],
         alarm: Alarm,
         named_item: pytest.Function | None = None,
+        *,
+        taped: bool = False,
+        playback: Playback | None = None,
     ) -> None:
         self.job = job
         self.alarm = alarm
@@ -37,7 +42,7 @@ class Attempt:
         self.reports: list[pytest.TestReport] = []
         self.ledger = meter.open(
             Scope(
-                roles=found.model_names(job.combo),
+                roles=found.models.of(job.combo),
                 prices=found.prices,
                 sample=f"{job.datapoint}#{job.repeat}",
                 limits=found.spec.limits,
@@ -45,6 +50,8 @@ class Attempt:
                 children=found.spec.children,
                 ignored=found.spec.cache_ignore,
                 live=job.live,
+                taped=taped,
+                playback=playback,
             )
         )
         self._recorder = TrialRecorder(job, self.ledger, meter.redact)
@@ -123,7 +130,11 @@ class Attempt:
         elif trial.score is None or (last.failed and last.when == "setup"):
             path, line, _ = last.location
             last.outcome = "skipped"
-            last.longrepr = (path, (line or 0) + 1, f"Skipped: {trial.message}")
+            last.longrepr = (
+                path,
+                (line or 0) + 1,
+                f"Skipped: {without_ci_commands(trial.message)}",
+            )
         elif last.failed:
             last.outcome, last.longrepr = "passed", None
         figures = {"score": trial.score, "cost_usd": trial.cost_usd, "end": trial.end.value}

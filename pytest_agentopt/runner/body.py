@@ -93,7 +93,7 @@ class Body:
             return self.seconds
         # Neither our own queues nor judges count against the agent, but a judge can hang too.
         unqueued = real_time.monotonic() - self._started - self._ledger.waited_s
-        judge_left = (self._judge_seconds or math.inf) - self._recorder.judging_s
+        judge_left = (self._judge_seconds or math.inf) - self._recorder.grading.running_s
         return min(self.seconds - min(unqueued, self._ledger.elapsed_s), judge_left)
 
     def expire(self) -> None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_agentopt.errors import AgentoptError
-from pytest_agentopt.runner.items import HOW_TO_RUN, EvalItem
+from pytest_agentopt.runner.items import HOW_TO_RUN, LINES_KEY, EvalItem, lines_to_show
 
 if TYPE_CHECKING:
     from pytest_agentopt.runner.evals import Eval
@@ -52,7 +52,14 @@ class Collection:
             where = f"{path}:{(line or 0) + 1}: {cases[0].originalname}"
             raise pytest.Collector.CollectError(f"{where}: {error}") from None
 
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        lines_to_show(self._config).extend(getattr(node, "workeroutput", {}).pop(LINES_KEY, ()))
+
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if lines := lines_to_show(self._config):
+            terminalreporter.section("agentopt")
+            terminalreporter.write_line("\n".join(lines))
         skips = terminalreporter.stats.get("skipped", ())
         evals = sum(HOW_TO_RUN in str(report.longrepr) for report in skips)
         if evals and "s" not in terminalreporter.reportchars:

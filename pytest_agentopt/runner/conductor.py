@@ -1,7 +1,7 @@
 """Takes each eval through its search, gate, rebase or estimate, wherever its trials run."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -27,7 +27,7 @@ from pytest_agentopt.runner.settings import settings_of
 from pytest_agentopt.runner.study import Study
 from pytest_agentopt.search.loop import plan_search, run_search
 from pytest_agentopt.search.result import SearchResult
-from pytest_agentopt.search.rounds import Ending, Rounds
+from pytest_agentopt.search.rounds import Ending, Halt, Rounds
 from pytest_agentopt.search.trials import Job, Trial
 
 _SLOW_SERIAL_RUN_S = 10.0
@@ -42,6 +42,8 @@ class Backend(Protocol):
     def workers(self) -> int: ...
 
     def execute(self, study: Study, jobs: Iterator[Job], record: Record) -> None: ...
+
+    def go_serial(self, study: Study, reason: str) -> None: ...
 
     def conclude(self, study: Study, failure: str, following: Study | None) -> None: ...
 
@@ -84,6 +86,10 @@ class Conductor:
         if note not in self.notes:
             self.notes.append(note)
 
+    def note_unused_limits(self, names: Iterable[str]) -> None:
+        for name in sorted(names) if self.budget.spent_usd else ():
+            self.note(f"--agentopt-max-in-flight: no call went to {name!r}.")
+
     def run(self, studies: Sequence[Study], backend: Backend) -> None:
         running = sum(not study.skipped for study in studies)
         for study, following in zip(studies, [*studies[1:], None], strict=False):
@@ -98,6 +104,19 @@ class Conductor:
                 return
 
     def _run_eval(self, study: Study, backend: Backend, evals_in_run: int) -> str:
+        for note in study.notes:
+            self.note(note)
+        report, halt = self._measure(study, backend, evals_in_run)
+        if halt and halt.ending is Ending.OVERLAP:
+            self.new_entries.pop(study.problem.name, None)
+            backend.go_serial(study, f"{halt}. The trials that overlapped were run again")
+            report = self._measure(study, backend, evals_in_run)[0].after(report)
+        self.reports.append(report)
+        return report.failure
+
+    def _measure(
+        self, study: Study, backend: Backend, evals_in_run: int
+    ) -> tuple[EvalReport, Halt | None]:
         problem, settings = study.problem, self.settings
         as_typed = _as_typed(self._config, study)
         history = History(settings, problem, self.note)
@@ -143,11 +162,9 @@ class Conductor:
         ending = rounds.halt.ending if rounds.halt else report.search and report.search.ending
         self.interrupted |= ending is Ending.INTERRUPTED and not backend.stop_reason
         spent_usd = report.spent_usd + rounds.spent_usd
-        self.reports.append(
-            replace(report, spent_usd=spent_usd, discarded_calls=rounds.discarded_calls)
-        )
+        report = replace(report, spent_usd=spent_usd, discarded_calls=rounds.discarded_calls)
         self._suggest_concurrency(real_time.monotonic() - started, rounds)
-        return report.failure
+        return report, rounds.halt
 
     def _search(
         self,
@@ -258,7 +275,7 @@ def _why_withheld(study: Study) -> str:
 
 def _failure_of(result: SearchResult, budget: Budget) -> str:
     if result.ending is Ending.COMPLETE:
-        return "" if result.chosen else result.why
+        return result.unmeasured_rival if result.chosen else result.why
     # Spending the budget is a way to end a search. A price that it lacks is for the user to fix.
     if result.ending is Ending.BUDGET and result.chosen:
         try:

@@ -11,12 +11,14 @@ from pytest_agentopt.errors import AgentoptError, unknown_name
 from pytest_agentopt.metering.prices import PriceBook
 from pytest_agentopt.runner import internals
 from pytest_agentopt.runner.cases import make_cases
+from pytest_agentopt.runner.dataset import note_on_paths
 from pytest_agentopt.runner.dataset_record import Record
 from pytest_agentopt.runner.ids import id_part, trial_id
 from pytest_agentopt.runner.items import VERDICT_ID, EvalItem
 from pytest_agentopt.runner.marker import read_marker
 from pytest_agentopt.runner.settings import settings_of
 from pytest_agentopt.runner.study import Study
+from pytest_agentopt.search.candidate_models import CandidateModels
 from pytest_agentopt.search.problem import Problem
 from pytest_agentopt.search.space import Combo, Space
 from pytest_agentopt.search.trials import Job
@@ -38,6 +40,7 @@ class Eval:
         self.settings = settings_of(first.config)
         self._overrides = {**self.settings.prices, **self.spec.prices}
         self.prices = PriceBook(self._overrides)
+        self.models = CandidateModels(self.spec.space, self.spec.candidates)
         cases = make_cases(self.spec, collected)
         self.datapoints = {case.datapoint.id: case.datapoint for case in cases}
         self.anchors = {
@@ -58,26 +61,16 @@ class Eval:
         params["combo"] = MappingProxyType(_own_copy(self._candidates(job.combo)))
         return internals.clone(anchor, trial_id(self.spec.space, job), params)
 
-    def model_names(self, combo: Combo) -> dict[str, str | None]:
-        """The model that each role is expected to call, where its candidate tells."""
-        space = self.spec.space
-        return {
-            role: self._model_name(role, label)
-            for role, label in space.by_role(combo).items()
-            if role not in space.params
-        }
-
     def study(self, selected: Sequence[str]) -> Study:
         spec, chosen = self.spec, set(selected)
         pins = {role: pin for role, pin in self.settings.pins.items() if role in spec.candidates}
-        searching = self.settings.mode in ("search", "estimate")
         problem = Problem(
             spec.name,
             self._pinned_space(pins),
             tuple(each for id, each in self.datapoints.items() if id in chosen),
             spec.objective,
             spec.repeats,
-            list_prices=self._list_prices() if searching else {},
+            list_prices=self.models.list_prices(self.prices),
             values={
                 (role, label): value
                 for role, by_label in spec.candidates.items()
@@ -86,10 +79,12 @@ class Eval:
             },
             description=getdoc(self.function) or "",
             deselected=frozenset(self.datapoints) - chosen,
+            model_names=self.models.names,
         )
         skipped = internals.is_marked_skip(self.verdict)
+        notes = [f"{spec.name}: {note}"] if (note := note_on_paths(spec.dataset)) else []
         return Study(
-            self.nodeid, problem, spec.gate, self._overrides, pins, self._groups(), skipped
+            self.nodeid, problem, spec.gate, self._overrides, pins, self._groups(), skipped, notes
         )
 
     def _groups(self) -> dict[str, int]:
@@ -100,25 +95,6 @@ class Eval:
     def _candidates(self, combo: Combo) -> dict[str, object]:
         by_role = self.spec.space.by_role(combo)
         return {role: self.spec.candidates[role][label] for role, label in by_role.items()}
-
-    def _model_name(self, role: str, label: str) -> str | None:
-        """The candidate if it is a name, else the name that a prebuilt client holds."""
-        candidate = self.spec.candidates[role][label]
-        if isinstance(candidate, Mapping):
-            names = [candidate.get("model")]
-        else:
-            names = [candidate, *(getattr(candidate, key, None) for key in ("model_name", "model"))]
-        return next((str.__str__(name) for name in names if isinstance(name, str)), None)
-
-    def _list_prices(self) -> dict[str, float]:
-        space = self.spec.space
-        return {
-            label: price
-            for role, labels in space.candidates.items()
-            if role not in space.params
-            for label in labels
-            if (price := self.prices.list_price(self._model_name(role, label) or label)) is not None
-        }
 
     def _pinned_space(self, pins: Mapping[str, str]) -> Space:
         space = self.spec.space

@@ -12,7 +12,7 @@ from pytest_agentopt.runner import internals
 from pytest_agentopt.runner.attempt import Attempt
 from pytest_agentopt.runner.interference import REFUSE, NeedsSerial, thread_trouble
 from pytest_agentopt.runner.output import Output
-from pytest_agentopt.runner.serial import why_not_shared
+from pytest_agentopt.runner.serial import PATCHING_FIXTURES, why_not_shared
 
 _CANCEL_GRACE_S = 1.0
 
@@ -110,6 +110,8 @@ class Flight:
             self._refuse(f"it asks for the {name} fixture while it runs")
         if reason := why_not_shared(name):
             self._refuse(reason)
+        if name in PATCHING_FIXTURES and name not in self.attempt.item.fixturenames:
+            self._refuse(f"it uses {name}, which is process-wide")
 
     def _refuse(self, reason: str) -> NoReturn:
         stop = NeedsSerial(reason)

@@ -19,7 +19,10 @@ _NOT_FOR_WARM_START = ""
 class History:
     def __init__(self, settings: Settings, problem: Problem, note: Callable[[str], None]) -> None:
         self._note = note
-        self._store = TrialStore(settings.store_dir) if settings.cache != "off" else None
+        self._only_reads = settings.cache == "only"
+        self._store: TrialStore | None = None
+        if settings.cache != "off":
+            self._store = TrialStore(settings.store_dir, only_reads=self._only_reads)
         self._replays = settings.cache in ("on", "only")
         self._problem = problem
         self._grading_usd: list[float] = []
@@ -30,7 +33,7 @@ class History:
 
     def keep(self, trial: Trial) -> None:
         measured = trial.score is not None and (trial.calls or trial.cost_usd is not None)
-        if not self._store or not measured or trial.end is End.PROVIDER_ERROR:
+        if not self._store or self._only_reads or not measured or trial.end is End.PROVIDER_ERROR:
             return
         self._grading_usd.append(trial.grading_usd)
         # What the cache cannot serve would really run, and be paid for, in a warm round.

@@ -9,6 +9,15 @@ import pytest
 
 VERDICT_ID = "verdict"
 HOW_TO_RUN = "evals call models, so they run only with --agentopt-selector=auto or --agentopt-gate"
+LINES_KEY = "agentopt_lines"
+_LINES = pytest.StashKey[list[str]]()
+
+
+def lines_to_show(config: pytest.Config) -> list[str]:
+    """What to say of named trials at the end. xdist sends a worker's to the controller."""
+    lines = config.stash.setdefault(_LINES, [])
+    getattr(config, "workeroutput", {})[LINES_KEY] = lines
+    return lines
 
 
 class EvalItem(pytest.Item):

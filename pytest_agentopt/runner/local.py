@@ -1,6 +1,7 @@
 """A run in one process: the unit tests by pytest's own loop, then the evals."""
 
 from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 
 import pytest
 
@@ -20,17 +21,10 @@ class LocalRun:
 
     def __init__(self, conductor: Conductor) -> None:
         self._conductor = conductor
-        self._collected: list[pytest.Item] = []
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._selection = Selection(session)
-
-    # Fixtures read the list: pytest-django makes a test database only for the items on it.
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        with internals.listing(item.session, self._collected):
-            return (yield)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
@@ -40,13 +34,12 @@ class LocalRun:
             conductor.check(studies)
         except AgentoptError as error:
             raise pytest.UsageError(str(error)) from None
-        self._collected = session.items
         if session.config.option.collectonly or not studies:
             return (yield)
         conductor.progress.expect(len(selection.unit_tests) + len(studies))
         with (
             internals.keeping_fixtures_for(session, selection.evals[studies[0].nodeid].verdict),
-            internals.listing(session, selection.unit_tests),
+            _looping_over(session, selection.unit_tests),
         ):
             result = yield
         self.meter = make_meter(
@@ -60,8 +53,7 @@ class LocalRun:
             conductor.interrupted = True
         except AgentoptError as error:
             raise pytest.UsageError(str(error)) from None
-        for name in self.meter.unused_limits if self.meter.spent_usd else ():
-            conductor.note(f"--agentopt-max-in-flight: no call went to {name!r}.")
+        conductor.note_unused_limits(self.meter.unused_limits)
         if conductor.interrupted:
             raise session.Interrupted("the agentopt run was stopped")
         if session.shouldfail:
@@ -79,7 +71,29 @@ class LocalRun:
         if self.stop_reason:
             raise Halt(Ending.INTERRUPTED, self.stop_reason)
 
+    def go_serial(self, study: Study, reason: str) -> None:
+        self._executor.go_serial(self._selection.evals[study.nodeid], reason)
+
     def conclude(self, study: Study, failure: str, following: Study | None) -> None:
         evals = self._selection.evals
         nextitem = evals[following.nodeid].verdict if following else None
         self._executor.conclude(evals[study.nodeid], failure, nextitem)
+
+
+@contextmanager
+def _looping_over(session: pytest.Session, tests: list[pytest.Item]) -> Iterator[None]:
+    """Only the loop gets the short list: pytest-django makes a test database by the whole one."""
+    collected = session.items
+
+    class WholeList:
+        @pytest.hookimpl(wrapper=True, tryfirst=True)
+        def pytest_runtest_protocol(self) -> Generator[None, object, object]:
+            with internals.listing(session, collected):
+                return (yield)
+
+    session.config.pluginmanager.register(plugin := WholeList())
+    try:
+        with internals.listing(session, tests):
+            yield
+    finally:
+        session.config.pluginmanager.unregister(plugin)

@@ -13,11 +13,10 @@ import pytest
 from pytest_agentopt.errors import AgentoptError, unknown_name
 from pytest_agentopt.gate.limits import GateLimits
 from pytest_agentopt.metering.fingerprint import read_ignored
-from pytest_agentopt.metering.meter import TrialLimits
+from pytest_agentopt.metering.ledger import DEFAULT_TRIAL_SECONDS, TrialLimits
 from pytest_agentopt.search.objective import Objective
 from pytest_agentopt.search.space import Combo, Space, check_roles
 
-DEFAULT_TRIAL_SECONDS = 3600.0
 MAX_REPEATS = 1000
 _OBJECTIVE = tuple(each.name for each in fields(Objective))
 _TYPES: dict[str, tuple[Any, str]] = {

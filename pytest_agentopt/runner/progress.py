@@ -74,6 +74,8 @@ class LiveProgress:
         if end is None or report.failed or (report.passed and report.when != "call"):
             return None
         category = _CATEGORIES[end] if report.passed and end in _CATEGORIES else report.outcome
+        if end == End.UNGRADED:
+            category = end
         return category, "", category.upper() if self._verbose else ""
 
     @pytest.hookimpl(tryfirst=True)

@@ -13,10 +13,10 @@ from pytest_agentopt.runner.alarm import Alarm
 from pytest_agentopt.runner.attempt import Attempt
 from pytest_agentopt.runner.evals import Eval
 from pytest_agentopt.runner.ids import id_part, parse_trial_id
-from pytest_agentopt.runner.items import VERDICT_ID, EvalItem
+from pytest_agentopt.runner.items import VERDICT_ID, EvalItem, lines_to_show
 from pytest_agentopt.runner.metered import make_meter
 from pytest_agentopt.runner.trial_hooks import TrialHooks
-from pytest_agentopt.search.trials import Job
+from pytest_agentopt.search.trials import End, Job
 
 _NAMED = pytest.StashKey[tuple[Eval, Job]]()
 _PLUGIN_NAME = "agentopt-rerun"
@@ -53,7 +53,6 @@ class _Rerun:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._own_loop = TrialHooks.of(config).own_loop
-        self._lines: list[str] = []
 
     @cached_property
     def _meter(self) -> Meter:
@@ -76,14 +75,11 @@ class _Rerun:
         trial = attempt.finish()
         replayed = sum(call.replayed for call in trial.calls)
         score = "no score" if trial.score is None else f"score {trial.score:g}"
-        self._lines.append(
+        line = (
             f"{item.name}: {score}, cost {text.usd(trial.cost_usd)},"
             f" {text.seconds(trial.latency_s)}, {text.count(len(trial.calls), 'call')}"
             f" ({replayed} replayed), spent {text.usd(trial.spent_usd)}"
         )
-        self._lines += [f"  {text.plain(note)}" for note in trial.warnings]
-
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self._lines:
-            terminalreporter.section("agentopt")
-            terminalreporter.write_line("\n".join(self._lines))
+        notes = [trial.message] if trial.end is End.UNGRADED else []
+        lines = [line, *(f"  {text.plain(note)}" for note in (*notes, *trial.warnings))]
+        lines_to_show(self._config).extend(map(text.without_ci_commands, lines))

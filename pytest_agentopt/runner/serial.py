@@ -4,7 +4,7 @@ from pytest_agentopt.runner import internals
 from pytest_agentopt.runner.evals import Eval
 
 # These do nothing until they are used, and some plugins ask for them in every test.
-_PATCHING_FIXTURES = ("monkeypatch", "mocker")
+PATCHING_FIXTURES = ("monkeypatch", "mocker")
 _PROCESS_WIDE_FIXTURES = (
     *("recwarn", "caplog", "capsys", "capsysbinary", "capteesys", "capfd", "capfdbinary"),
     *("subtests", "pytester", "respx_mock", "httpx_mock", "httpx2_mock", "requests_mock"),
@@ -24,7 +24,7 @@ def why_serial(found: Eval) -> str:
             return f"of {flag}"
     for reason in filter(None, map(why_not_shared, item.fixturenames)):
         return reason
-    for name in internals.fixtures_asked_for_by_users(item).intersection(_PATCHING_FIXTURES):
+    for name in internals.fixtures_asked_for_by_users(item).intersection(PATCHING_FIXTURES):
         return f"it uses {name}, which is process-wide"
     for name in _PROCESS_WIDE_MARKERS:
         if item.get_closest_marker(name):

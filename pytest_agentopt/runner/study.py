@@ -1,6 +1,6 @@
 """A selected eval as plain data, which a worker can send to a controller that never collects."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,3 +17,4 @@ class Study:
     pins: Mapping[str, str]  # Those of `--agentopt-combo` that name one of its roles.
     groups: Mapping[str, int]  # By datapoint, where a wide-scoped fixture is parametrized.
     skipped: bool  # By a skip or skipif marker on the whole eval.
+    notes: Sequence[str] = ()

@@ -9,11 +9,11 @@ from functools import cache
 from inspect import isawaitable
 from pathlib import Path
 from traceback import extract_tb
-from typing import Any, SupportsFloat
+from typing import Any
 
 from pytest_agentopt import real_time
-from pytest_agentopt.metering.calls import Stop, TrialOver
-from pytest_agentopt.metering.ledger import Ledger
+from pytest_agentopt.metering.calls import Stop, TimedOut, TrialOver
+from pytest_agentopt.metering.ledger import DEFAULT_TRIAL_SECONDS, Ledger
 from pytest_agentopt.script.inputs import Pair
 from pytest_agentopt.search.recorder import TrialRecorder
 from pytest_agentopt.search.trials import End, Job, Trial
@@ -40,6 +40,7 @@ class Attempt:
         redact: Callable[[str], str],
     ) -> None:
         self.job = job
+        self.tape = ledger.tape
         self._ledger = ledger
         self._loop = loop
         self._build = build
@@ -50,10 +51,14 @@ class Attempt:
         self._abandoned = False
         self._started = real_time.monotonic()
 
-    @property
-    def running_s(self) -> float:
-        """Real time so far, less that spent waiting out a provider's rate limit."""
-        return real_time.monotonic() - self._started - self._ledger.waited_s
+    def overdue(self, limit_s: float) -> TimedOut | None:
+        """Neither a provider's rate limit nor the judge counts, but a judge can hang too."""
+        grading = self._recorder.grading
+        excused_s = self._ledger.waited_s + grading.total_s
+        is_late = real_time.monotonic() - self._started - excused_s > limit_s
+        if is_late or grading.running_s > DEFAULT_TRIAL_SECONDS:
+            return TimedOut(f"the trial ran for over {limit_s:g} s")
+        return None
 
     def run(self) -> tuple[BaseException | None, End | None]:
         """Gives the arguments of `finish`."""
@@ -70,9 +75,7 @@ class Attempt:
                 with self._ledger.timing():
                     actual = self._settle(agent.run(_own_copy(self._pair.input)))
                 self._recorder.output(actual)
-                with self._recorder.judge():
-                    grade = self._settle(self._grade(_own_copy(self._pair.expected), actual))
-                score = self._score(grade)
+                score = self._score(actual)
         except KeyboardInterrupt:
             raise
         except BaseException as error:
@@ -82,7 +85,7 @@ class Attempt:
     def finish(self, error: BaseException | None, end: End | None) -> Trial:
         trial = self._recorder.finish(error, end)
         # A script has no id to rerun for a traceback.
-        if error and trial.end in (End.AGENT_ERROR, End.BROKEN):
+        if error and trial.end in (End.AGENT_ERROR, End.UNGRADED, End.BROKEN):
             trial.message += _origin(error)
         return trial
 
@@ -94,14 +97,19 @@ class Attempt:
             self._pending.cancel()
         return self.finish(stop, None if stop else End.INTERRUPTED)
 
-    def _score(self, grade: object) -> float:
-        is_number = isinstance(grade, SupportsFloat) and not isinstance(grade, str)
-        if not is_number or not 0 <= (score := float(grade)) <= 1:  # type: ignore[arg-type]
-            raise self._recorder.misuse(
-                f"eval_fn must return True, False or a grade from 0 to 1, not {grade!r:.80}"
-            )
-        self._recorder.score(score)
-        return score
+    def _score(self, actual: object) -> float | None:
+        recorder, crash = self._recorder, None
+        with recorder.judge():
+            try:
+                grade = self._settle(self._grade(_own_copy(self._pair.expected), actual))
+            except Exception as error:
+                if recorder.grading.asked_a_model:
+                    raise
+                crash = error
+        if crash:  # Plain code that cannot read the agent's answer is no judge that failed.
+            raise crash
+        rule = "eval_fn must return True, False or a grade from 0 to 1"
+        return recorder.take_grade(grade, rule, recorder.grading.asked_a_model)
 
     def _settle(self, value: Any) -> Any:
         if isawaitable(value):

@@ -34,6 +34,7 @@ class ModelResult:
     output_tokens: dict[str, int] = field(repr=False)
     datapoint_results: list[DatapointResult] = field(repr=False)
     attribute: str = field(default="combination", repr=False)
+    ungraded: int = field(default=0, repr=False)
 
     @property
     def model_name(self) -> str:
@@ -59,6 +60,7 @@ def model_result(search: SearchResult, summary: ComboSummary) -> ModelResult:
         latency_seconds=summary.latency_s,
         num_samples=summary.trials,
         errors=summary.errors,
+        ungraded=summary.ungraded,
         is_best=summary.combo == search.chosen,
         pareto=summary.pareto,
         input_tokens=_tokens(trials, "input"),

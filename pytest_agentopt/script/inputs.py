@@ -31,20 +31,11 @@ class Candidates:
         return {role: self.by_role[role][label] for role, label in self._labels(combo)}
 
     def model_names(self, combo: Combo) -> dict[str, str]:
-        """The model that each role is expected to call."""
+        """A name for each role's model, or else its label."""
         return {
             role: self._model_name(role, label)
             for role, label in self._labels(combo)
             if role not in self.space.params
-        }
-
-    def list_prices(self, prices: PriceBook) -> dict[str, float]:
-        return {
-            label: price
-            for role, labels in self.by_role.items()
-            if role not in self.space.params
-            for label in labels
-            if (price := prices.list_price(self._model_name(role, label))) is not None
         }
 
     def _labels(self, combo: Combo) -> Iterable[tuple[str, str]]:

@@ -53,7 +53,7 @@ class SelectionResults:
         self._search = search
         self._candidates = candidates
         self.results = [model_result(search, each) for each in search.combos]
-        self.complete = search.ending is Ending.COMPLETE
+        self.complete = search.ending is Ending.COMPLETE and not search.unmeasured_rival
         self.selection_wall_time_seconds = seconds
         calls = (*run.unowned_calls, *(call for trial in search.table for call in trial.calls))
         calls += tuple(call for each in run.evals for call in each.discarded_calls)

@@ -18,12 +18,15 @@ from pytest_agentopt.metering.budget import Budget
 from pytest_agentopt.metering.fingerprint import read_ignored
 from pytest_agentopt.metering.meter import Meter, Scope, TrialLimits
 from pytest_agentopt.metering.proposer import ask_model
+from pytest_agentopt.metering.tape import Playback
 from pytest_agentopt.report.model import EvalReport, RunReport
+from pytest_agentopt.report.text import without_ci_commands
 from pytest_agentopt.script.agentopt_names import selector_name, selector_options
 from pytest_agentopt.script.attempt import Attempt, background_loop
 from pytest_agentopt.script.inputs import read_candidates, read_pairs, read_prices
 from pytest_agentopt.script.results import SelectionResults
 from pytest_agentopt.script.window import Window
+from pytest_agentopt.search.candidate_models import CandidateModels
 from pytest_agentopt.search.loop import plan_search, run_search
 from pytest_agentopt.search.objective import Objective
 from pytest_agentopt.search.ordering import opening_of
@@ -80,6 +83,7 @@ class ModelSelector:
         self._agent = agent
         self._eval_fn = eval_fn
         self._candidates = read_candidates(models, params or {})
+        self._models = CandidateModels(self._candidates.space, self._candidates.by_role)
         self._pairs = read_pairs(dataset)
         self._prices = read_prices(model_prices or {})
         self._budget = budget
@@ -100,7 +104,8 @@ class ModelSelector:
             ),
             Objective(**{key: settings.pop(key) for key in _OBJECTIVE if key in settings}),
             repeats,
-            list_prices=self._candidates.list_prices(self._prices),
+            list_prices=self._models.list_prices(self._prices),
+            model_names=self._models.names,
             description="\n".join([getdoc(agent) or "", *roles, wish]).strip(),
         )
         others = [*_OBJECTIVE, *signature(ModelSelector).parameters.keys() - {"settings"}]
@@ -114,7 +119,7 @@ class ModelSelector:
         """Runs the search. With `parallel`, up to `max_concurrent` trials are in flight."""
         width = _width(parallel, max_concurrent)
         # An agent that starts an event loop of its own cannot do so under a running one.
-        inline = width == 1 and self._limits.seconds is None and not _loop_is_running()
+        inline = self._limits.seconds is None and not _loop_is_running()
         return _conclude(*self._search(width, inline, background_loop(), threading.Event()))
 
     async def select_best_async(
@@ -138,15 +143,34 @@ class ModelSelector:
         loop: asyncio.AbstractEventLoop,
         interrupted: threading.Event,
     ) -> tuple[SearchResult, SelectionResults]:
-        problem, started = self._problem, real_time.monotonic()
+        started = real_time.monotonic()
         meter = Meter(self._store_dir, cache=self._cache, budget=Budget(self._budget))
-        window = Window(
-            partial(self._prepare, meter, loop),
-            width=width,
-            inline=inline,
-            max_seconds=self._limits.seconds,
-            interrupted=interrupted,
+
+        def window_of(width: int) -> Window:
+            return Window(
+                partial(self._prepare, meter, loop, width > 1),
+                width=width,
+                inline=inline,
+                max_seconds=self._limits.seconds,
+                interrupted=interrupted,
+            )
+
+        with meter:
+            search, report = self._measure(meter, window := window_of(width))
+            notes = [window.check.caveat] if window.check and window.check.caveat else []
+            if search.ending is Ending.OVERLAP:
+                notes = [f"The search was run again serially, because {search.ending_message}."]
+                search, again = self._measure(meter, window_of(1))
+                report = again.after(report)
+        run = RunReport(
+            "search", [report], meter.spent_usd, self._budget, meter.unowned_calls, notes=notes
         )
+        seconds = real_time.monotonic() - started
+        self.results = SelectionResults(run, search, self._candidates, seconds)
+        return search, self.results
+
+    def _measure(self, meter: Meter, window: Window) -> tuple[SearchResult, EvalReport]:
+        problem = self._problem
         rounds = Rounds(
             problem.space,
             window,
@@ -154,17 +178,11 @@ class ModelSelector:
             datapoints=problem.datapoints,
             has_budget=self._budget is not None,
         )
-        with meter:
-            propose = partial(self._propose, meter)
-            search = run_search(self._plan, problem, rounds, propose=propose)
+        search = run_search(self._plan, problem, rounds, propose=partial(self._propose, meter))
         spent_usd = rounds.spent_usd + search.proposal_spent_usd
-        report = EvalReport(
+        return search, EvalReport(
             problem, rounds.table, spent_usd, search=search, discarded_calls=rounds.discarded_calls
         )
-        run = RunReport("search", [report], meter.spent_usd, self._budget, meter.unowned_calls)
-        seconds = real_time.monotonic() - started
-        self.results = SelectionResults(run, search, self._candidates, seconds)
-        return search, self.results
 
     def _propose(self, meter: Meter, model: str, prompt: str) -> tuple[str, float]:
         if self._proposer_client is None:
@@ -179,10 +197,17 @@ class ModelSelector:
             bill = ledger.close()
         return reply.choices[0].message.content or "", bill.spent_usd
 
-    def _prepare(self, meter: Meter, loop: asyncio.AbstractEventLoop, job: Job) -> Attempt:
+    def _prepare(
+        self,
+        meter: Meter,
+        loop: asyncio.AbstractEventLoop,
+        taped: bool,
+        job: Job,
+        playback: Playback | None,
+    ) -> Attempt:
         pair = self._pairs[job.datapoint]
         scope = Scope(
-            roles=self._candidates.model_names(job.combo),
+            roles=self._models.of(job.combo),
             prices=self._prices,
             sample=f"{pair.sample}#{job.repeat}",
             limits=self._limits,
@@ -190,6 +215,8 @@ class ModelSelector:
             children=self._children,
             ignored=self._cache_ignore,
             live=job.live,
+            taped=taped,
+            playback=playback,
         )
         return Attempt(
             job,
@@ -206,11 +233,14 @@ def _conclude(search: SearchResult, results: SelectionResults) -> SelectionResul
     if search.ending is Ending.INTERRUPTED:
         raise KeyboardInterrupt
     if search.ending is Ending.ERROR:
-        raise AgentoptError(search.ending_message)
-    if not results.complete:
-        warnings.warn(f"The search stopped early: {search.ending_message}", stacklevel=3)
+        raise AgentoptError(without_ci_commands(search.ending_message))
+    if search.ending is not Ending.COMPLETE:
+        why = without_ci_commands(search.ending_message)
+        warnings.warn(f"The search stopped early: {why}", stacklevel=3)
     elif search.chosen is None:
         warnings.warn(f"No combo was chosen. {search.why}", stacklevel=3)
+    elif search.unmeasured_rival:
+        warnings.warn(f"The choice is not settled. {search.unmeasured_rival}", stacklevel=3)
     return results
 
 

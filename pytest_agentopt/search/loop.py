@@ -7,6 +7,7 @@ from pytest_agentopt.metering.calls import BudgetSpent, CacheMiss
 from pytest_agentopt.search import reasons
 from pytest_agentopt.search.choice import Choice, explain, settle
 from pytest_agentopt.search.driver import Driver
+from pytest_agentopt.search.not_called import why_not_called
 from pytest_agentopt.search.objective import Standing
 from pytest_agentopt.search.plan import SearchPlan, no_client, plan_search
 from pytest_agentopt.search.problem import Problem
@@ -15,6 +16,7 @@ from pytest_agentopt.search.rounds import Ending, Halt, Rounds
 from pytest_agentopt.search.space import Combo
 from pytest_agentopt.search.summary import summarise, summarise_combo
 from pytest_agentopt.search.trials import Cell
+from pytest_agentopt.search.unmeasured import why_a_rival_is_open, why_ungraded
 
 __all__ = ["Propose", "SearchPlan", "plan_search", "run_search"]
 
@@ -75,7 +77,16 @@ def run_search(
         halt = Halt(Ending.ERROR, str(error))  # What was paid for still has to be reported.
     if choice is None or (choice.chosen and rounds.stopped(choice.chosen)):
         choice = explain(driver, selector.leader())
+    open_rival = ""
+    if (chosen := choice.chosen) and halt.ending is Ending.COMPLETE:
+        table, space = rounds.table, problem.space
+        if why := why_not_called(problem, table) or why_ungraded(table, chosen, space):
+            choice = Choice(None, why)
+        else:
+            winner = selector.evidence.row(chosen).standing()
+            open_rival = why_a_rival_is_open(table, winner, incumbent, problem.objective, space)
     findings = selector.findings(choice.chosen)
+    is_settled = halt.ending is Ending.COMPLETE and not open_rival
     holdout = _on_holdout(rounds, choice.chosen, held_out)
     return SearchResult(
         problem=problem,
@@ -90,13 +101,14 @@ def run_search(
         ending_message=str(halt),
         nearest=choice.nearest,
         kept_incumbent=incumbent is not None and choice.chosen == incumbent,
-        confidence=findings.confidence if halt.ending is Ending.COMPLETE else None,
+        confidence=findings.confidence if is_settled else None,
         classes=findings.classes,
         holdout=holdout,
         held_out=frozenset(held_out),
         refused=dict(rounds.refused),
         proposal_spent_usd=proposer.spent_usd,
         notes=(*findings.notes, *_notes(driver, choice, holdout)),
+        unmeasured_rival=open_rival,
     )
 
 

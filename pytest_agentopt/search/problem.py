@@ -29,3 +29,5 @@ class Problem:
     values: Mapping[tuple[str, str], int | float | bool | None] = field(default_factory=dict)
     description: str = ""  # The eval's docstring.
     deselected: frozenset[str] = frozenset()  # Ids that exist, but that this run leaves out.
+    # The model that each (role, label) is expected to call, where its candidate tells.
+    model_names: Mapping[tuple[str, str], str] = field(default_factory=dict)

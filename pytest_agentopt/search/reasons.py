@@ -119,6 +119,8 @@ def _nothing_worked(rounds: Rounds) -> str:
     failures = [trial for trial in trials if trial.end is not End.SKIPPED]
     if not failures:
         return "No combo worked: every trial was skipped."
+    if all(trial.end is End.UNGRADED for trial in failures):
+        return "No trial could be graded."
     cause = Counter(trial.cause or trial.end.value for trial in failures).most_common(1)[0][0]
     return f"No combo worked: every trial ended in an error (most often {_first_line(cause)})."
 

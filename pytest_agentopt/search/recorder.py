@@ -3,12 +3,11 @@
 import hashlib
 import math
 import re
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
 from inspect import isawaitable
 from typing import Any, SupportsFloat
 
-from pytest_agentopt import real_time
 from pytest_agentopt.errors import AgentoptError
 from pytest_agentopt.metering.blame import SHARED_CLIENT_FIX, is_on_the_wrong_loop
 from pytest_agentopt.metering.calls import (
@@ -22,9 +21,11 @@ from pytest_agentopt.metering.calls import (
     StoreFailed,
 )
 from pytest_agentopt.metering.ledger import Ledger
+from pytest_agentopt.search.grading import Grading
 from pytest_agentopt.search.trials import Check, End, Job, Trial
 
 MAX_TEXT = 4000
+_ROUNDING = 1e-5  # Enough for a cosine in single precision.
 
 _STOP_ENDS = {
     BudgetSpent: End.OUT_OF_BUDGET,
@@ -51,18 +52,19 @@ class TrialRecorder:
         self._output = ""
         self._answer: str | None = None
         self._misuse = ""
-        self._grading_since: float | None = None
+        self.grading = Grading(ledger)
 
     def score(self, grade: SupportsFloat) -> None:
         """Grades the trial from 0 to 1, in place of pass or fail."""
-        score = self._number("trial.score", grade)
-        if not 0 <= score <= 1:
-            raise self.misuse(f"trial.score takes a grade from 0 to 1, not {grade!r}")
-        self._score = score
+        rule = "trial.score takes a finite number from 0 to 1"
+        self.take_grade(grade, rule, self.grading.has_a_judge)
 
     def metric(self, name: str, value: SupportsFloat) -> None:
         """Records a number of your own, for the reports and the gate."""
-        self._metrics[str(name)] = self._number(f"trial.metric({name!r})", value)
+        if _is_nan(value):
+            self._ledger.warn(f"the metric {name!r} was NaN, and is left out.")
+        else:
+            self._metrics[str(name)] = self._number(f"trial.metric({name!r})", value)
 
     def output(self, text: object) -> None:
         """Keeps the agent's output for the report."""
@@ -79,18 +81,16 @@ class TrialRecorder:
         await the result.
         """
         if callable(verdict):
-            with self._grading(f"check:{name}"):
+            with self.grading.of(f"check:{name}"):
                 verdict = verdict()
         if isawaitable(verdict):
             return self._await_check(name, verdict)
         self._checks[name] = self._number(f"trial.check({name!r})", verdict)
         return verdict
 
-    @contextmanager
-    def judge(self) -> Iterator[None]:
-        """Calls inside it are spend, but not the agent's cost or latency."""
-        with self._grading(JUDGE):
-            yield
+    def judge(self) -> AbstractContextManager[None]:
+        """Calls inside it are spend, but neither they nor its errors count against the agent."""
+        return self.grading.of(JUDGE)
 
     def role(self, name: str) -> AbstractContextManager[None]:
         """Calls inside it belong to this role."""
@@ -102,6 +102,17 @@ class TrialRecorder:
         if amount < 0:
             raise self.misuse(f"trial.add_cost takes USD of 0 or more, not {usd!r}")
         self._ledger.add_cost(amount)
+
+    def take_grade(self, grade: object, rule: str, is_a_judges: bool) -> float | None:
+        """Nonsense from a judge spoils one trial. From the eval's own code, it is a mistake."""
+        number = _as_float(grade)
+        if number is not None and -_ROUNDING <= number <= 1 + _ROUNDING:
+            self._score, self.grading.unusable_grade = min(max(0.0, number), 1.0), ""
+        elif is_a_judges or _is_nan(grade):
+            self._score, self.grading.unusable_grade = None, f"{rule}, not {grade!r:.80}"
+        else:
+            raise self.misuse(f"{rule}, not {grade!r:.80}")
+        return self._score
 
     def misuse(self, message: str) -> AgentoptError:
         """Marks the eval itself as wrong, which ends the run even if the error is swallowed."""
@@ -141,29 +152,17 @@ class TrialRecorder:
             unseen=bill.unseen,
             started_child=bill.started_child,
             added_grading_usd=sum(x for purpose, x in bill.added_usd.items() if purpose != AGENT),
+            added_usd=bill.added_usd.get(AGENT),
             failed_alone=end is End.PROVIDER_ERROR and self._others_are_answered(bill),
         )
-
-    @property
-    def judging_s(self) -> float:
-        """How long the judge or check that is now running has taken."""
-        since = self._grading_since
-        return 0.0 if since is None else real_time.monotonic() - since
-
-    @contextmanager
-    def _grading(self, purpose: str) -> Iterator[None]:
-        self._grading_since = real_time.monotonic()
-        try:
-            with self._ledger.purpose(purpose):
-                yield
-        finally:
-            self._grading_since = None
 
     def _final_end(self, bill: Bill, error: BaseException | None, end: End) -> tuple[End, str, str]:
         if end is End.INTERRUPTED:
             return end, "", "interrupted"
         if self._misuse:
             return End.FATAL, "usage error", self._misuse
+        if self.grading.ran_out_of_time(bill):
+            return End.UNGRADED, "timed out", "grading it took too long"
         stop = bill.stop or error
         for kind, stop_end in _STOP_ENDS.items():
             if isinstance(stop, kind):
@@ -175,15 +174,30 @@ class TrialRecorder:
             fix = f" {SHARED_CLIENT_FIX}" if "loop" in own_fault else ""
             return End.FATAL, "usage error", f"the eval's own code broke a call: {own_fault}.{fix}"
         if bill.refusal and not full_marks and self._others_are_answered(bill):
-            return End.AGENT_ERROR, bill.refusal.message.partition(":")[0], bill.refusal.message
+            message = bill.refusal.message
+            end = End.UNGRADED if message == bill.judge_failure else End.AGENT_ERROR
+            return end, message.partition(":")[0], message
         if bill.refusal and not full_marks:
             return End.REFUSED, "refused", f"{bill.refusal.model}: {bill.refusal.message}"
         if bill.failure and not full_marks:
             return End.PROVIDER_ERROR, bill.failure.partition(":")[0], bill.failure
+        if ungraded := self._why_ungraded(bill, error, end):
+            return End.UNGRADED, *ungraded
         if error is None:
             return end, "", ""
         cause = type(error).__name__ if end in (End.AGENT_ERROR, End.BROKEN) else ""
         return end, cause, str(error)
+
+    def _why_ungraded(
+        self, bill: Bill, error: BaseException | None, end: End
+    ) -> tuple[str, str] | None:
+        if bill.judge_failure and end in (End.PASSED, End.WRONG, End.AGENT_ERROR):
+            return bill.judge_failure.partition(":")[0], f"the judge got {bill.judge_failure}"
+        if error and end is End.AGENT_ERROR and self.grading.explains(error, bill):
+            return type(error).__name__, f"grading raised {type(error).__name__}: {error}"
+        if self.grading.unusable_grade and end in (End.PASSED, End.WRONG):
+            return "grade", self.grading.unusable_grade
+        return None
 
     def _others_are_answered(self, bill: Bill) -> bool:
         return bool(bill.failed_models) and bill.failed_models <= self._job.answering
@@ -199,15 +213,23 @@ class TrialRecorder:
         return self._answer and self._redact(self._answer)
 
     async def _await_check(self, name: str, pending: Awaitable[SupportsFloat]) -> Any:
-        with self._grading(f"check:{name}"):
+        with self.grading.of(f"check:{name}"):
             verdict = await pending
         return self.check(name, verdict)
 
     def _number(self, taker: str, value: object) -> float:
-        is_number = isinstance(value, SupportsFloat) and not isinstance(value, str)
-        if not is_number or not math.isfinite(number := float(value)):  # type: ignore[arg-type]
+        number = _as_float(value)
+        if number is None or not math.isfinite(number):
             raise self.misuse(f"{taker} takes a finite number, not {value!r}")
         return number
+
+
+def _as_float(value: object) -> float | None:
+    return float(value) if isinstance(value, SupportsFloat) and not isinstance(value, str) else None
+
+
+def _is_nan(value: object) -> bool:
+    return math.isnan(_as_float(value) or 0.0)
 
 
 def _end_of(error: BaseException | None) -> End:

@@ -32,6 +32,7 @@ class ComboSummary:
     latency_p95_s: float | None
     pareto: bool = False
     cost_bounds: Bounds | None = None  # Where `cost_usd` is None, but something is known.
+    ungraded: int = 0
 
 
 @dataclass(frozen=True)
@@ -67,3 +68,4 @@ class SearchResult:
     refused: Mapping[tuple[str, str], str] = field(default_factory=dict)
     proposal_spent_usd: float = 0.0  # What `lm_proposal` paid for its shortlist.
     notes: Sequence[str] = ()
+    unmeasured_rival: str = ""  # Why another combo may be better than `chosen`, unknown to us.

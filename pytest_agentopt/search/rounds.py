@@ -28,6 +28,7 @@ Execute = Callable[[Iterator[Job], Callable[[Job, Trial], None]], None]
 
 RETRY_PAUSES_S = (0.5, 2.0)
 _BROKEN_BEFORE_GIVING_UP = 3
+_UNGRADED_BEFORE_GIVING_UP = 30
 _REFUSALS_BEFORE_A_CONTROL = 5
 _OUTAGE_STREAK_RANGE = (20, 200)
 
@@ -41,6 +42,7 @@ class Ending(StrEnum):
     ACCOUNT = "account"  # A spend cap, an empty account, or a key that stopped working.
     UNCACHED = "uncached"
     ERROR = "error"
+    OVERLAP = "overlap"  # Trials changed each other's results, so all must be run again, serially.
 
 
 class Halt(Exception):
@@ -91,7 +93,7 @@ class Rounds:
         self.table = TrialTable(space.roles)
         self.history: list[Round] = []
         self.refused: dict[tuple[str, str], str] = {}  # (role, label) to the provider's message.
-        self.broken: dict[Combo, str] = {}  # Combos whose fixtures never worked.
+        self.broken: dict[Combo, str] = {}  # Combos whose fixtures or clients never worked.
         self.halt: Halt | None = None
         self.discarded_calls: list[Call] = []  # Of unknown cost, in trials that the table lacks.
         self._execute = execute
@@ -112,6 +114,7 @@ class Rounds:
         self._failure_streak: list[Trial] = []
         self._breaks: Counter[Combo] = Counter()
         self._worked: set[Combo] = set()
+        self._ungraded = 0
         self._only_crashes: SameCrash | None = SameCrash(space)
 
     @property
@@ -252,7 +255,7 @@ class Rounds:
         )
 
     def _record(self, job: Job, trial: Trial) -> None:
-        if trial.end is End.PROVIDER_ERROR:
+        if trial.was_failed_by_a_provider:
             self._failure_streak.append(trial)
         elif trial.deserves_another_try:
             self._open_refusals += 1
@@ -311,6 +314,11 @@ class Rounds:
             self.halt = self.halt or Halt(Ending.ACCOUNT, why)
         elif refusal:
             labels = self.space.by_role(trial.combo)
+            # Of two clients that do not name their models, either may be the one.
+            in_doubt = len({labels[role] for role in refusal.roles}) > 1
+            if in_doubt and self.history[-1].phase == "search":
+                self.broken[trial.combo] = refusal.message
+                return
             for role in refusal.roles:
                 self.refused.setdefault((role, labels[role]), refusal.message)
             if not refusal.roles:
@@ -320,6 +328,11 @@ class Rounds:
             never_worked = trial.combo not in self._worked
             if never_worked and self._breaks[trial.combo] >= _BROKEN_BEFORE_GIVING_UP:
                 self.broken[trial.combo] = trial.message
+        elif trial.end is End.UNGRADED:
+            self._ungraded += 1
+            if self._ungraded >= _UNGRADED_BEFORE_GIVING_UP and not self._worked:
+                why = f"none of {self._ungraded} trials could be graded: {trial.message}"
+                self.halt = self.halt or Halt(Ending.ERROR, why)
         elif trial.score is not None and not trial.met_an_outage:
             self._worked.add(trial.combo)
             if self._failure_streak:

@@ -52,6 +52,7 @@ def summarise_combo(combo: Combo, cells: Iterable[Sequence[Trial]]) -> ComboSumm
         errors=ends[End.AGENT_ERROR] + ends[End.OVER_LIMIT],
         provider_errors=ends[End.PROVIDER_ERROR],
         skipped=ends[End.SKIPPED],
+        ungraded=ends[End.UNGRADED],
         score=score,
         score_interval=_interval(score_interval, (each.score for each in means), score),
         cost_usd=cost,

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from pytest_agentopt.errors import AgentoptError, unknown_name
 from pytest_agentopt.metering.calls import Bounds
-from pytest_agentopt.search.delimited import Line, read_sheet
+from pytest_agentopt.search.delimited import read_sheet
+from pytest_agentopt.search.sheet import Line
 from pytest_agentopt.search.table import TrialTable
 from pytest_agentopt.search.trials import End, Trial
 
@@ -24,7 +25,7 @@ _UNKNOWN = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none"})
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _THOUSANDS_OR_DECIMALS = re.compile(r"[1-9]\d{0,2},\d{3}")
 _SCORED = (End.PASSED, End.WRONG, End.AGENT_ERROR, End.OVER_LIMIT, End.PROVIDER_ERROR)
-_ENDS = {end.value: end for end in (*_SCORED, End.SKIPPED, End.BROKEN, End.REFUSED)}
+_ENDS = {end.value: end for end in (*_SCORED, End.SKIPPED, End.UNGRADED, End.BROKEN, End.REFUSED)}
 
 
 def read_table(source: TableSource, eval_name: str | None = None) -> TrialTable:

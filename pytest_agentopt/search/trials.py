@@ -18,6 +18,7 @@ class End(StrEnum):
     PROVIDER_ERROR = "provider_error"
     # These have none.
     SKIPPED = "skipped"
+    UNGRADED = "ungraded"  # Its judge failed, or its grade is no number.
     BROKEN = "broken"  # A fixture broke, or the trial kept killing its worker.
     REFUSED = "refused"
     # These have none, end the run, and never enter a trial table.
@@ -84,6 +85,7 @@ class Trial:
     started_child: bool = False  # One that is not metered.
     added_grading_usd: float = 0.0  # From `add_cost`, inside a judge or a check.
     failed_alone: bool = False  # Its request kept failing while the provider answered others.
+    added_usd: float | None = None  # The agent's, from `add_cost`. None if it reported nothing.
 
     @property
     def grading_usd(self) -> float:
@@ -97,13 +99,24 @@ class Trial:
         return self.end is End.PROVIDER_ERROR and not self.failed_alone
 
     @property
+    def is_unmeasured(self) -> bool:
+        """Whether an outage or a judge kept it from showing what its combo can do."""
+        return self.met_an_outage or self.end is End.UNGRADED
+
+    @property
+    def was_failed_by_a_provider(self) -> bool:
+        """The agent's, or the judge's."""
+        ungraded = self.end is End.UNGRADED and bool(self.failed_models)
+        return self.end is End.PROVIDER_ERROR or ungraded
+
+    @property
     def cost_range(self) -> Bounds | None:
         return self.cost_bounds if self.cost_usd is None else Bounds(self.cost_usd, self.cost_usd)
 
     @property
     def deserves_another_try(self) -> bool:
         unexplained = self.refusal is not None and self.refusal.fault is Fault.UNEXPLAINED
-        return self.end is End.PROVIDER_ERROR or unexplained
+        return self.was_failed_by_a_provider or unexplained
 
     def add_to_cost(self, usd: Bounds, why_inexact: str = "") -> None:
         if self.cost_usd is not None and usd.low == usd.high:

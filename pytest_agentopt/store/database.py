@@ -1,5 +1,6 @@
 """The SQLite file that holds responses and trials, made when there is first something to keep."""
 
+import os
 import sqlite3
 import threading
 from collections.abc import Sequence
@@ -53,7 +54,8 @@ class Database:
     Without a directory, it is a temporary file that goes when it is closed.
     """
 
-    def __init__(self, directory: Path | None) -> None:
+    def __init__(self, directory: Path | None, *, only_reads: bool = False) -> None:
+        self._only_reads = only_reads
         # Absolute, because an agent may change the working directory.
         self.path = None if directory is None else Path(directory).absolute() / FILE_NAME
         self._connection: sqlite3.Connection | None = None
@@ -67,6 +69,9 @@ class Database:
                 return self._connect().execute(sql, values).fetchall()
             except (sqlite3.Error, OSError) as error:
                 raise self._explain(error) from error
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.read("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)))
 
     def write(self, sql: str, values: Sequence[object] = ()) -> int:
         """Returns the number of rows changed."""
@@ -95,13 +100,20 @@ class Database:
 
     def _connect(self) -> sqlite3.Connection:
         if self._connection is None:
-            if self.path:
+            address = str(self.path or "")
+            is_frozen = self._only_reads and self.path and not os.access(self.path.parent, os.W_OK)
+            if self.path and is_frozen:
+                # Even a reader would make the log's index there, unless it is there already.
+                has_log = Path(f"{self.path}-shm").exists()
+                address = f"{self.path.as_uri()}?{'mode=ro' if has_log else 'immutable=1'}"
+            elif self.path:
                 _make_directory(self.path.parent)
             connection = sqlite3.connect(
-                self.path or "",
+                address,
                 timeout=_BUSY_TIMEOUT_S,
                 isolation_level=None,
                 check_same_thread=False,
+                uri=bool(is_frozen),
             )
             try:
                 self._prepare(connection)

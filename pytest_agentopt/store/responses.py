@@ -12,13 +12,15 @@ from pytest_agentopt.store.database import Database, StoreError
 
 _USE_NOTED_EVERY_S = 3600  # Pruning goes by days, so most replays need not write.
 _MOST_OUTLINES = 2000
+# Made on first use, so that every release can share one store.
+_RETIRED_TABLE = "CREATE TABLE IF NOT EXISTS retired (model TEXT PRIMARY KEY)"
 
 
 class ResponseStore:
     """Raises `StoreError`."""
 
-    def __init__(self, directory: Path | None) -> None:
-        self._database = Database(directory)
+    def __init__(self, directory: Path | None, *, only_reads: bool = False) -> None:
+        self._database = Database(directory, only_reads=only_reads)
 
     def get(self, key: bytes, since: float = 0.0) -> tuple[dict[str, Any], bytes] | None:
         """The facts and body stored at or after `since`. A damaged row is a miss."""
@@ -78,6 +80,16 @@ class ResponseStore:
             (f"[{rows}]", _MOST_OUTLINES),
         )
         return [json.loads(outline) for (outline,) in found]
+
+    def retired(self) -> set[str]:
+        if not self._database.has_table("retired"):
+            return set()
+        return {model for (model,) in self._database.read("SELECT model FROM retired")}
+
+    def set_retired(self, model: str, is_retired: bool) -> None:
+        self._database.write(_RETIRED_TABLE)
+        add, remove = "REPLACE INTO retired VALUES (?)", "DELETE FROM retired WHERE model = ?"
+        self._database.write(add if is_retired else remove, (model,))
 
     def is_empty(self) -> bool:
         return not self._database.read("SELECT 1 FROM responses LIMIT 1")

@@ -29,8 +29,8 @@ class TrialStore:
     Writes go in batches. A killed run loses the last, which its replies can give back for free.
     """
 
-    def __init__(self, directory: Path) -> None:
-        self._database = Database(directory)
+    def __init__(self, directory: Path, *, only_reads: bool = False) -> None:
+        self._database = Database(directory, only_reads=only_reads)
         self._unwritten: list[tuple[object, ...]] = []
         self._written_at = real_time.monotonic()
 
@@ -77,7 +77,7 @@ class TrialStore:
         self._database.write("INSERT OR REPLACE INTO grading VALUES (?, ?)", (eval_name, usd))
 
     def grading_usd(self, eval_name: str) -> float | None:
-        if not self._database.read("SELECT 1 FROM sqlite_master WHERE name = 'grading'"):
+        if not self._database.has_table("grading"):
             return None
         rows = self._database.read("SELECT usd FROM grading WHERE eval = ?", (eval_name,))
         return rows[0][0] if rows else None

@@ -24,6 +24,7 @@ TRIALS = [
     {"score": 0.0, "end": End.AGENT_ERROR},
     {"score": 0.0, "end": End.PROVIDER_ERROR, "cost_usd": 0.0},
     {"end": End.SKIPPED, "cost_usd": None},
+    {"end": End.UNGRADED},
     {"end": End.BROKEN, "cost_usd": None},
 ]
 ENDINGS = [
@@ -36,7 +37,8 @@ ENDINGS = [
 OBJECTIVES = [{}, {"tolerance": 0.2}, {"max_cost": 0.001}, {"cost_weight": 9, "latency_weight": 1}]
 
 
-@pytest.mark.filterwarnings("error")
+# The collector may come upon an earlier test's sockets at any time.
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 @settings(derandomize=True, max_examples=40, deadline=None, database=None)
 @given(
     sizes=st.lists(st.integers(1, 3), min_size=1, max_size=3),

@@ -1,5 +1,7 @@
 """An eval is a test to every other plugin, and their tricks leave its figures alone."""
 
+import os
+import re
 import sqlite3
 from contextlib import closing
 
@@ -138,3 +140,49 @@ def test_our_clocks_run_while_an_evals_is_frozen(project, library, kind):
     with closing(sqlite3.connect(project.path / ".agentopt/store.sqlite3")) as store:
         (stored_at,) = store.execute("SELECT min(stored_at) FROM responses").fetchone()
     assert stored_at > (project.path / "qa.jsonl").stat().st_mtime - 5
+
+
+def test_a_models_text_gives_a_build_server_no_command(project):
+    project.evals("""
+    @pytest.mark.agentopt(models={"solver": ["small"]}, dataset="qa.jsonl")
+    def test_qa(combo, datapoint):
+        if "::" in (reply := ask(combo["solver"], datapoint["question"])):
+            raise ValueError(reply)
+    """)
+    project.search()
+    project.provider.script = lambda request: "::error::a ##[error]b ##vso[task.complete]\n" * 30
+    for mode in ("selector=auto", "gate"):
+        lines = project.run(f"--agentopt-{mode}", "--agentopt-cache=refresh").outlines
+        assert any("error::a" in line for line in lines)
+        assert not [line for line in lines if re.search(r"^\s*::|##\w*\[", line)]
+
+
+def test_what_workers_notice_reaches_the_user(project):
+    project.write("agent.py", LIGHT_AGENT)
+    project.evals("""
+    @pytest.mark.agentopt(models={"solver": ["small"]}, dataset="qa.jsonl")
+    def test_qa(combo, datapoint):
+        ask(combo["solver"], datapoint["question"]), ask("large", datapoint["question"])
+    """)
+    limits = ["--agentopt-max-in-flight=smal=1", "--agentopt-max-in-flight=large=1"]
+    searched = said(project.search("-n1", *limits))
+    assert "no call went to 'smal'" in searched
+    assert "no call went to 'large'" not in searched
+    named = said(project.run("-n1", "test_evals.py::test_qa[q1-solver=small]"))
+    assert "'large', which is not in its combo" in named
+
+
+def test_replaying_needs_no_right_to_write(project, monkeypatch):
+    project.qa()
+    project.search()
+    store = project.path / ".agentopt"
+    before = {path: path.read_bytes() for path in store.iterdir()}
+    # Modes do not bind root, so the files must show that nothing was written.
+    access, connect, opened = os.access, sqlite3.connect, []
+    monkeypatch.setattr(
+        os, "access", lambda path, *mode, **more: path != store and access(path, *mode, **more)
+    )
+    monkeypatch.setattr(sqlite3, "connect", lambda at, **k: opened.append(at) or connect(at, **k))
+    assert project.run("--agentopt-gate", "--agentopt-cache=only").ret == 0
+    assert {path: path.read_bytes() for path in store.iterdir()} == before
+    assert {each.rpartition("?")[2] for each in opened} == {"immutable=1"}

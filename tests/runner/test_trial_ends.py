@@ -49,7 +49,7 @@ def test_the_table_of_ends(project, statement, end, score, kind):
     ("statement", "message"),
     [
         ("trial.score(7)", "from 0 to 1"),
-        ("trial.score(float('nan'))", "finite number"),
+        ("trial.score(float('inf'))", "finite number"),
         ("trial.score('1')", "finite number"),
         ("trial.add_cost(-1)", "0 or more"),
         ("return False", "any return counts"),

@@ -1,5 +1,6 @@
 import asyncio
 import threading
+import time
 
 import pytest
 
@@ -93,3 +94,19 @@ def test_cancelling_the_async_form_stops_the_search(selector):
     results = asyncio.run(main())
     assert not results.complete
     assert results.selection_cost > 0
+
+
+def test_an_agent_that_keeps_its_state_on_its_class_is_searched_serially(selector, provider, ask):
+    class Agent:
+        def __init__(self, models):
+            self.model = models["solver"]
+
+        def run(self, question):
+            Agent.answer = ask(self.model, question)
+            time.sleep(0.01)
+            return Agent.answer
+
+    results = selector(agent=Agent).select_best(parallel=True)
+    assert figures(results) == EXPECTED
+    assert "serially" in str(results)
+    assert len(provider.requests) == 30

@@ -53,7 +53,7 @@ def test_a_bad_key_names_no_winner(selector, provider):
         results.export_config("litellm.yaml")
 
 
-@pytest.mark.parametrize("grade", [None, "yes", 7, float("nan")])
+@pytest.mark.parametrize("grade", [None, "yes", 7, float("inf")])
 def test_a_bad_grade_stops_the_search_at_once(selector, provider, grade):
     with pytest.raises(AgentoptError, match="eval_fn must return True, False or a grade"):
         selector(eval_fn=lambda expected, actual: grade).select_best()
@@ -146,3 +146,47 @@ def test_cache_ignore_lets_a_prompt_with_a_made_up_id_replay(selector, provider,
     for _ in range(2):
         selector(agent=Stamping, cache_ignore=[r"run-\w+"]).select_best()
         assert len(provider.requests) == 30
+
+
+def test_only_the_refused_one_of_several_clients_is_dropped(selector, provider, ask):
+    class Agent:
+        def __init__(self, models):
+            self.run = lambda question: models["planner"](question) and models["solver"](question)
+
+    def client(model):
+        return lambda question: ask(model, question)
+
+    gone = Reply("The model `large` does not exist.", 404, code="model_not_found")
+    provider.script = lambda request: gone if request.model == "large" else by_skill(request)
+    solvers = {"old": client("large"), "new": client("medium"), "cheap": client("small")}
+    models = {"planner": {"only": client("small")}, "solver": solvers}
+    results = selector(agent=Agent, models=models).select_best()
+    assert results.complete
+    assert results.get_best_combo() == {"planner": "only", "solver": "new"}
+
+
+def test_a_judge_is_neither_timed_nor_blamed_as_the_agent(selector, provider, ask):
+    def script(request):
+        if request.model == "small":
+            return request.prompt
+        slow = Reply("1.0000000000000002", seconds=1.5)
+        return {"question 1": slow, "question 2": "Well..."}.get(request.prompt, "1")
+
+    provider.script = script
+    ask("small", "The SDK loads its modules on the first call.")
+    search = selector(
+        models={"solver": ["small"]},
+        eval_fn=lambda expected, actual: float(ask("large", actual)),
+        max_trial_seconds=1,
+    )
+    best = search.select_best().get_best()
+    assert (best.accuracy, best.num_samples, best.errors, best.ungraded) == (1, 9, 0, 1)
+
+
+def test_a_script_chooses_no_model_that_its_agent_ignored(selector, ask):
+    class Agent:
+        def __init__(self, models):
+            self.run = lambda question: ask("small", question)
+
+    with pytest.warns(UserWarning, match="the agent called small"):
+        assert selector(agent=Agent).select_best().get_best() is None

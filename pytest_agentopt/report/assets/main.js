@@ -6,7 +6,7 @@ function comboTable(section, data, combos, open) {
   const marks = (combo) => [
     combo.chosen && "chosen", combo.locked && "locked", combo.pareto && "frontier", combo.thin && "thin", combo.class,
   ].filter(Boolean).join(", ");
-  const counts = [["Errors", "errors"], ["Provider failures", "providerErrors"], ["Skipped", "skipped"]]
+  const counts = [["Errors", "errors"], ["Provider failures", "providerErrors"], ["Ungraded", "ungraded"], ["Skipped", "skipped"]]
     .filter(([, key]) => combos.some((combo) => combo[key]));
   const show = sortableTable(section.querySelector(".table"), [
     ...data.roles.map((title, role) => ({

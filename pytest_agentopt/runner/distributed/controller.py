@@ -75,6 +75,7 @@ class Controller:
                 crew.meter = make_meter(self._config, conductor.budget, on_unowned=unowned)
                 with crew.meter:
                     conductor.run(studies, crew)
+                conductor.note_unused_limits(self._limits.unused & crew.meter.unused_limits)
         except KeyboardInterrupt:
             conductor.interrupted = True
         except BaseException as error:

@@ -48,6 +48,8 @@ class Crew:
         self._redo: deque[Job] = deque()
         self._deaths: Counter[Job] = Counter()
         self._lost_usd = 0.0
+        self._overlap = ""
+        self._why_serial: dict[str, str] = {}
 
     @property
     def workers(self) -> int:
@@ -64,7 +66,7 @@ class Crew:
         return [] if self.stop_reason or self._over else self._studies or []
 
     def execute(self, study: Study, jobs: Iterator[Job], record: Record) -> None:
-        more = True
+        more, self._overlap = True, ""
         while ((more or self._redo) and not self.stop_reason) or self._any_busy():
             if self._over:
                 raise Halt(Ending.ERROR, _NO_WORKER)
@@ -88,6 +90,11 @@ class Crew:
         self._deaths.clear()
         if self.stop_reason:
             raise Halt(Ending.INTERRUPTED, self.stop_reason)
+        if self._overlap:
+            raise Halt(Ending.OVERLAP, self._overlap)
+
+    def go_serial(self, study: Study, reason: str) -> None:
+        self._why_serial[study.nodeid] = reason
 
     def conclude(self, study: Study, failure: str, following: Study | None) -> None:
         """Every worker tears the eval's fixtures down, and one reports its verdict."""
@@ -120,7 +127,7 @@ class Crew:
                 member.jobs[job := self._redo.popleft()] = None
                 member.link.send(Message.ALONE, study.nodeid, job)
             elif more:
-                member.link.send(Message.ROUND, study.nodeid)
+                member.link.send(Message.ROUND, study.nodeid, self._why_serial.get(study.nodeid))
             else:
                 continue
             member.busy = True
@@ -132,6 +139,8 @@ class Crew:
             self._over = True
         elif message is Message.READY:
             self._welcome(member, *args)
+        elif message is Message.OVERLAP:
+            self._overlap = self._overlap or args[0]
         elif message is Message.IDLE:
             member.busy = False
             self._worker_stop = self._worker_stop or args[0]

@@ -16,7 +16,7 @@ CHANNEL_KEY = "agentopt_channel"
 
 class Message(Enum):
     # To a worker.
-    ROUND = auto()  # Ask for jobs of this eval until there are none.
+    ROUND = auto()  # Ask for jobs of this eval until there are none, serially if it says why.
     JOB = auto()  # The answer to NEXT.
     ALONE = auto()  # Run this one job, which was in flight when a worker died.
     CONCLUDE = auto()
@@ -27,6 +27,7 @@ class Message(Enum):
     NEXT = auto()
     TRIAL = auto()
     IDLE = auto()
+    OVERLAP = auto()  # Its trials disturbed each other.
     NOTE = auto()
     UNOWNED = auto()
     CHARGE = auto()

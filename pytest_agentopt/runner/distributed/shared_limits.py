@@ -21,6 +21,7 @@ class LimitKeeper:
     def __init__(self, budget: Budget, max_in_flight: Mapping[str, int]) -> None:
         self._budget = budget
         self._in_flight = InFlight(max_in_flight)
+        self.unused = set(max_in_flight)
         self._held: defaultdict[Member, list[Sequence[str]]] = defaultdict(list)
 
     def receive(self, member: Member, message: Message, *args: Any) -> bool:
@@ -36,6 +37,7 @@ class LimitKeeper:
                 used = self._budget.spent_usd, self._budget.set_aside_usd
                 member.link.send(Message.ANSWER, question, used)
             case (Message.TAKE_SLOT, question, names):
+                self.unused.difference_update(names)
                 if taken := self._in_flight.acquire(names):
                     self._held[member].append(names)
                 member.link.send(Message.ANSWER, question, taken)

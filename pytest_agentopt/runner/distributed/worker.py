@@ -18,6 +18,7 @@ from pytest_agentopt.runner.executor import Executor
 from pytest_agentopt.runner.metered import make_meter
 from pytest_agentopt.runner.selection import Selection
 from pytest_agentopt.runner.settings import settings_of
+from pytest_agentopt.search.rounds import Halt
 from pytest_agentopt.search.trials import Job
 
 
@@ -68,11 +69,12 @@ class Worker:
         with meter, _one_interrupt_only():
             while True:
                 match self._orders.get():
-                    case (Message.ROUND, nodeid):
-                        with self._interruptible():
+                    case (Message.ROUND, nodeid, why_serial):
+                        executor.go_serial(evals[nodeid], why_serial)
+                        with self._executing_trials():
                             executor.execute(evals[nodeid], self._jobs(), record)
                     case (Message.ALONE, nodeid, job):
-                        with self._interruptible():
+                        with self._executing_trials():
                             executor.execute(evals[nodeid], iter([job]), record)
                     case (Message.CONCLUDE, nodeid, failure, following):
                         nextitem = evals[following].verdict if following else None
@@ -96,10 +98,12 @@ class Worker:
             yield job[0]
 
     @contextmanager
-    def _interruptible(self) -> Iterator[None]:
+    def _executing_trials(self) -> Iterator[None]:
         self._executing = True
         try:
             yield
+        except Halt as halt:
+            self._link.send(Message.OVERLAP, str(halt))
         finally:
             self._executing = False
 

@@ -1,0 +1,105 @@
+"""Tells when an outage or a failing judge, and not the combos, may have decided a search."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence, Set
+from statistics import fmean
+
+from pytest_agentopt.metering.calls import Fault
+from pytest_agentopt.search.evidence import p95
+from pytest_agentopt.search.intervals import score_interval
+from pytest_agentopt.search.objective import Objective, Standing
+from pytest_agentopt.search.space import Combo, Space
+from pytest_agentopt.search.table import TrialTable, known_mean, outcome_of
+from pytest_agentopt.search.trials import End, Trial
+
+_MOST_UNMEASURED = 0.1  # Of a combo's trials, as a gate allows by default.
+
+
+def why_ungraded(table: TrialTable, winner: Combo, space: Space) -> str:
+    trials = _trials(table, winner)
+    ungraded = [trial for trial in trials if trial.end is End.UNGRADED]
+    if len(ungraded) <= _MOST_UNMEASURED * len(trials):
+        return ""
+    return (
+        f"{space.describe(winner)} leads, but {_account(ungraded, len(trials))}, which is too many "
+        "for a verdict."
+    )
+
+
+def why_a_rival_is_open(
+    table: TrialTable, winner: Standing, incumbent: Combo | None, objective: Objective, space: Space
+) -> str:
+    """Empty unless some combo could have won, had its lost trials gone as well as they might."""
+    if incumbent and (why := _why_shut_out(table, incumbent, winner.combo, space)):
+        return why
+    winners_scores = {id_: each.score or 0.0 for id_, each in table.outcomes(winner.combo).items()}
+    failing_anyway = {t.datapoint for t in _trials(table, winner.combo) if t.failed_alone}
+    for combo in table.combos:
+        trials = [trial for trial in _trials(table, combo) if trial.end is not End.SKIPPED]
+        lost = _lost(trials, failing_anyway)
+        if combo == winner.combo or len(lost) <= _MOST_UNMEASURED * len(trials):
+            continue
+        hope = _at_best(trials, lost, winner, winners_scores)
+        if objective.choose([winner, hope]) is hope:
+            return f"{space.describe(combo)} may be better, but {_account(lost, len(trials))}."
+    return ""
+
+
+def _lost(trials: Sequence[Trial], failing_anyway: Set[str]) -> list[Trial]:
+    """One request that always fails is at fault itself. Several may be a limit on large ones."""
+    alone = {trial.datapoint for trial in trials if trial.failed_alone} - failing_anyway
+    excused = alone if len(alone) > 1 else set()
+    return [t for t in trials if t.is_unmeasured or (t.failed_alone and t.datapoint in excused)]
+
+
+def _why_shut_out(table: TrialTable, incumbent: Combo, winner: Combo, space: Space) -> str:
+    """A locked model has worked before, so only word that it is gone may unseat it unmeasured."""
+    locked = space.by_role(incumbent)
+    if incumbent == winner:
+        return ""
+    if (own := _trials(table, incumbent)) and all(trial.end is End.BROKEN for trial in own):
+        return f"The locked {space.describe(incumbent)} may be better, but its trials broke."
+    for trial in table:
+        if (refusal := trial.refusal) and refusal.fault is not Fault.MODEL:
+            labels = space.by_role(trial.combo)
+            if refusal.roles and all(labels[role] == locked[role] for role in refusal.roles):
+                return (
+                    f"The locked {space.describe(incumbent)} may be better, but the provider "
+                    f"refused it ({refusal.message.partition(':')[0]})."
+                )
+    return ""
+
+
+def _at_best(
+    trials: Sequence[Trial],
+    lost: Sequence[Trial],
+    winner: Standing,
+    winners_scores: Mapping[str, float],
+) -> Standing:
+    combo, unknown = trials[0].combo, set(map(id, lost))
+    sound = [trial for trial in trials if trial.score is not None and id(trial) not in unknown]
+    if not sound:
+        return Standing(combo, 1.0, 0.0, 0.0, 0.0)
+    scores = [trial.score or 0.0 for trial in sound]
+    _, hoped = score_interval(scores, fmean(scores)) or (0.0, 1.0)
+    # Against the winner on the same datapoints, as the few that it met may have been easy.
+    gap = fmean(
+        (hoped if id(trial) in unknown or trial.score is None else trial.score)
+        - winners_scores.get(trial.datapoint, winner.score)
+        for trial in trials
+    )
+    means = outcome_of(sound)
+    cost = means.cost_range.low if means.cost_range else None
+    times = [trial.latency_s for trial in sound if trial.latency_s is not None]
+    slow = p95(times) if times else None
+    return Standing(combo, min(winner.score + gap, 1.0), cost, known_mean(times), slow)
+
+
+def _account(lost: Sequence[Trial], among: int) -> str:
+    kinds = {"ungraded" if t.end is End.UNGRADED else "failed by the provider" for t in lost}
+    cause = Counter(trial.cause for trial in lost).most_common(1)[0][0]
+    return f"{len(lost):,} of its {among:,} trials were {' or '.join(sorted(kinds))} ({cause})"
+
+
+def _trials(table: TrialTable, combo: Combo) -> list[Trial]:
+    return [trial for repeats in table.row(combo).values() for trial in repeats]
