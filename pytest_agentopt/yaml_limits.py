@@ -8,6 +8,7 @@ import yaml
 from pytest_agentopt.errors import AgentoptError
 
 MAX_DEPTH = 200
+TOO_DEEP = f"nested too deeply. The limit is {MAX_DEPTH} levels"
 MAX_ALIASED_BYTES = 100_000_000
 LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -42,7 +43,7 @@ def check_yaml_size(text: str, path: Path) -> None:
         if unclosed and depth > unclosed[-1][2]:
             unclosed[-1] = (*unclosed[-1][:2], depth)
         if aliased > MAX_ALIASED_BYTES or len(unclosed) + depth > MAX_DEPTH:
-            cause = f"it is nested too deeply. The limit is {MAX_DEPTH} levels"
+            cause = f"it is {TOO_DEEP}"
             if aliased == inf:
                 cause = "not YAML that can be written out, as an alias is inside itself"
             elif aliased > MAX_ALIASED_BYTES:

@@ -47,7 +47,7 @@ class Sample(NamedTuple):
 
     @property
     def cost_range(self) -> Bounds | None:
-        return self.cost_bounds if self.cost_usd is None else Bounds(self.cost_usd, self.cost_usd)
+        return Bounds.of(self.cost_usd, self.cost_bounds)
 
 
 class Row(NamedTuple):

@@ -40,7 +40,7 @@ def entry_after_search(
         return None, [f"{lock_path.name} is left as it was: the search {why}."]
     if result.unmeasured_rival:
         return None, [f"{lock_path.name} is left as it was: a rival could not be measured."]
-    trials = [trial for repeats in result.table.row(winner).values() for trial in repeats]
+    trials = result.table.trials_of(winner)
     if flaw := _flaw(problem, trials):
         return None, [f"{lock_path.name} is left as it was: {flaw}."]
 

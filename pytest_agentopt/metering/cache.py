@@ -54,7 +54,6 @@ class Cache:
         self._flights = Flights(directory)
         self._leaders: dict[bytes, Exchange] = {}
         self._lock = threading.RLock()
-        self._earlier_rows: dict[str, str] | None = None
 
     def get(self, key: bytes) -> Recording | None:
         found = self._responses.get(key, self._since)
@@ -117,20 +116,20 @@ class Cache:
 
     def had(self, sample: str) -> bool:
         """Whether earlier runs stored replies for this sample, that this one may replay."""
-        rows = self._rows_of_earlier_runs()
+        rows = self._earlier_rows
         return bool(rows) and digest(sample) in rows
 
     def earlier_outlines(self, sample: str) -> list[dict[str, str]]:
-        return self._responses.outlines(self._rows_of_earlier_runs().get(digest(sample), ""))
+        return self._responses.outlines(self._earlier_rows.get(digest(sample), ""))
 
     def close(self) -> None:
         self._responses.close()
         self._flights.close()
 
-    def _rows_of_earlier_runs(self) -> dict[str, str]:
-        if self._earlier_rows is None:  # At the first miss, so before this run has stored any.
-            self._earlier_rows = {} if self._since else self._responses.rows_by_sample()
-        return self._earlier_rows
+    @cached_property
+    def _earlier_rows(self) -> dict[str, str]:
+        """Read at the first miss, so before this run has stored any."""
+        return {} if self._since else self._responses.rows_by_sample()
 
 
 def replayed_headers(headers: Mapping[str, str]) -> dict[str, str]:

@@ -36,6 +36,10 @@ class Bounds(NamedTuple):
     low: float
     high: float
 
+    @classmethod
+    def of(cls, usd: float | None, otherwise: "Bounds | None") -> "Bounds | None":
+        return otherwise if usd is None else cls(usd, usd)
+
 
 class Prefixes(NamedTuple):
     """What a provider's prompt cache sees of a prompt, without its text."""

@@ -14,7 +14,7 @@ from contextlib import closing, contextmanager, nullcontext
 from pytest_agentopt import real_time
 from pytest_agentopt.metering.admission import Admission
 from pytest_agentopt.metering.attribution import Owner
-from pytest_agentopt.metering.cache import Recording, replayed_headers
+from pytest_agentopt.metering.cache import Recording
 from pytest_agentopt.metering.calls import (
     AGENT,
     Call,
@@ -22,16 +22,15 @@ from pytest_agentopt.metering.calls import (
     Fault,
     Stop,
     StoreFailed,
-    TimedOut,
 )
 from pytest_agentopt.metering.fingerprint import Fingerprint, parts_of
 from pytest_agentopt.metering.formats.known import Recognised
+from pytest_agentopt.metering.keeping import keep, put_on_tape
 from pytest_agentopt.metering.outcome import Outcome, outcome_of
 from pytest_agentopt.metering.prices import Route
 from pytest_agentopt.metering.reply import Decode, Reply
 from pytest_agentopt.metering.settlement import settle
 from pytest_agentopt.metering.stopwatch import Stopwatch
-from pytest_agentopt.metering.tape import Taped
 from pytest_agentopt.metering.traffic import THROTTLING, retry_after_s
 from pytest_agentopt.store.database import StoreError
 
@@ -178,7 +177,7 @@ class Exchange:
         redirected = self.reply is not None and 300 <= self.reply.status < 400
         try:
             if not redirected:
-                self._keep(outcome)
+                keep(self, outcome, self._key, self._watch.awaited_s)
                 self._pace(outcome)
                 settle(self, outcome)
             if self.reply and (job := self.reply.reading.job) and not outcome.usage:
@@ -260,7 +259,7 @@ class Exchange:
     def _replay(self, recording: Recording, has_siblings: bool) -> Iterator[float]:
         self._claim_finish()
         self.admission.release()
-        self._tape(recording)
+        put_on_tape(self, recording)
         end = None
         try:
             outcome = Outcome(CallStatus.OK, model=recording.model, usage=recording.usage)
@@ -310,47 +309,6 @@ class Exchange:
     def _break_off(self, error: BaseException) -> bytes:
         self.finish(error)
         return self.reply.release() if self.reply and isinstance(error, Exception) else b""
-
-    def _keep(self, outcome: Outcome) -> None:
-        reply, meter = self.reply, self._meter
-        if outcome.fault in (None, Fault.MODEL) and reply:
-            meter.cache.set_retired(self.request.host, self.found.model, bool(outcome.fault))
-        if not (reply and outcome.status is CallStatus.OK) or reply.unreadable:
-            return
-        body = reply.body
-        headers = replayed_headers(reply.headers)
-        recording = Recording(
-            reply.status,
-            headers,
-            body,
-            outcome.model,
-            outcome.usage,
-            outcome.sent_at,
-            outcome.latency_s,
-            self._watch.awaited_s,
-            outcome.first_token_s,
-            outcome.hit_token_limit,
-            outcome.is_blank,
-        )
-        self._tape(recording)
-        is_late = isinstance(self.ledger.stop, TimedOut)
-        if not self._key or not self.came_by_network or reply.is_empty or is_late:
-            return
-        meter.credentials.allow(outcome.model)
-        if source := meter.credentials.found_in(body + " ".join(headers.values()).encode()):
-            self.ledger.warn(f"a reply was not stored, because it holds {source}.")
-            return
-        self.ledger.replays.note(self._key, recording.awaited_s)
-        try:
-            meter.cache.put(self._key, self.ledger.scope.sample, self.fingerprint, recording)
-        except StoreError as error:
-            meter.stop_spending(StoreFailed(str(error)), self.ledger)
-
-    def _tape(self, recording: Recording) -> None:
-        # A background response's answer comes by polls, which a rerun would really send.
-        if self.ledger.scope.taped and not (self.reply and self.reply.reading.job):
-            taped = Taped(self.fingerprint.whole, self.found.model, self.parts, recording)
-            self.ledger.tape.append(taped)
 
     def _pace(self, outcome: Outcome) -> None:
         reply, backoff = self.reply, self._meter.backoff

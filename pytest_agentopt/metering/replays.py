@@ -1,4 +1,4 @@
-"""One call's dealings with the cache: which stored reply may stand for it, and keeping its own."""
+"""Which stored reply may stand for a call, and which of a trial's are not to be used again."""
 
 import re
 from contextlib import suppress

@@ -98,7 +98,7 @@ def _covered(combo: Combo, ids: Sequence[str], rounds: Rounds) -> set[str]:
 
 
 def _trials(combo: Combo, rounds: Rounds) -> list[Trial]:
-    return [trial for trials in rounds.table.row(combo).values() for trial in trials]
+    return rounds.table.trials_of(combo)
 
 
 def _missing(cells: Sequence[Cell], rounds: Rounds) -> list[Cell]:

@@ -172,7 +172,7 @@ def _coverage(report: EvalReport) -> Iterator[Trouble]:
         return
     chosen = report.search.chosen if report.search else None
     shown = chosen if chosen is not None and chosen in gaps else gaps.most_common(1)[0][0]
-    trials = [trial for repeats in report.table.row(shown).values() for trial in repeats]
+    trials = report.table.trials_of(shown)
     name = "The chosen combo" if shown == chosen else report.problem.space.describe(shown)
     yield Trouble(
         "coverage",

@@ -11,10 +11,10 @@ from typing import Any
 from pytest_agentopt.errors import AgentoptError
 from pytest_agentopt.files import format_of
 from pytest_agentopt.fingerprint import as_text, fingerprint, ids_from_content
-from pytest_agentopt.runner.dataset_files import READERS, TOO_DEEP, read_dataset_file
+from pytest_agentopt.runner.dataset_files import READERS, read_dataset_file
 from pytest_agentopt.runner.dataset_record import Record, fold
 from pytest_agentopt.runner.dataset_tables import MAX_DATAPOINTS
-from pytest_agentopt.yaml_limits import MAX_DEPTH
+from pytest_agentopt.yaml_limits import MAX_DEPTH, TOO_DEEP
 
 __all__ = ["MAX_DATAPOINTS", "Row", "field_of", "fingerprint", "load_dataset", "note_on_paths"]
 

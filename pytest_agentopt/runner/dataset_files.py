@@ -15,11 +15,9 @@ from pytest_agentopt.errors import AgentoptError
 from pytest_agentopt.files import format_of, read_bytes, text_of
 from pytest_agentopt.runner.dataset_record import fold
 from pytest_agentopt.runner.dataset_tables import Lines, read_delimited, read_parquet, read_workbook
-from pytest_agentopt.yaml_limits import LOADER, MAX_DEPTH, check_yaml_size
+from pytest_agentopt.yaml_limits import LOADER, TOO_DEEP, check_yaml_size
 
 MAX_FILE_BYTES = 100_000_000
-
-TOO_DEEP = f"nested too deeply. The limit is {MAX_DEPTH} levels"
 
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")
 _BEFORE_THE_LIST = re.compile(r'\s*(\{\s*"(\\.|[^"\\])*"\s*:\s*)?\[')

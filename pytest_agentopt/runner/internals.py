@@ -200,7 +200,8 @@ def captured_streams(config: pytest.Config) -> list[tuple[str, Any]]:
 def schedule_only(session: pytest.Session, tests: list[pytest.Item]) -> None:
     """Keeps the rest of `session.items`, which must follow `tests`, from xdist's scheduler."""
     hooks = session.config.hook.pytest_collection_finish.get_hookimpls()
-    hook: Any = next(each for each in hooks if each.plugin is _interactor(session))
+    interactor = xdist_interactor(session)
+    hook: Any = next(each for each in hooks if each.plugin is interactor)
     announce = hook.function
 
     def announce_tests(*args: Any) -> None:
@@ -220,10 +221,10 @@ def listing(session: pytest.Session, items: list[pytest.Item]) -> Iterator[None]
 
 
 @contextmanager
-def reporting_to_xdist(item: pytest.Item) -> Iterator[None]:
+def reporting_to_xdist(interactor: Any, item: pytest.Item) -> Iterator[None]:
     """xdist asserts that each report belongs to the collected item that it believes is running."""
     items = item.session.items
-    _interactor(item.session).item_index = len(items)
+    interactor.item_index = len(items)
     items.append(item)
     try:
         yield
@@ -231,7 +232,7 @@ def reporting_to_xdist(item: pytest.Item) -> Iterator[None]:
         items.pop()
 
 
-def _interactor(session: pytest.Session) -> Any:
+def xdist_interactor(session: pytest.Session) -> Any:
     plugins = session.config.pluginmanager.get_plugins()
     return next(each for each in plugins if type(each).__name__ == "WorkerInteractor")
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from pytest_agentopt.errors import AgentoptError
 from pytest_agentopt.fingerprint import fingerprint, ids_from_content
 from pytest_agentopt.metering.prices import PriceBook
+from pytest_agentopt.search.candidate_models import name_in
 from pytest_agentopt.search.space import Combo, Space, check_roles
 
 MAX_DATAPOINTS = 100_000
@@ -128,8 +129,4 @@ def _new_label(role: str, candidate: object, taken: Mapping[str, object]) -> str
 
 
 def _name_of(candidate: object) -> str | None:
-    if isinstance(candidate, Mapping):
-        names = [candidate.get(field) for field in _NAME_FIELDS]
-    else:
-        names = [candidate, *(getattr(candidate, field, None) for field in _NAME_FIELDS)]
-    return next((str.__str__(name) for name in names if isinstance(name, str) and name), None)
+    return name_in(candidate, _NAME_FIELDS)

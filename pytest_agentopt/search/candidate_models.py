@@ -1,6 +1,6 @@
 """The model behind each candidate, as far as the candidate tells."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from pytest_agentopt.metering.prices import PriceBook
 from pytest_agentopt.search.space import Combo, Space
@@ -16,7 +16,7 @@ class CandidateModels:
             (role, label): name
             for role in self._roles
             for label, candidate in candidates[role].items()
-            if (name := _name_in(candidate))
+            if (name := name_in(candidate))
         }
 
     def of(self, combo: Combo) -> dict[str, str | None]:
@@ -32,10 +32,10 @@ class CandidateModels:
         }
 
 
-def _name_in(candidate: object) -> str | None:
+def name_in(candidate: object, fields: Sequence[str] = _NAME_FIELDS) -> str | None:
     """The candidate if it is a name, else the name that a prebuilt client holds."""
     if isinstance(candidate, Mapping):
-        names = [candidate.get(field) for field in _NAME_FIELDS]
+        names = [candidate.get(field) for field in fields]
     else:
-        names = [candidate, *(getattr(candidate, field, None) for field in _NAME_FIELDS)]
+        names = [candidate, *(getattr(candidate, field, None) for field in fields)]
     return next((str.__str__(name) for name in names if isinstance(name, str) and name), None)

@@ -100,7 +100,7 @@ def unknown_measure(lacking: Sequence[Standing], objective: Objective, rounds: R
 
 
 def why_cost_is_open(combo: Combo, rounds: Rounds) -> str:
-    trials = [trial for cell in rounds.table.row(combo).values() for trial in cell]
+    trials = rounds.table.trials_of(combo)
     low, high = mean_cost_range(trials) or (0.0, math.inf)
     amount = f"at least ${low:.3g}" if high == math.inf else f"${low:.3g} to ${high:.3g}"
     cause = next((trial.unknown_cost for trial in trials if trial.cost_bounds), "")

@@ -18,7 +18,7 @@ class Outcome(NamedTuple):
 
     @property
     def cost_range(self) -> Bounds | None:
-        return self.cost_bounds if self.cost_usd is None else Bounds(self.cost_usd, self.cost_usd)
+        return Bounds.of(self.cost_usd, self.cost_bounds)
 
 
 def known_mean(values: Sequence[float | None]) -> float | None:
@@ -72,6 +72,9 @@ class TrialTable:
     def row(self, combo: Combo) -> Mapping[str, Sequence[Trial]]:
         """The combo's trials by datapoint, one for each repeat."""
         return self._rows.get(combo, {})
+
+    def trials_of(self, combo: Combo) -> list[Trial]:
+        return [trial for repeats in self.row(combo).values() for trial in repeats]
 
     def outcome(self, combo: Combo, datapoint: str) -> Outcome:
         return outcome_of(self.row(combo).get(datapoint, ()))

@@ -111,7 +111,7 @@ class Trial:
 
     @property
     def cost_range(self) -> Bounds | None:
-        return self.cost_bounds if self.cost_usd is None else Bounds(self.cost_usd, self.cost_usd)
+        return Bounds.of(self.cost_usd, self.cost_bounds)
 
     @property
     def deserves_another_try(self) -> bool:

@@ -16,7 +16,7 @@ _MOST_UNMEASURED = 0.1  # Of a combo's trials, as a gate allows by default.
 
 
 def why_ungraded(table: TrialTable, winner: Combo, space: Space) -> str:
-    trials = _trials(table, winner)
+    trials = table.trials_of(winner)
     ungraded = [trial for trial in trials if trial.end is End.UNGRADED]
     if len(ungraded) <= _MOST_UNMEASURED * len(trials):
         return ""
@@ -33,9 +33,9 @@ def why_a_rival_is_open(
     if incumbent and (why := _why_shut_out(table, incumbent, winner.combo, space)):
         return why
     winners_scores = {id_: each.score or 0.0 for id_, each in table.outcomes(winner.combo).items()}
-    failing_anyway = {t.datapoint for t in _trials(table, winner.combo) if t.failed_alone}
+    failing_anyway = {t.datapoint for t in table.trials_of(winner.combo) if t.failed_alone}
     for combo in table.combos:
-        trials = [trial for trial in _trials(table, combo) if trial.end is not End.SKIPPED]
+        trials = [trial for trial in table.trials_of(combo) if trial.end is not End.SKIPPED]
         lost = _lost(trials, failing_anyway)
         if combo == winner.combo or len(lost) <= _MOST_UNMEASURED * len(trials):
             continue
@@ -57,7 +57,7 @@ def _why_shut_out(table: TrialTable, incumbent: Combo, winner: Combo, space: Spa
     locked = space.by_role(incumbent)
     if incumbent == winner:
         return ""
-    if (own := _trials(table, incumbent)) and all(trial.end is End.BROKEN for trial in own):
+    if (own := table.trials_of(incumbent)) and all(trial.end is End.BROKEN for trial in own):
         return f"The locked {space.describe(incumbent)} may be better, but its trials broke."
     for trial in table:
         if (refusal := trial.refusal) and refusal.fault is not Fault.MODEL:
@@ -99,7 +99,3 @@ def _account(lost: Sequence[Trial], among: int) -> str:
     kinds = {"ungraded" if t.end is End.UNGRADED else "failed by the provider" for t in lost}
     cause = Counter(trial.cause for trial in lost).most_common(1)[0][0]
     return f"{len(lost):,} of its {among:,} trials were {' or '.join(sorted(kinds))} ({cause})"
-
-
-def _trials(table: TrialTable, combo: Combo) -> list[Trial]:
-    return [trial for repeats in table.row(combo).values() for trial in repeats]

@@ -64,7 +64,8 @@ class Worker:
             RemoteInFlight(settings.max_in_flight, self._questions),
         )
         note = partial(link.send, Message.NOTE)
-        executor = Executor(session, meter, note, internals.reporting_to_xdist)
+        reporting = partial(internals.reporting_to_xdist, internals.xdist_interactor(session))
+        executor = Executor(session, meter, note, reporting)
         record = partial(link.send, Message.TRIAL)
         with meter, _one_interrupt_only():
             while True:
