@@ -83,7 +83,9 @@ class ModelSelector:
         self._agent = agent
         self._eval_fn = eval_fn
         self._candidates = read_candidates(models, params or {})
-        self._models = CandidateModels(self._candidates.space, self._candidates.by_role)
+        self._models = CandidateModels(
+            self._candidates.space, self._candidates.by_role, other_fields=("id", "name")
+        )
         self._pairs = read_pairs(dataset)
         self._prices = read_prices(model_prices or {})
         self._budget = budget

@@ -9,14 +9,19 @@ _NAME_FIELDS = ("model_name", "model", "model_id")
 
 
 class CandidateModels:
-    def __init__(self, space: Space, candidates: Mapping[str, Mapping[str, object]]) -> None:
+    def __init__(
+        self,
+        space: Space,
+        candidates: Mapping[str, Mapping[str, object]],
+        other_fields: Sequence[str] = (),
+    ) -> None:
         self._space = space
         self._roles = [role for role in space.roles if role not in space.params]
         self.names = {
             (role, label): name
             for role in self._roles
             for label, candidate in candidates[role].items()
-            if (name := name_in(candidate))
+            if (name := name_in(candidate, (*_NAME_FIELDS, *other_fields)))
         }
 
     def of(self, combo: Combo) -> dict[str, str | None]:
@@ -32,7 +37,7 @@ class CandidateModels:
         }
 
 
-def name_in(candidate: object, fields: Sequence[str] = _NAME_FIELDS) -> str | None:
+def name_in(candidate: object, fields: Sequence[str]) -> str | None:
     """The candidate if it is a name, else the name that a prebuilt client holds."""
     if isinstance(candidate, Mapping):
         names = [candidate.get(field) for field in fields]

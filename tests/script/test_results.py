@@ -141,3 +141,18 @@ def test_a_second_search_is_free_but_costs_the_same(selector, provider):
     assert len(provider.requests) == 30
     assert second.selection_cost == 0
     assert second.get_best().price == pytest.approx(first.get_best().price)
+
+
+@pytest.mark.parametrize("field", ["model", "model_name", "id", "name"])
+def test_a_call_goes_to_the_role_whose_client_names_its_model(selector, ask, field):
+    class Agent:
+        def __init__(self, models):
+            self.clients = models.values()
+
+        def run(self, question):
+            return [ask(getattr(client, field), question) for client in self.clients][-1]
+
+    names = {"planner": "small", "solver": "large"}
+    models = {role: [SimpleNamespace(**{field: name})] for role, name in names.items()}
+    report = " ".join(str(selector(agent=Agent, models=models).select_best()).split())
+    assert "solver $0.10 (99%), planner $0.001 (1%)" in report
