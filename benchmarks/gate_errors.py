@@ -14,16 +14,16 @@ from pathlib import Path
 
 import numpy as np
 
+from pytest_agentopt.core.objective import Objective
+from pytest_agentopt.core.problem import Datapoint, Problem
+from pytest_agentopt.core.space import Space
+from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.gate.limits import GateLimits
+from pytest_agentopt.gate.lock_update import entry_after_search
 from pytest_agentopt.gate.lockfile import LOCK_NAME, LockEntry
 from pytest_agentopt.gate.run import rebase, run_gate
-from pytest_agentopt.gate.update import entry_after_search
+from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.search.loop import plan_search, run_search
-from pytest_agentopt.search.objective import Objective
-from pytest_agentopt.search.problem import Datapoint, Problem
-from pytest_agentopt.search.rounds import Rounds
-from pytest_agentopt.search.space import Space
-from pytest_agentopt.search.trials import End, Trial
 
 LOCK = Path(LOCK_NAME)  # Named in verdicts, never written.
 SPACE = Space({role: [f"model-{n}" for n in range(9)] for role in ("planner", "solver")})

@@ -14,15 +14,15 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
+from pytest_agentopt.core.objective import Objective
+from pytest_agentopt.core.problem import Datapoint, Problem
+from pytest_agentopt.core.readers.trial_table import read_table
+from pytest_agentopt.core.space import Space
 from pytest_agentopt.policies.fit import fit_policy
-from pytest_agentopt.policies.plan import from_document
-from pytest_agentopt.policies.policy import Policy
+from pytest_agentopt.rounds.rounds import Rounds
+from pytest_agentopt.runtime.policy.plan import from_document
+from pytest_agentopt.runtime.policy.policy import Policy
 from pytest_agentopt.search.loop import plan_search, run_search
-from pytest_agentopt.search.objective import Objective
-from pytest_agentopt.search.problem import Datapoint, Problem
-from pytest_agentopt.search.rounds import Rounds
-from pytest_agentopt.search.space import Space
-from pytest_agentopt.search.table_file import read_table
 
 
 def read_lines(path):

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from pytest_agentopt.report.brute_force import brute_force_usd
-from pytest_agentopt.report.digest import Digest
+from pytest_agentopt.core.readers.trial_table import read_table
+from pytest_agentopt.core.trial import End, Trial
+from pytest_agentopt.core.trial_table import TrialTable
+from pytest_agentopt.report.analysis.brute_force import brute_force_usd
+from pytest_agentopt.report.analysis.digest import Digest
 from pytest_agentopt.report.model import EvalReport
 from pytest_agentopt.search.replay import replay
-from pytest_agentopt.search.table import TrialTable
-from pytest_agentopt.search.table_file import read_table
-from pytest_agentopt.search.trials import End, Trial
 
 SELECTORS = ("brute_force", "arm_elimination", "auto")
 NULL_SEARCHES = 200

@@ -17,15 +17,15 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from pytest_agentopt.metering.calls import Call, CallStatus, Rates, Tokens
-from pytest_agentopt.report import terminal
-from pytest_agentopt.report.export import write_reports
+from pytest_agentopt.core.calls import Call, CallStatus, Rates, Tokens
+from pytest_agentopt.core.problem import Datapoint, Problem
+from pytest_agentopt.core.space import Space
+from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.report.model import EvalReport, RunReport
+from pytest_agentopt.report.views import terminal
+from pytest_agentopt.report.views.registry import write_reports
+from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.search.loop import plan_search, run_search
-from pytest_agentopt.search.problem import Datapoint, Problem
-from pytest_agentopt.search.rounds import Rounds
-from pytest_agentopt.search.space import Space
-from pytest_agentopt.search.trials import End, Trial
 
 # Simulated models: USD per million input tokens, skill as planner, skill as solver, seconds.
 MODELS = {

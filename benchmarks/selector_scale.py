@@ -14,11 +14,11 @@ import numpy as np
 from selector_figures import heading, show
 from selector_tables import recorded
 
+from pytest_agentopt.core.problem import Datapoint, Problem
+from pytest_agentopt.core.space import Space
+from pytest_agentopt.core.trial import End, Trial
+from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.search.loop import plan_search, run_search
-from pytest_agentopt.search.problem import Datapoint, Problem
-from pytest_agentopt.search.rounds import Rounds
-from pytest_agentopt.search.space import Space
-from pytest_agentopt.search.trials import End, Trial
 
 ROLES, CANDIDATES, DATAPOINTS = 5, 10, 200
 # They get as much as auto spent, and go on until it is gone.

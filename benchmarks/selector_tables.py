@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
+from pytest_agentopt.core.objective import Objective
+from pytest_agentopt.core.problem import Datapoint, Problem
+from pytest_agentopt.core.readers.trial_table import read_table
+from pytest_agentopt.core.space import Space
+from pytest_agentopt.core.trial import End, Trial
+from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.search.loop import plan_search, run_search
-from pytest_agentopt.search.objective import Objective
-from pytest_agentopt.search.problem import Datapoint, Problem
 from pytest_agentopt.search.replay import account
-from pytest_agentopt.search.rounds import Rounds
-from pytest_agentopt.search.space import Space
-from pytest_agentopt.search.table_file import read_table
-from pytest_agentopt.search.trials import End, Trial
 
 PUBLISHED = ("gpqa", "bfcl", "hotpotqa", "mathqa")
 

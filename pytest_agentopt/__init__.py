@@ -4,26 +4,26 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pytest_agentopt.errors import AgentoptError
-    from pytest_agentopt.gate.locked import locked
-    from pytest_agentopt.gate.production import afailover, failover, load_policy
     from pytest_agentopt.policies.from_table import fit_router
-    from pytest_agentopt.policies.policy import Policy
+    from pytest_agentopt.runtime.errors import AgentoptError
+    from pytest_agentopt.runtime.failover import afailover, failover, load_policy
+    from pytest_agentopt.runtime.locked import locked
+    from pytest_agentopt.runtime.policy.policy import Policy
     from pytest_agentopt.script.selector import ModelSelector
     from pytest_agentopt.search.replay import replay
     from pytest_agentopt.search.selectors.base import Selector
 
 # Loaded on first use: pytest imports this package in every run, and production imports `locked`.
 _HOMES = {
-    "AgentoptError": "errors",
+    "AgentoptError": "runtime.errors",
     "ModelSelector": "script.selector",
-    "Policy": "policies.policy",
+    "Policy": "runtime.policy.policy",
     "Selector": "search.selectors.base",
-    "afailover": "gate.production",
-    "failover": "gate.production",
+    "afailover": "runtime.failover",
+    "failover": "runtime.failover",
     "fit_router": "policies.from_table",
-    "load_policy": "gate.production",
-    "locked": "gate.locked",
+    "load_policy": "runtime.failover",
+    "locked": "runtime.locked",
     "replay": "search.replay",
 }
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
+    from pytest_agentopt.core.trial import Trial
     from pytest_agentopt.report.model import RunReport
-    from pytest_agentopt.search.trials import Trial
 
 
 @pytest.hookspec

@@ -2,7 +2,8 @@
 
 import pytest
 
-from pytest_agentopt import hookspecs, real_time  # noqa: F401  # Before a conftest can freeze time.
+from pytest_agentopt import hookspecs
+from pytest_agentopt.core import real_time  # noqa: F401  # Before a conftest can freeze time.
 from pytest_agentopt.runner import options
 from pytest_agentopt.runner.collection import Collection
 from pytest_agentopt.runner.fixtures import combo, datapoint, trial

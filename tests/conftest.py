@@ -2,11 +2,15 @@ import gc
 import importlib
 import os
 import pkgutil
+from contextlib import ExitStack
 
 import pytest
 
+from pytest_agentopt.metering.meter import Meter
+from tests.support.agents import Asker
 from tests.support.project import Project
 from tests.support.provider import Provider
+from tests.support.providers import Providers
 
 _OUTSIDE_SETTINGS = ("OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_", "AWS_", "AZURE_", "GITHUB_STEP")
 
@@ -50,6 +54,41 @@ def provider(monkeypatch):
 
 @pytest.fixture
 def project(_loaded_once, pytester, provider, monkeypatch):
-    monkeypatch.setattr("pytest_agentopt.search.rounds.RETRY_PAUSES_S", (0.0, 0.0))
+    monkeypatch.setattr("pytest_agentopt.rounds.rounds.RETRY_PAUSES_S", (0.0, 0.0))
     monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:django")  # Its fixtures slow every trial down.
     return Project(pytester, provider)
+
+
+@pytest.fixture
+def server():
+    with Providers() as running:
+        yield running
+
+
+@pytest.fixture
+def ask(server):
+    asker = Asker(server)
+    with asker.client:
+        yield asker
+
+
+@pytest.fixture
+def store(tmp_path):
+    return tmp_path / "store"
+
+
+@pytest.fixture
+def start(store):
+    """Ends the run that is going on, and starts another on the same store."""
+    with ExitStack() as stack:
+
+        def start(**options):
+            stack.close()
+            return stack.enter_context(Meter(store, **options))
+
+        yield start
+
+
+@pytest.fixture
+def meter(start):
+    return start()

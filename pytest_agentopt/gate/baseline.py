@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from pytest_agentopt.core.calls import AGENT, Bounds, Call, CallStatus
+from pytest_agentopt.core.problem import Datapoint, Problem
+from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.gate.prices import Prices, cost_range_at, prices_used
-from pytest_agentopt.metering.calls import AGENT, Bounds, Call, CallStatus
-from pytest_agentopt.search.problem import Datapoint, Problem
-from pytest_agentopt.search.trials import End, Trial
 
 NO_ROLE = "(no role)"
 _FINGERPRINT_LENGTH = 8

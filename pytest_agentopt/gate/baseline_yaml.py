@@ -5,9 +5,9 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from pytest_agentopt.core.calls import Bounds, Rates
 from pytest_agentopt.gate.baseline import Baseline, Rivals, Row, Sample, Usage
-from pytest_agentopt.gate.plain_yaml import RESTORE, OneLine, Section
-from pytest_agentopt.metering.calls import Bounds, Rates
+from pytest_agentopt.runtime.plain_yaml import RESTORE, OneLine, Section
 
 _UNKNOWN = "?"
 _NO_SAMPLE = "-"

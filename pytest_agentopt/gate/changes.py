@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pytest_agentopt.core.trial import End
 from pytest_agentopt.gate.baseline import Sample
 from pytest_agentopt.gate.limits import GateLimits
-from pytest_agentopt.gate.luck import allow_for, level_after, near_rivals
 from pytest_agentopt.gate.pairing import Column, Pairing, Read
+from pytest_agentopt.gate.selection_bias import allow_for, level_after, near_rivals
 from pytest_agentopt.gate.significance import (
     Values,
     detectable_drop,
@@ -18,7 +19,6 @@ from pytest_agentopt.gate.significance import (
     rise_interval,
 )
 from pytest_agentopt.gate.verdict import Change
-from pytest_agentopt.search.trials import End
 
 # Shares of an eval's alpha. Score needs the most, as it has no margin and a datapoint gives it one
 # bit. What is left goes in equal parts to cost, latency, each metric, and the slices together.

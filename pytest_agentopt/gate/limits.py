@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import Any, NamedTuple
 
-from pytest_agentopt.errors import AgentoptError, unknown_name
+from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 
 _DIRECTIONS = ("max_drop", "max_rise")
 # The least and the most that each setting may be, and an example of its unit.

@@ -8,13 +8,13 @@ from pathlib import Path
 from tempfile import gettempdir
 from typing import Any
 
-from pytest_agentopt.errors import AgentoptError
-from pytest_agentopt.files import write_atomically
+from pytest_agentopt.core.trial_table import known_mean
 from pytest_agentopt.gate.baseline import Baseline, significant
 from pytest_agentopt.gate.baseline_yaml import baseline_from_yaml, baseline_to_yaml, one_line_prices
-from pytest_agentopt.gate.plain_yaml import RESTORE, Section, dump, load
-from pytest_agentopt.policies.stored import PolicyRef, write_policy
-from pytest_agentopt.search.table import known_mean
+from pytest_agentopt.runtime.errors import AgentoptError
+from pytest_agentopt.runtime.files import write_atomically
+from pytest_agentopt.runtime.plain_yaml import RESTORE, Section, dump, load
+from pytest_agentopt.runtime.policy.policy_file import PolicyRef, write_policy
 
 LOCK_NAME = "agentopt.lock.yaml"
 VERSION = 1

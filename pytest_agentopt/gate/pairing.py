@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pytest_agentopt.core.problem import Datapoint, Problem
+from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.gate.baseline import Baseline, Sample, Usage, fingerprint_of, sample_of
 from pytest_agentopt.gate.significance import Values
 from pytest_agentopt.gate.verdict import Flip, RoleChange
-from pytest_agentopt.search.problem import Datapoint, Problem
-from pytest_agentopt.search.prompt_cache import most_saved_by_sharing
-from pytest_agentopt.search.trials import Trial
+from pytest_agentopt.rounds.prompt_cache import most_saved_by_sharing
 
 Read = Callable[[Sample], float | None]
 

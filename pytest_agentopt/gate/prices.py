@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from pytest_agentopt.core.calls import AGENT, Bounds, Call, Rates, Tokens
+from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.gate.verdict import PriceChange
-from pytest_agentopt.metering.calls import AGENT, Bounds, Call, Rates, Tokens
-from pytest_agentopt.search.trials import Trial
 
 Prices = Mapping[str, Sequence[Rates]]
 """By model. One model can have several: on two providers, or at two times of day."""

@@ -6,21 +6,21 @@ from hashlib import sha256
 from itertools import pairwise
 from pathlib import Path
 
-from pytest_agentopt.errors import AgentoptError
+from pytest_agentopt.core.problem import Datapoint, Problem
+from pytest_agentopt.core.trial import Trial
+from pytest_agentopt.core.trial_table import known_mean
 from pytest_agentopt.gate.baseline import Baseline, is_evidence
 from pytest_agentopt.gate.changes import Comparison
 from pytest_agentopt.gate.limits import GateLimits
+from pytest_agentopt.gate.lock_update import entry_after_rebase, unknown_cost_notes
+from pytest_agentopt.gate.locked_run import Subject
 from pytest_agentopt.gate.lockfile import LockEntry
 from pytest_agentopt.gate.pairing import DatasetDiff, Pairing, diff_dataset
 from pytest_agentopt.gate.prices import price_changes
 from pytest_agentopt.gate.reasons import Reasons
-from pytest_agentopt.gate.subject import Subject
-from pytest_agentopt.gate.update import entry_after_rebase, unknown_cost_notes
 from pytest_agentopt.gate.verdict import Change, Reason, Verdict
-from pytest_agentopt.search.problem import Datapoint, Problem
-from pytest_agentopt.search.rounds import Rounds
-from pytest_agentopt.search.table import known_mean
-from pytest_agentopt.search.trials import Trial
+from pytest_agentopt.rounds.rounds import Rounds
+from pytest_agentopt.runtime.errors import AgentoptError
 
 _FIRST_LOOK = 20
 _MOST_HIDDEN_DROP = 0.05

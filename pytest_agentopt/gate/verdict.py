@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from pytest_agentopt.metering.calls import Rates
+from pytest_agentopt.core.calls import Rates
 
 
 class Cause(StrEnum):

@@ -7,7 +7,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator
 
-from pytest_agentopt.real_time import perf_counter
+from pytest_agentopt.core.real_time import perf_counter
 
 _POLL_S = 0.005
 # How long a replay leaves for the trial to start a call beside it: if something could, and if a

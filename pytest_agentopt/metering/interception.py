@@ -10,34 +10,34 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from pytest_agentopt.metering import attribution, framework_caches
-from pytest_agentopt.metering.attribution import OWNER, SENDING, Owner
-from pytest_agentopt.metering.calls import CacheMiss, Stop
-from pytest_agentopt.metering.formats.known import PAID_BUT_UNREAD, recognise
-from pytest_agentopt.metering.imports import patch_imports
-from pytest_agentopt.metering.patches import Patcher, Patches
+from pytest_agentopt.core.calls import CacheMiss, Stop
+from pytest_agentopt.metering.patches import framework_caches, threads
+from pytest_agentopt.metering.patches.imports import patch_imports
+from pytest_agentopt.metering.patches.threads import OWNER, SENDING, Owner
+from pytest_agentopt.wire.formats.registry import PAID_BUT_UNREAD, recognise
+from pytest_agentopt.wire.patches import Patcher, Patches
 
 if TYPE_CHECKING:
-    from pytest_agentopt.metering.exchange import Exchange
+    from pytest_agentopt.metering.exchange.exchange import Exchange
+    from pytest_agentopt.metering.exchange.polls import Poll
     from pytest_agentopt.metering.ledger import Ledger
     from pytest_agentopt.metering.meter import Meter
-    from pytest_agentopt.metering.polls import Poll
 
 
-def _transport(name: str) -> Patcher:
+def _transport(name: str, home: str = "wire.transports") -> Patcher:
     def patch(module: ModuleType, patches: Patches) -> None:
-        import_module(f"pytest_agentopt.metering.transports.{name}").patch(module, patches)
+        import_module(f"pytest_agentopt.{home}.{name}").patch(module, patches)
 
     return patch
 
 
 _PATCHERS = {
     "importlib": patch_imports,
-    "threading": attribution.patch_threads,
-    "concurrent.futures.thread": attribution.patch_executors,
-    "multiprocessing.pool": attribution.patch_thread_pools,
-    "subprocess": _transport("children"),
-    "multiprocessing.process": _transport("children"),
+    "threading": threads.patch_threads,
+    "concurrent.futures.thread": threads.patch_executors,
+    "multiprocessing.pool": threads.patch_thread_pools,
+    "subprocess": _transport("children", "metering.patches"),
+    "multiprocessing.process": _transport("children", "metering.patches"),
     "socket": _transport("sockets"),
     "ssl": _transport("sockets"),
     "httpx": _transport("httpx"),
@@ -125,8 +125,8 @@ def begin(url: str, headers: Mapping[str, str], content: bytes, mock: str) -> Ex
 @cache
 def _kinds_of_call() -> tuple[type[Exchange], type[Poll]]:
     """Imported late, as they import this module."""
-    from pytest_agentopt.metering.exchange import Exchange
-    from pytest_agentopt.metering.polls import Poll
+    from pytest_agentopt.metering.exchange.exchange import Exchange
+    from pytest_agentopt.metering.exchange.polls import Poll
 
     return Exchange, Poll
 

@@ -11,10 +11,7 @@ from dataclasses import dataclass, field
 from numbers import Number
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
-from pytest_agentopt.errors import AgentoptError
-from pytest_agentopt.metering import interception
-from pytest_agentopt.metering.attribution import OWNER, Owner, owned_by
-from pytest_agentopt.metering.calls import (
+from pytest_agentopt.core.calls import (
     AGENT,
     Bill,
     Bounds,
@@ -25,13 +22,16 @@ from pytest_agentopt.metering.calls import (
     Stop,
     TimedOut,
 )
+from pytest_agentopt.metering import interception
+from pytest_agentopt.metering.cache.replays import Replays
+from pytest_agentopt.metering.cache.tape import Playback, Taped
 from pytest_agentopt.metering.clock import TrialClock
-from pytest_agentopt.metering.prices import PriceBook
-from pytest_agentopt.metering.replays import Replays
-from pytest_agentopt.metering.tape import Playback, Taped
+from pytest_agentopt.metering.patches.threads import OWNER, Owner, owned_by
+from pytest_agentopt.metering.pricing.price_book import PriceBook
+from pytest_agentopt.runtime.errors import AgentoptError
 
 if TYPE_CHECKING:
-    from pytest_agentopt.metering.exchange import Exchange
+    from pytest_agentopt.metering.exchange.exchange import Exchange
     from pytest_agentopt.metering.meter import Meter
 
 DEFAULT_TRIAL_SECONDS = 3600.0

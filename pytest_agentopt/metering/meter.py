@@ -8,23 +8,23 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from pytest_agentopt.errors import AgentoptError
+from pytest_agentopt.core.calls import Bill, Call, Stop
 from pytest_agentopt.metering import interception
-from pytest_agentopt.metering.attribution import OWNER, Owner, owned_by
 from pytest_agentopt.metering.budget import Budget
-from pytest_agentopt.metering.cache import Cache
-from pytest_agentopt.metering.calls import Bill, Call, Stop
-from pytest_agentopt.metering.credentials import Credentials, placeholder_keys
-from pytest_agentopt.metering.formats.base import WireFormat
-from pytest_agentopt.metering.formats.known import BUILT_IN, EMBEDDINGS
+from pytest_agentopt.metering.cache.prompt_prefixes import Prompts
+from pytest_agentopt.metering.cache.responses import Cache
 from pytest_agentopt.metering.ledger import Ledger, Scope, TrialLimits
-from pytest_agentopt.metering.prices import PriceBook, PriceHook, Route
-from pytest_agentopt.metering.prompts import Prompts
-from pytest_agentopt.metering.traffic import Backoff, InFlight
-from pytest_agentopt.metering.warming import Warming
+from pytest_agentopt.metering.patches.threads import OWNER, Owner, owned_by
+from pytest_agentopt.metering.prefix_warming import Warming
+from pytest_agentopt.metering.pricing.price_book import PriceBook, PriceHook, Route
+from pytest_agentopt.metering.rate_limits import Backoff, InFlight
+from pytest_agentopt.runtime.errors import AgentoptError
+from pytest_agentopt.wire.credentials import Credentials, placeholder_keys
+from pytest_agentopt.wire.formats.base import WireFormat
+from pytest_agentopt.wire.formats.registry import BUILT_IN, EMBEDDINGS
 
 if TYPE_CHECKING:
-    from pytest_agentopt.metering.exchange import Exchange
+    from pytest_agentopt.metering.exchange.exchange import Exchange
     from pytest_agentopt.metering.gateway import Gateway
 
 __all__ = ["Bill", "Budget", "InFlight", "Ledger", "Meter", "PriceBook", "Scope", "TrialLimits"]

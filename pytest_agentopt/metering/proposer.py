@@ -2,11 +2,11 @@
 
 import os
 
-from pytest_agentopt.errors import AgentoptError
-from pytest_agentopt.metering.calls import Bill
-from pytest_agentopt.metering.formats.base import dig
+from pytest_agentopt.core.calls import Bill
 from pytest_agentopt.metering.meter import Meter, Scope
-from pytest_agentopt.metering.prices import PriceBook
+from pytest_agentopt.metering.pricing.price_book import PriceBook
+from pytest_agentopt.runtime.errors import AgentoptError
+from pytest_agentopt.wire.formats.base import dig
 
 _TIMEOUT_S = 120.0
 _ATTEMPTS = 3

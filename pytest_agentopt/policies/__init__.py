@@ -1,1 +1,1 @@
-"""Routers, cascades and failover, fitted on trial tables."""
+"""Fits routers and cascades on trial tables, and picks fallbacks."""

@@ -7,12 +7,12 @@ from itertools import product
 
 import numpy as np
 
+from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.summary import summarise_combo
+from pytest_agentopt.core.trial import Trial
+from pytest_agentopt.core.trial_table import outcome_of
 from pytest_agentopt.policies.margin import Floats, standard_error
 from pytest_agentopt.policies.result import Point
-from pytest_agentopt.search.space import Combo
-from pytest_agentopt.search.summary import summarise_combo
-from pytest_agentopt.search.table import outcome_of
-from pytest_agentopt.search.trials import Trial
 
 Cells = Sequence[Sequence[Trial]]
 """Each datapoint's repeats. Everything that is compared lists the same datapoints in order."""

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_agentopt.errors import AgentoptError, unknown_name
-from pytest_agentopt.policies.decision_log import LoggedDecision, read_log
+from pytest_agentopt.core.problem import Problem
+from pytest_agentopt.core.space import Combo
 from pytest_agentopt.policies.result import PolicyResult
-from pytest_agentopt.search.problem import Problem
+from pytest_agentopt.rounds.rounds import Ending, Rounds
+from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
+from pytest_agentopt.runtime.policy.decision_log import LoggedDecision, read_log
 from pytest_agentopt.search.result import SearchResult
-from pytest_agentopt.search.rounds import Ending, Rounds
-from pytest_agentopt.search.space import Combo
 
 KINDS = ("router", "cascade")
 DEFAULT_TOLERANCE = 0.01
@@ -37,9 +37,9 @@ def fit_policy(
 ) -> PolicyResult:
     """Never raises `Halt`: it uses the trials that there are, or says what is missing."""
     # NumPy and SciPy are not needed to refuse bad input.
-    from pytest_agentopt.policies.judging import judge
-    from pytest_agentopt.policies.learning import Learner
-    from pytest_agentopt.policies.purchase import complete_rows
+    from pytest_agentopt.policies.complete_rows import complete_rows
+    from pytest_agentopt.policies.held_out import judge
+    from pytest_agentopt.policies.learner import Learner
 
     problem = result.problem
     tolerance = problem.objective.tolerance or DEFAULT_TOLERANCE

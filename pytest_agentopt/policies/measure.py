@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from pytest_agentopt.errors import AgentoptError
-from pytest_agentopt.metering.calls import Bounds
-from pytest_agentopt.policies.cascade import AskAnswer, Attempt, Stage, walk
-from pytest_agentopt.policies.plan import Plan
-from pytest_agentopt.search.problem import Datapoint
-from pytest_agentopt.search.rounds import Rounds
-from pytest_agentopt.search.table import TrialTable
-from pytest_agentopt.search.trials import Cell, Check, End, Trial
+from pytest_agentopt.core.calls import Bounds
+from pytest_agentopt.core.problem import Datapoint
+from pytest_agentopt.core.trial import Cell, Check, End, Trial
+from pytest_agentopt.core.trial_table import TrialTable
+from pytest_agentopt.rounds.rounds import Rounds
+from pytest_agentopt.runtime.errors import AgentoptError
+from pytest_agentopt.runtime.policy.cascade import AskAnswer, Attempt, Stage, walk
+from pytest_agentopt.runtime.policy.plan import Plan
 
 _RAN_TO_ITS_END = (End.PASSED, End.WRONG)
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.search.result import Interval
-from pytest_agentopt.search.space import Combo
-from pytest_agentopt.search.trials import Trial
 
 
 @dataclass(frozen=True)

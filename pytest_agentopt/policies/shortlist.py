@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from statistics import fmean
 
+from pytest_agentopt.core.objective import Objective, Standing
+from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.trial import Trial
+from pytest_agentopt.core.trial_table import TrialTable, known_mean
 from pytest_agentopt.policies.margin import LEAST_SAVING
 from pytest_agentopt.search.evidence import p95
-from pytest_agentopt.search.objective import Objective, Standing
-from pytest_agentopt.search.space import Combo
-from pytest_agentopt.search.table import TrialTable, known_mean
-from pytest_agentopt.search.trials import Trial
 
 MOST_CANDIDATES = 12
 

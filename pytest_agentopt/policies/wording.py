@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from pytest_agentopt.policies.cascade import Stage, Tier
-from pytest_agentopt.policies.plan import Plan
-from pytest_agentopt.search.space import Combo
+from pytest_agentopt.core.space import Combo
+from pytest_agentopt.runtime.policy.cascade import Stage, Tier
+from pytest_agentopt.runtime.policy.plan import Plan
 
 
 def rules_of(plan: Plan) -> list[str]:

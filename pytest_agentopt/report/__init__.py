@@ -1,1 +1,1 @@
-"""Terminal, JSON, CSV, Markdown and HTML: views of one result object."""
+"""The result of a run, what is true of it, and its views."""

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from pytest_agentopt.metering.calls import Call
-from pytest_agentopt.search.problem import Problem
+from pytest_agentopt.core.calls import Call
+from pytest_agentopt.core.problem import Problem
+from pytest_agentopt.core.trial_table import TrialTable
 from pytest_agentopt.search.result import SearchResult
-from pytest_agentopt.search.table import TrialTable
 
 if TYPE_CHECKING:
     from pytest_agentopt.gate.verdict import Verdict

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_agentopt.errors import AgentoptError
-from pytest_agentopt.runner.items import HOW_TO_RUN, LINES_KEY, EvalItem, lines_to_show
+from pytest_agentopt.runner.collect.items import HOW_TO_RUN, LINES_KEY, EvalItem, lines_to_show
+from pytest_agentopt.runtime.errors import AgentoptError
 
 if TYPE_CHECKING:
-    from pytest_agentopt.runner.evals import Eval
+    from pytest_agentopt.runner.collect.evals import Eval
 
 MARKER = "agentopt"
 
@@ -74,8 +74,8 @@ class Collection:
         if not (self._mode or typed or failed):
             return [EvalItem.skip_for(first, first.originalname)]
 
-        from pytest_agentopt.runner.evals import Eval
-        from pytest_agentopt.runner.rerun import named_items
+        from pytest_agentopt.runner.collect.evals import Eval
+        from pytest_agentopt.runner.execute.rerun import named_items
 
         found = Eval(nodeid, cases, marker)
         for other in self._evals.values():

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from pytest_agentopt.search.recorder import TrialRecorder
+    from pytest_agentopt.metering.recorder import TrialRecorder
 
 RECORDER = pytest.StashKey["TrialRecorder"]()
 

@@ -5,15 +5,15 @@ from contextlib import contextmanager
 
 import pytest
 
-from pytest_agentopt.errors import AgentoptError
+from pytest_agentopt.commands.spec import Study
+from pytest_agentopt.core.trial import Job
+from pytest_agentopt.rounds.rounds import Ending, Halt
 from pytest_agentopt.runner import internals
-from pytest_agentopt.runner.conductor import Conductor
-from pytest_agentopt.runner.executor import Executor, Record
-from pytest_agentopt.runner.metered import make_meter
-from pytest_agentopt.runner.selection import Selection
-from pytest_agentopt.runner.study import Study
-from pytest_agentopt.search.rounds import Ending, Halt
-from pytest_agentopt.search.trials import Job
+from pytest_agentopt.runner.collect.selection import Selection
+from pytest_agentopt.runner.execute.executor import Executor, Record
+from pytest_agentopt.runner.meter_factory import make_meter
+from pytest_agentopt.runner.session import Conductor
+from pytest_agentopt.runtime.errors import AgentoptError
 
 
 class LocalRun:

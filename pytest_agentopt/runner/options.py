@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import pytest
 
-from pytest_agentopt.errors import unknown_name
+from pytest_agentopt.runtime.errors import unknown_name
 
 PREFIX = "--agentopt-"
 

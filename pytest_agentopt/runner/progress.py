@@ -4,13 +4,12 @@ import sys
 
 import pytest
 
-from pytest_agentopt import real_time
-from pytest_agentopt.report import text
-from pytest_agentopt.runner.attempt import END_ATTRIBUTE
-from pytest_agentopt.search.problem import Problem
+from pytest_agentopt.core import real_time, text
+from pytest_agentopt.core.problem import Problem
+from pytest_agentopt.core.trial import End
+from pytest_agentopt.rounds.rounds import Rounds
+from pytest_agentopt.runner.execute.attempt import END_ATTRIBUTE
 from pytest_agentopt.search.result import Progress
-from pytest_agentopt.search.rounds import Rounds
-from pytest_agentopt.search.trials import End
 
 _REDRAW_S = 0.1
 _LOG_LINE_S = 15.0

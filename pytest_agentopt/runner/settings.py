@@ -10,9 +10,9 @@ from typing import Any
 
 import pytest
 
-from pytest_agentopt.errors import AgentoptError, unknown_name
-from pytest_agentopt.metering.prices import PriceBook
+from pytest_agentopt.metering.pricing.price_book import PriceBook
 from pytest_agentopt.runner.options import PREFIX, key_of, mode_of
+from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 
 MAX_CONCURRENCY = 1000
 _REPORT_KINDS = ("json", "csv", "html", "markdown")

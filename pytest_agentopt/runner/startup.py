@@ -4,13 +4,13 @@ from contextlib import ExitStack
 
 import pytest
 
-from pytest_agentopt.errors import AgentoptError
 from pytest_agentopt.runner import internals
+from pytest_agentopt.runtime.errors import AgentoptError
 
 
 def stand_in_for_keys(config: pytest.Config) -> None:
     """From before the first import, as agents often build their client at module level."""
-    from pytest_agentopt.metering.credentials import placeholder_keys
+    from pytest_agentopt.wire.credentials import placeholder_keys
 
     stack = ExitStack()
     stack.enter_context(placeholder_keys())
@@ -26,8 +26,8 @@ def start_run(session: pytest.Session) -> None:
         plugins.register(Worker(session), "agentopt-worker")
         return
 
-    from pytest_agentopt.runner.conductor import Conductor
-    from pytest_agentopt.runner.outcome import Outcome
+    from pytest_agentopt.runner.results import Outcome
+    from pytest_agentopt.runner.session import Conductor
 
     try:
         conductor = Conductor(session)

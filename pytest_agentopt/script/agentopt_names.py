@@ -5,9 +5,9 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from pytest_agentopt.errors import AgentoptError, unknown_name
-from pytest_agentopt.search.options import declared_options
+from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 from pytest_agentopt.search.plan import BUILT_IN, find_selector
+from pytest_agentopt.search.selectors.options import declared_options
 
 _SELECTORS = {"random": "random_search", "threshold": "threshold_se"}
 _OPTIONS = {

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from pytest_agentopt.metering.calls import AGENT
+from pytest_agentopt.core.calls import AGENT
+from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.search.result import ComboSummary, SearchResult
-from pytest_agentopt.search.trials import Trial
 
 
 @dataclass(frozen=True)

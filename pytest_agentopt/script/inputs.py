@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pytest_agentopt.errors import AgentoptError
-from pytest_agentopt.fingerprint import fingerprint, ids_from_content
-from pytest_agentopt.metering.prices import PriceBook
-from pytest_agentopt.search.candidate_models import name_in
-from pytest_agentopt.search.space import Combo, Space, check_roles
+from pytest_agentopt.core.candidates import name_in
+from pytest_agentopt.core.fingerprint import fingerprint, ids_from_content
+from pytest_agentopt.core.space import Combo, Space, check_roles
+from pytest_agentopt.metering.pricing.price_book import PriceBook
+from pytest_agentopt.runtime.errors import AgentoptError
 
 MAX_DATAPOINTS = 100_000
 

@@ -11,16 +11,16 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pytest_agentopt.errors import AgentoptError
-from pytest_agentopt.files import write_atomically
-from pytest_agentopt.report import terminal
-from pytest_agentopt.report.export import write_reports
 from pytest_agentopt.report.model import RunReport
+from pytest_agentopt.report.views import terminal
+from pytest_agentopt.report.views.registry import write_reports
+from pytest_agentopt.rounds.rounds import Ending
+from pytest_agentopt.runtime.errors import AgentoptError
+from pytest_agentopt.runtime.files import write_atomically
 from pytest_agentopt.script import litellm_config
 from pytest_agentopt.script.combo_result import ModelResult, model_result
 from pytest_agentopt.script.inputs import Candidates
 from pytest_agentopt.search.result import SearchResult
-from pytest_agentopt.search.rounds import Ending
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -12,28 +12,28 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from pytest_agentopt import real_time
-from pytest_agentopt.errors import AgentoptError, unknown_name
+from pytest_agentopt.core import real_time
+from pytest_agentopt.core.candidates import CandidateModels
+from pytest_agentopt.core.objective import Objective
+from pytest_agentopt.core.problem import Datapoint, Problem
+from pytest_agentopt.core.text import without_ci_commands
+from pytest_agentopt.core.trial import Job
 from pytest_agentopt.metering.budget import Budget
-from pytest_agentopt.metering.fingerprint import read_ignored
+from pytest_agentopt.metering.cache.request_key import read_ignored
+from pytest_agentopt.metering.cache.tape import Playback
 from pytest_agentopt.metering.meter import Meter, Scope, TrialLimits
 from pytest_agentopt.metering.proposer import ask_model
-from pytest_agentopt.metering.tape import Playback
 from pytest_agentopt.report.model import EvalReport, RunReport
-from pytest_agentopt.report.text import without_ci_commands
+from pytest_agentopt.rounds.ordering import opening_of
+from pytest_agentopt.rounds.rounds import Ending, Rounds
+from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 from pytest_agentopt.script.agentopt_names import selector_name, selector_options
 from pytest_agentopt.script.attempt import Attempt, background_loop
 from pytest_agentopt.script.inputs import read_candidates, read_pairs, read_prices
 from pytest_agentopt.script.results import SelectionResults
-from pytest_agentopt.script.window import Window
-from pytest_agentopt.search.candidate_models import CandidateModels
+from pytest_agentopt.script.trial_pool import Window
 from pytest_agentopt.search.loop import plan_search, run_search
-from pytest_agentopt.search.objective import Objective
-from pytest_agentopt.search.ordering import opening_of
-from pytest_agentopt.search.problem import Datapoint, Problem
 from pytest_agentopt.search.result import SearchResult
-from pytest_agentopt.search.rounds import Ending, Rounds
-from pytest_agentopt.search.trials import Job
 
 _OBJECTIVE = [each.name for each in fields(Objective)]
 _CACHE_MODES = ("on", "off", "refresh", "only")

@@ -1,1 +1,1 @@
-"""The space of combos, the objective, the trial table and the ask/tell loop."""
+"""The ask/tell loop, the selectors, and the choice of a winner."""

@@ -3,11 +3,11 @@
 from collections.abc import Container
 from dataclasses import dataclass
 
+from pytest_agentopt.core.objective import ROUNDING, Standing
+from pytest_agentopt.core.space import Combo
 from pytest_agentopt.search import reasons
 from pytest_agentopt.search.driver import Driver
 from pytest_agentopt.search.incumbent import successor
-from pytest_agentopt.search.objective import ROUNDING, Standing
-from pytest_agentopt.search.space import Combo
 from pytest_agentopt.search.standings import HOPEFUL, paired_standings
 
 _MOST_LONG_SHOTS = 3

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from operator import length_hint
 
+from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.trial import Cell
+from pytest_agentopt.core.trial_table import mean_cost_range, outcome_of
+from pytest_agentopt.rounds.rounds import Ending, Halt, Rounds
 from pytest_agentopt.search.evidence import Observation
 from pytest_agentopt.search.result import Progress
-from pytest_agentopt.search.rounds import Ending, Halt, Rounds
 from pytest_agentopt.search.selectors.base import Selector
-from pytest_agentopt.search.space import Combo
-from pytest_agentopt.search.table import mean_cost_range, outcome_of
-from pytest_agentopt.search.trials import Cell
 
 _MOST_IDLE_ROUNDS = 1000
 

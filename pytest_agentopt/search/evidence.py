@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_agentopt.search.objective import Standing
-from pytest_agentopt.search.space import Combo
-from pytest_agentopt.search.trials import Cell
+from pytest_agentopt.core.objective import Standing
+from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.trial import Cell
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
+from pytest_agentopt.core.objective import ROUNDING, Objective, Standing
+from pytest_agentopt.core.statistics import mean_and_error, t_quantile
 from pytest_agentopt.search.evidence import Evidence, Observation, Row
-from pytest_agentopt.search.intervals import mean_and_error, t_quantile
-from pytest_agentopt.search.objective import ROUNDING, Objective, Standing
 
 _FALSE_SWITCHES = 0.05
 _SAVING_WORTH_A_SWITCH = 0.05

@@ -2,20 +2,20 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from pytest_agentopt.errors import AgentoptError
-from pytest_agentopt.metering.calls import BudgetSpent, CacheMiss
+from pytest_agentopt.core.calls import BudgetSpent, CacheMiss
+from pytest_agentopt.core.objective import Standing
+from pytest_agentopt.core.problem import Problem
+from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.summary import summarise, summarise_combo
+from pytest_agentopt.core.trial import Cell
+from pytest_agentopt.rounds.not_called import why_not_called
+from pytest_agentopt.rounds.rounds import Ending, Halt, Rounds
+from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.search import reasons
 from pytest_agentopt.search.choice import Choice, explain, settle
 from pytest_agentopt.search.driver import Driver
-from pytest_agentopt.search.not_called import why_not_called
-from pytest_agentopt.search.objective import Standing
 from pytest_agentopt.search.plan import SearchPlan, no_client, plan_search
-from pytest_agentopt.search.problem import Problem
 from pytest_agentopt.search.result import ComboSummary, Progress, SearchResult
-from pytest_agentopt.search.rounds import Ending, Halt, Rounds
-from pytest_agentopt.search.space import Combo
-from pytest_agentopt.search.summary import summarise, summarise_combo
-from pytest_agentopt.search.trials import Cell
 from pytest_agentopt.search.unmeasured import why_a_rival_is_open, why_ungraded
 
 __all__ = ["Propose", "SearchPlan", "plan_search", "run_search"]

@@ -7,11 +7,11 @@ from numbers import Integral
 from types import MappingProxyType
 from typing import Annotated, Any, NoReturn
 
-from pytest_agentopt.errors import AgentoptError, unknown_name
+from pytest_agentopt.core.problem import Problem
+from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 from pytest_agentopt.search.evidence import seeded_order
-from pytest_agentopt.search.options import Number, declared_options, read_options
-from pytest_agentopt.search.problem import Problem
 from pytest_agentopt.search.selectors.base import Selector, Setup
+from pytest_agentopt.search.selectors.options import Number, declared_options, read_options
 
 BUILT_IN = (
     "auto",
@@ -105,7 +105,8 @@ def find_selector(name: str, extra: Mapping[str, type]) -> type[Selector]:
     if name in BUILT_IN:
         if name in extra:
             raise AgentoptError(f"a plugin adds a selector {name!r}, which is built in. Rename it.")
-        module = import_module(f"pytest_agentopt.search.selectors.{name}")
+        home = "auto.selector" if name == "auto" else name
+        module = import_module(f"pytest_agentopt.search.selectors.{home}")
         found = getattr(module, name.title().replace("_", ""))
     elif name in extra:
         found = extra[name]

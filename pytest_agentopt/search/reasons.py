@@ -4,12 +4,12 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
+from pytest_agentopt.core.objective import ROUNDING, Objective, Standing
+from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.trial import End
+from pytest_agentopt.core.trial_table import mean_cost_range
+from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.search.evidence import Evidence
-from pytest_agentopt.search.objective import ROUNDING, Objective, Standing
-from pytest_agentopt.search.rounds import Rounds
-from pytest_agentopt.search.space import Combo
-from pytest_agentopt.search.table import mean_cost_range
-from pytest_agentopt.search.trials import End
 
 _USUAL_FIX = {
     "cost": "Give the model's price in `prices`, or call trial.add_cost().",

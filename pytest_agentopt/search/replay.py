@@ -5,19 +5,19 @@ from dataclasses import dataclass, field, fields
 from math import prod
 from typing import Any
 
-from pytest_agentopt.errors import AgentoptError, unknown_name
+from pytest_agentopt.core.objective import Objective
+from pytest_agentopt.core.problem import Datapoint, Problem
+from pytest_agentopt.core.readers.trial_table import TableSource, read_table
+from pytest_agentopt.core.space import Space
+from pytest_agentopt.core.trial import End, Job, Trial
+from pytest_agentopt.core.trial_table import TrialTable
+from pytest_agentopt.rounds.rounds import Ending, Rounds
+from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 from pytest_agentopt.search.loop import Propose, SearchPlan, plan_search, run_search
-from pytest_agentopt.search.objective import Objective
-from pytest_agentopt.search.options import declared_options
 from pytest_agentopt.search.plan import find_selector
-from pytest_agentopt.search.problem import Datapoint, Problem
 from pytest_agentopt.search.result import SearchResult
-from pytest_agentopt.search.rounds import Ending, Rounds
 from pytest_agentopt.search.selectors.base import Selector
-from pytest_agentopt.search.space import Space
-from pytest_agentopt.search.table import TrialTable
-from pytest_agentopt.search.table_file import TableSource, read_table
-from pytest_agentopt.search.trials import End, Job, Trial
+from pytest_agentopt.search.selectors.options import declared_options
 
 _OBJECTIVE = [each.name for each in fields(Objective)]
 

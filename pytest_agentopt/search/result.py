@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from pytest_agentopt.metering.calls import Bounds
-from pytest_agentopt.search.problem import Problem
-from pytest_agentopt.search.rounds import Ending, Round
-from pytest_agentopt.search.space import Combo
-from pytest_agentopt.search.table import TrialTable
+from pytest_agentopt.core.calls import Bounds
+from pytest_agentopt.core.problem import Problem
+from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.trial_table import TrialTable
+from pytest_agentopt.rounds.rounds import Ending, Round
 
 Interval = tuple[float, float]
 """A 95% interval."""

@@ -5,14 +5,14 @@ from statistics import NormalDist
 
 import numpy as np
 
-from pytest_agentopt.search.belief.amounts import share_out
-from pytest_agentopt.search.belief.panel import Coding
+from pytest_agentopt.core.problem import Problem
+from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.trial import End, Job, Trial
+from pytest_agentopt.core.trial_table import TrialTable
 from pytest_agentopt.search.evidence import Floats
-from pytest_agentopt.search.problem import Problem
 from pytest_agentopt.search.result import ComboSummary
-from pytest_agentopt.search.space import Combo
-from pytest_agentopt.search.table import TrialTable
-from pytest_agentopt.search.trials import End, Job, Trial
+from pytest_agentopt.search.selectors.auto.amounts import share_out
+from pytest_agentopt.search.selectors.auto.panel import Coding
 
 _SCORE_SPREAD = 0.15  # Between combos, before any trial.
 _TRIAL_SPREAD = 0.5

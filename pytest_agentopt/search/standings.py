@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from math import sqrt
 
+from pytest_agentopt.core.objective import Standing
 from pytest_agentopt.search.evidence import Row
-from pytest_agentopt.search.objective import Standing
 
 CAUTIOUS = -1.64
 HOPEFUL = 1.0

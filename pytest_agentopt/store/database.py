@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pytest_agentopt import real_time
-from pytest_agentopt.errors import AgentoptError
+from pytest_agentopt.core import real_time
+from pytest_agentopt.runtime.errors import AgentoptError
 
 FILE_NAME = "store.sqlite3"
 SCHEMA_VERSION = 1

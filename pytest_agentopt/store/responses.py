@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pytest_agentopt import real_time
+from pytest_agentopt.core import real_time
 from pytest_agentopt.store.database import Database, StoreError
 
 _USE_NOTED_EVERY_S = 3600  # Pruning goes by days, so most replays need not write.

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_agentopt import real_time
+from pytest_agentopt.core import real_time
 from pytest_agentopt.store.database import Database
 
 _BATCH_S = 1.0

@@ -4,7 +4,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_agentopt import real_time
+from pytest_agentopt.core import real_time
 from pytest_agentopt.store.database import FILE_NAME, Database
 
 _DAY_S = 86400

@@ -3,18 +3,18 @@
 from dataclasses import replace
 from pathlib import Path
 
+from pytest_agentopt.core.calls import Call, CallStatus, Rates, Tokens
+from pytest_agentopt.core.objective import Objective
+from pytest_agentopt.core.problem import Datapoint, Problem
+from pytest_agentopt.core.space import Space
+from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.gate.limits import GateLimits
+from pytest_agentopt.gate.lock_update import entry_after_search
 from pytest_agentopt.gate.lockfile import LOCK_NAME, LockEntry
 from pytest_agentopt.gate.run import rebase, run_gate
-from pytest_agentopt.gate.update import entry_after_search
-from pytest_agentopt.metering.calls import Call, CallStatus, Rates, Tokens
-from pytest_agentopt.report.verdict_text import verdict_text
+from pytest_agentopt.report.views.verdict_text import verdict_text
+from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.search.loop import plan_search, run_search
-from pytest_agentopt.search.objective import Objective
-from pytest_agentopt.search.problem import Datapoint, Problem
-from pytest_agentopt.search.rounds import Rounds
-from pytest_agentopt.search.space import Space
-from pytest_agentopt.search.trials import End, Trial
 
 LOCK = Path(LOCK_NAME)
 OUTAGE = {"end": End.PROVIDER_ERROR, "score": 0.0, "cost_usd": None, "message": "HTTP 503"}

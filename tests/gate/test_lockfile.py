@@ -7,10 +7,10 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from pytest_agentopt import AgentoptError
+from pytest_agentopt.core.calls import Rates
 from pytest_agentopt.gate.baseline import Baseline, Row, Sample, Usage
 from pytest_agentopt.gate.lockfile import LockEntry, read_lock, update_lock
-from pytest_agentopt.metering.calls import Rates
-from pytest_agentopt.policies.stored import policy_reference
+from pytest_agentopt.runtime.policy.policy_file import policy_reference
 from tests.gate.scripted import OUTAGE, billed, call, lock, problem_of
 
 HEAD = "version: 1\nevals:\n  test_qa:\n    combo:\n"

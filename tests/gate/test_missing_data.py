@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
+from pytest_agentopt.core.calls import Refusal
+from pytest_agentopt.core.space import Space
+from pytest_agentopt.core.trial import End
 from pytest_agentopt.gate.lockfile import LockEntry
 from pytest_agentopt.gate.verdict import Cause
-from pytest_agentopt.metering.calls import Refusal
-from pytest_agentopt.search.space import Space
-from pytest_agentopt.search.trials import End
 from tests.gate.scripted import OUTAGE, SKIP, causes, change, gate, lock, problem_of, text, wrong_on
 
 PROBLEM = problem_of(100)

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
+from pytest_agentopt.core.calls import JUDGE, Rates, Tokens
 from pytest_agentopt.gate.verdict import Cause
-from pytest_agentopt.metering.calls import JUDGE, Rates, Tokens
 from tests.gate.scripted import billed, call, causes, change, gate, lock, problem_of, text
 
 PROBLEM = problem_of(10)

@@ -3,8 +3,8 @@ import pickle
 import numpy as np
 import pytest
 
+from pytest_agentopt.core.trial import End
 from pytest_agentopt.gate.verdict import Cause
-from pytest_agentopt.search.trials import End
 from tests.gate.scripted import (
     billed,
     call,

@@ -5,13 +5,13 @@ from dataclasses import replace
 import pytest
 from markdown_it import MarkdownIt
 
+from pytest_agentopt.core.trial_table import TrialTable
 from pytest_agentopt.gate.lockfile import LockEntry
 from pytest_agentopt.gate.verdict import Cause, Flip, Reason
-from pytest_agentopt.report import markdown
-from pytest_agentopt.report.markdown_text import bullets
 from pytest_agentopt.report.model import EvalReport, RunReport
-from pytest_agentopt.report.verdict_text import verdict_text
-from pytest_agentopt.search.table import TrialTable
+from pytest_agentopt.report.views import markdown
+from pytest_agentopt.report.views.markdown_text import bullets
+from pytest_agentopt.report.views.verdict_text import verdict_text
 from tests.gate.scripted import billed, call, gate, lock, problem_of, search, wrong_on
 
 PROBLEM = problem_of(39, slices=3)

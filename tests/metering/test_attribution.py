@@ -8,11 +8,11 @@ from multiprocessing.pool import ThreadPool
 import anyio
 import pytest
 
-from pytest_agentopt.errors import AgentoptError
-from pytest_agentopt.metering.calls import JUDGE
+from pytest_agentopt.core.calls import JUDGE
 from pytest_agentopt.metering.meter import Scope
-from tests.metering.agents import run_trial
-from tests.metering.providers import MINI_USD
+from pytest_agentopt.runtime.errors import AgentoptError
+from tests.support.agents import run_trial
+from tests.support.providers import MINI_USD
 
 
 def in_thread(job):

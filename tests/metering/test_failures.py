@@ -4,11 +4,11 @@ from contextlib import suppress
 import httpx2
 import pytest
 
-from pytest_agentopt.metering.calls import JUDGE, Refusal
+from pytest_agentopt.core.calls import JUDGE, Refusal
 from pytest_agentopt.metering.meter import Scope
-from pytest_agentopt.metering.traffic import retry_after_s
-from tests.metering.agents import question, run_trial
-from tests.metering.providers import KEY, MINI_USD
+from pytest_agentopt.metering.rate_limits import retry_after_s
+from tests.support.agents import question, run_trial
+from tests.support.providers import KEY, MINI_USD
 
 
 def test_a_swallowed_failure_stays_even_if_other_calls_work(server, ask, meter):

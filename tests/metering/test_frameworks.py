@@ -10,10 +10,10 @@ import yaml
 
 from pytest_agentopt.metering.meter import Scope
 from pytest_agentopt.script import litellm_config
-from tests.metering import sdks
-from tests.metering.agents import run_trial
-from tests.metering.dialects import TEXT
-from tests.metering.providers import BEDROCK_CLAUDE, KEY
+from tests.support import sdks
+from tests.support.agents import run_trial
+from tests.support.dialects import TEXT
+from tests.support.providers import BEDROCK_CLAUDE, KEY
 
 pytestmark = pytest.mark.frameworks
 

@@ -12,12 +12,12 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from pytest_agentopt.metering.calls import LimitPassed
+from pytest_agentopt.core.calls import LimitPassed
 from pytest_agentopt.metering.gateway import UPSTREAMS
 from pytest_agentopt.metering.meter import Scope, TrialLimits
-from tests.metering.agents import run_trial
-from tests.metering.dialects import TEXT
-from tests.metering.providers import KEY, MINI_USD
+from tests.support.agents import run_trial
+from tests.support.dialects import TEXT
+from tests.support.providers import KEY, MINI_USD
 
 NODE = Path(__file__).with_name("node")
 CHILD = """

@@ -8,7 +8,7 @@ import httpx2
 import pytest
 
 from pytest_agentopt.metering.meter import Meter
-from tests.metering.agents import question, run_trial
+from tests.support.agents import question, run_trial
 
 
 def python(source, *args):

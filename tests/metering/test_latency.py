@@ -9,10 +9,10 @@ from contextlib import closing
 
 import pytest
 
-from pytest_agentopt.metering.calls import JUDGE
+from pytest_agentopt.core.calls import JUDGE
 from pytest_agentopt.metering.meter import Scope
 from pytest_agentopt.store.responses import _checksum
-from tests.metering.agents import question, run_trial
+from tests.support.agents import question, run_trial
 
 MINUTE = 60
 

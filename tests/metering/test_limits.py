@@ -7,13 +7,13 @@ from itertools import count
 
 import pytest
 
-from pytest_agentopt.errors import AgentoptError
-from pytest_agentopt.metering.calls import JUDGE, BudgetSpent, LimitPassed, Stop, TrialOver
+from pytest_agentopt.core.calls import JUDGE, BudgetSpent, LimitPassed, Stop, TrialOver
 from pytest_agentopt.metering.meter import Budget, Meter, Scope, TrialLimits
-from pytest_agentopt.metering.traffic import Backoff
-from tests.metering import sdks
-from tests.metering.agents import run_trial
-from tests.metering.providers import MINI_USD
+from pytest_agentopt.metering.rate_limits import Backoff
+from pytest_agentopt.runtime.errors import AgentoptError
+from tests.support import sdks
+from tests.support.agents import run_trial
+from tests.support.providers import MINI_USD
 
 
 def looping(call):

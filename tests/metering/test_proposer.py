@@ -1,10 +1,10 @@
 import pytest
 
-from pytest_agentopt.errors import AgentoptError
-from pytest_agentopt.metering.calls import BudgetSpent
+from pytest_agentopt.core.calls import BudgetSpent
 from pytest_agentopt.metering.meter import Budget, PriceBook
 from pytest_agentopt.metering.proposer import ask_model
-from tests.metering.dialects import TEXT
+from pytest_agentopt.runtime.errors import AgentoptError
+from tests.support.dialects import TEXT
 
 
 @pytest.fixture(autouse=True)

@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_agentopt import AgentoptError, Policy
-from pytest_agentopt.policies.attempts import Attempts
-from pytest_agentopt.policies.cascade import Stage, Tier
+from pytest_agentopt.core.trial import Cell, Check, End
+from pytest_agentopt.policies.cascade.attempts import Attempts
 from pytest_agentopt.policies.fit import fit_policy
 from pytest_agentopt.policies.measure import measure_policy
-from pytest_agentopt.policies.plan import Plan, from_document
-from pytest_agentopt.search.trials import Cell, Check, End
+from pytest_agentopt.runtime.policy.cascade import Stage, Tier
+from pytest_agentopt.runtime.policy.plan import Plan, from_document
 from tests.policies.world import World, solves, trial_of
 
 TIERS = (Tier("rule", 0.5, math.inf), Tier("judge", 0.5, 0.5))

@@ -5,13 +5,13 @@ from dataclasses import replace
 import pytest
 
 from pytest_agentopt import AgentoptError
+from pytest_agentopt.core.trial import Cell, End
 from pytest_agentopt.policies.comparison import compare
 from pytest_agentopt.policies.fit import check_policy, fit_policy
-from pytest_agentopt.policies.learning import Learner
+from pytest_agentopt.policies.learner import Learner
 from pytest_agentopt.policies.measure import measure_policy, policy_trials
-from pytest_agentopt.policies.plan import from_document
-from pytest_agentopt.search.rounds import Ending
-from pytest_agentopt.search.trials import Cell, End
+from pytest_agentopt.rounds.rounds import Ending
+from pytest_agentopt.runtime.policy.plan import from_document
 from tests.policies.world import World, solves, text_of, trial_of
 
 
@@ -54,7 +54,7 @@ def test_no_datapoint_is_scored_by_a_fit_that_saw_it(monkeypatch):
         return policy_trials(plan, datapoints, *rest)
 
     monkeypatch.setattr(Learner, "fit", watched_fit)
-    monkeypatch.setattr("pytest_agentopt.policies.judging.policy_trials", watched_trials)
+    monkeypatch.setattr("pytest_agentopt.policies.held_out.policy_trials", watched_trials)
     World(text=lambda number: text_of(number % 45)).fit("router")
     assert len(scored) == len(set(scored)) == 90
 

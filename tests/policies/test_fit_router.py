@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_agentopt import AgentoptError, fit_router
-from pytest_agentopt.policies.regression import Features, Regression, folds_of
+from pytest_agentopt.policies.router.regression import Features, Regression, folds_of
 from tests.policies.world import COSTS, TOPICS, frame, prompts, solves, text_of
 
 MMLU_PRO = Path(__file__).parents[3] / "shared" / "data" / "mmlu_pro"
@@ -137,7 +137,7 @@ def test_a_few_repeated_prompts_are_learned():
 
 
 def test_the_regression_is_ridge_on_each_columns_known_rows(monkeypatch):
-    monkeypatch.setattr("pytest_agentopt.policies.regression._PENALTIES", (12.0,))
+    monkeypatch.setattr("pytest_agentopt.policies.router.regression._PENALTIES", (12.0,))
     texts = list(prompts(60).values())
     features = Features(texts)
     targets = np.random.default_rng(0).normal(size=(60, 2))

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import pandas as pd
 
+from pytest_agentopt.core.objective import Objective
+from pytest_agentopt.core.problem import Datapoint, Problem
+from pytest_agentopt.core.space import Space
+from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.policies.fit import fit_policy
+from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.search.loop import plan_search, run_search
-from pytest_agentopt.search.objective import Objective
-from pytest_agentopt.search.problem import Datapoint, Problem
-from pytest_agentopt.search.rounds import Rounds
-from pytest_agentopt.search.space import Space
-from pytest_agentopt.search.trials import End, Trial
 
 COSTS = {"tiny": 0.001, "small": 0.002, "medium": 0.02, "large": 0.1}
 TOPICS = ["greeting hello thanks", "invoice refund billing", "theorem proof lemma"]

@@ -4,22 +4,22 @@ import json
 import random
 from pathlib import Path
 
+from pytest_agentopt.core.calls import Call, CallStatus, Rates, Tokens
+from pytest_agentopt.core.objective import Objective
+from pytest_agentopt.core.problem import Datapoint, Problem
+from pytest_agentopt.core.space import Space
+from pytest_agentopt.core.summary import summarise
+from pytest_agentopt.core.trial import Cell, End, Trial
 from pytest_agentopt.gate.limits import GateLimits
+from pytest_agentopt.gate.lock_update import entry_after_search
 from pytest_agentopt.gate.run import run_gate
-from pytest_agentopt.gate.update import entry_after_search
-from pytest_agentopt.metering.calls import Call, CallStatus, Rates, Tokens
 from pytest_agentopt.policies.result import Point, PolicyResult
-from pytest_agentopt.report import json_report, terminal
-from pytest_agentopt.report.digest import Digest
+from pytest_agentopt.report.analysis.digest import Digest
 from pytest_agentopt.report.model import EvalReport, RunReport
+from pytest_agentopt.report.views import json_report, terminal
+from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.search.loop import plan_search, run_search
-from pytest_agentopt.search.objective import Objective
-from pytest_agentopt.search.problem import Datapoint, Problem
 from pytest_agentopt.search.result import SearchResult
-from pytest_agentopt.search.rounds import Rounds
-from pytest_agentopt.search.space import Space
-from pytest_agentopt.search.summary import summarise
-from pytest_agentopt.search.trials import Cell, End, Trial
 
 
 def call(role, model, cost=0.001, **fields):

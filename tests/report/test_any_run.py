@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_agentopt.metering.calls import Refusal
-from pytest_agentopt.report import csv_table, page
-from pytest_agentopt.search.trials import End
+from pytest_agentopt.core.calls import Refusal
+from pytest_agentopt.core.trial import End
+from pytest_agentopt.report.views import csv_table, page
 from tests.report.simulation import as_json, call, run_of, search, shown
 
 FINE = {"score": 1.0}

@@ -37,7 +37,7 @@ def async_agent(provider):
 def selector(provider, ask, tmp_path, monkeypatch):
     """Of ten questions, small answers five, medium eight and large nine."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("pytest_agentopt.search.rounds.RETRY_PAUSES_S", (0.0, 0.0))
+    monkeypatch.setattr("pytest_agentopt.rounds.rounds.RETRY_PAUSES_S", (0.0, 0.0))
     provider.script = by_skill
 
     class Agent:

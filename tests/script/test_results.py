@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from pytest_agentopt import AgentoptError, replay
-from pytest_agentopt.metering.calls import Call, CallStatus
+from pytest_agentopt.core.calls import Call, CallStatus
 from pytest_agentopt.script import litellm_config
 
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from pytest_agentopt import AgentoptError
-from pytest_agentopt.search.objective import Objective
+from pytest_agentopt.core.objective import Objective
 from tests.search.worlds import World
 
 

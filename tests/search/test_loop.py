@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from pytest_agentopt import AgentoptError, Selector
+from pytest_agentopt.core.trial import Cell
+from pytest_agentopt.rounds.rounds import Ending
 from pytest_agentopt.search.evidence import seeded_order
-from pytest_agentopt.search.rounds import Ending
-from pytest_agentopt.search.trials import Cell
 from tests.search.worlds import World, refused, share
 
 LOCKED = ("locked",)

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from pytest_agentopt import AgentoptError, replay
-from pytest_agentopt.search.delimited import read_sheet
-from pytest_agentopt.search.table_file import read_table
+from pytest_agentopt.core.readers.delimited import read_sheet
+from pytest_agentopt.core.readers.trial_table import read_table
 from tests.search.worlds import World, share
 
 CLEAN = "model,datapoint,score,cost_usd,latency_s\nNA,007,1,0.5,\nb,007,0.25,,2\n"

@@ -7,14 +7,14 @@ from itertools import product
 import numpy as np
 import pytest
 
-from pytest_agentopt.metering.calls import Refusal
+from pytest_agentopt.core.calls import Refusal
+from pytest_agentopt.core.objective import Objective
+from pytest_agentopt.core.problem import Datapoint, Problem
+from pytest_agentopt.core.space import Space
+from pytest_agentopt.core.trial import End, Trial
+from pytest_agentopt.core.trial_table import TrialTable
+from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.search.loop import plan_search, run_search
-from pytest_agentopt.search.objective import Objective
-from pytest_agentopt.search.problem import Datapoint, Problem
-from pytest_agentopt.search.rounds import Rounds
-from pytest_agentopt.search.space import Space
-from pytest_agentopt.search.table import TrialTable
-from pytest_agentopt.search.trials import End, Trial
 
 NEEDS_BOTORCH = [
     pytest.mark.bayes,

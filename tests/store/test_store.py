@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from pytest_agentopt.__main__ import main
+from pytest_agentopt.cli.main import main
 from pytest_agentopt.store.database import StoreError
 from pytest_agentopt.store.responses import ResponseStore
 from pytest_agentopt.store.trials import StoredTrial, TrialStore

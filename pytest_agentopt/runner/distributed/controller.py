@@ -7,13 +7,13 @@ from typing import Any
 
 import pytest
 
-from pytest_agentopt import real_time
-from pytest_agentopt.errors import AgentoptError
-from pytest_agentopt.runner.conductor import Conductor
-from pytest_agentopt.runner.distributed.crew import Crew, Member
-from pytest_agentopt.runner.distributed.link import CHANNEL_KEY, Link, Message
+from pytest_agentopt.core import real_time
+from pytest_agentopt.runner.distributed.channel import CHANNEL_KEY, Link, Message
 from pytest_agentopt.runner.distributed.shared_limits import LimitKeeper
-from pytest_agentopt.runner.metered import make_meter
+from pytest_agentopt.runner.distributed.worker_pool import Crew, Member
+from pytest_agentopt.runner.meter_factory import make_meter
+from pytest_agentopt.runner.session import Conductor
+from pytest_agentopt.runtime.errors import AgentoptError
 
 _WIND_UP_S = 5.0
 

@@ -7,12 +7,12 @@ from itertools import count
 from queue import SimpleQueue
 from typing import Any
 
-from pytest_agentopt import real_time
+from pytest_agentopt.core import real_time
+from pytest_agentopt.core.calls import TrialOver
 from pytest_agentopt.metering.budget import Budget
-from pytest_agentopt.metering.calls import TrialOver
-from pytest_agentopt.metering.traffic import InFlight
-from pytest_agentopt.runner.distributed.crew import Member
-from pytest_agentopt.runner.distributed.link import Link, Message
+from pytest_agentopt.metering.rate_limits import InFlight
+from pytest_agentopt.runner.distributed.channel import Link, Message
+from pytest_agentopt.runner.distributed.worker_pool import Member
 
 _ASK_AGAIN_S = 0.005
 

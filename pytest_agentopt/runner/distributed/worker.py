@@ -10,16 +10,16 @@ from typing import Any
 
 import pytest
 
-from pytest_agentopt.errors import AgentoptError
+from pytest_agentopt.core.trial import Job
+from pytest_agentopt.rounds.rounds import Halt
 from pytest_agentopt.runner import internals
-from pytest_agentopt.runner.distributed.link import CHANNEL_KEY, Link, Message
+from pytest_agentopt.runner.collect.selection import Selection
+from pytest_agentopt.runner.distributed.channel import CHANNEL_KEY, Link, Message
 from pytest_agentopt.runner.distributed.shared_limits import Questions, RemoteBudget, RemoteInFlight
-from pytest_agentopt.runner.executor import Executor
-from pytest_agentopt.runner.metered import make_meter
-from pytest_agentopt.runner.selection import Selection
+from pytest_agentopt.runner.execute.executor import Executor
+from pytest_agentopt.runner.meter_factory import make_meter
 from pytest_agentopt.runner.settings import settings_of
-from pytest_agentopt.search.rounds import Halt
-from pytest_agentopt.search.trials import Job
+from pytest_agentopt.runtime.errors import AgentoptError
 
 
 class Worker:

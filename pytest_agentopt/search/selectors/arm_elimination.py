@@ -3,11 +3,16 @@
 from collections.abc import Iterator
 from typing import Annotated
 
-from pytest_agentopt.search.elimination import FIRST_BATCH, GROWTH, EliminatingSelector, widths
-from pytest_agentopt.search.options import Count, Number, Positive, Probability
-from pytest_agentopt.search.race import race_bound
+from pytest_agentopt.core.space import Combo
 from pytest_agentopt.search.selectors.base import Cells, Findings, Setup
-from pytest_agentopt.search.space import Combo
+from pytest_agentopt.search.selectors.elimination.base import (
+    FIRST_BATCH,
+    GROWTH,
+    EliminatingSelector,
+    widths,
+)
+from pytest_agentopt.search.selectors.elimination.race import race_bound
+from pytest_agentopt.search.selectors.options import Count, Number, Positive, Probability
 
 Growth = Annotated[float, Number("a number of 1 or more", 1)]
 

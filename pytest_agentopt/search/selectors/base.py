@@ -8,12 +8,12 @@ from typing import ClassVar, Protocol
 
 import numpy as np
 
+from pytest_agentopt.core.objective import Standing
+from pytest_agentopt.core.problem import Problem
+from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.trial import Cell
 from pytest_agentopt.search.evidence import Evidence, Observation
-from pytest_agentopt.search.objective import Standing
-from pytest_agentopt.search.problem import Problem
-from pytest_agentopt.search.space import Combo
 from pytest_agentopt.search.standings import paired_standings
-from pytest_agentopt.search.trials import Cell
 
 ROUND_WIDTH = 20
 """Cells that a round should have to keep a run busy. Fixed, so concurrency changes no path."""

@@ -8,14 +8,14 @@ from math import ceil, isfinite
 
 import numpy as np
 
-from pytest_agentopt.errors import AgentoptError
-from pytest_agentopt.search.belief.panel import Coding
-from pytest_agentopt.search.bounds import NormalBound
-from pytest_agentopt.search.elimination import EliminatingSelector
+from pytest_agentopt.core.space import Combo
+from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.search.evidence import Floats, Row
-from pytest_agentopt.search.options import Count
+from pytest_agentopt.search.selectors.auto.panel import Coding
 from pytest_agentopt.search.selectors.base import Cells, Setup
-from pytest_agentopt.search.space import Combo
+from pytest_agentopt.search.selectors.elimination.base import EliminatingSelector
+from pytest_agentopt.search.selectors.elimination.bounds import NormalBound
+from pytest_agentopt.search.selectors.options import Count
 
 _USUAL_FRACTION = 0.4
 _USUAL_RANGE = (8, 100)

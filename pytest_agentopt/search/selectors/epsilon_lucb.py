@@ -6,10 +6,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from pytest_agentopt.search.elimination import widths
-from pytest_agentopt.search.objective import Standing
-from pytest_agentopt.search.options import Positive, Probability, Score
-from pytest_agentopt.search.race import Race, race_bound
+from pytest_agentopt.core.objective import Standing
+from pytest_agentopt.core.space import Combo
 from pytest_agentopt.search.selectors.base import (
     ROUND_WIDTH,
     Cells,
@@ -17,7 +15,9 @@ from pytest_agentopt.search.selectors.base import (
     Setup,
     StepwiseSelector,
 )
-from pytest_agentopt.search.space import Combo
+from pytest_agentopt.search.selectors.elimination.base import widths
+from pytest_agentopt.search.selectors.elimination.race import Race, race_bound
+from pytest_agentopt.search.selectors.options import Positive, Probability, Score
 
 _GROWTH = 1.3
 _CHALLENGED_SHARE = 0.25  # Of the open challengers in each round, so that rounds stay few.

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import Annotated
 
-from pytest_agentopt.search.bounds import NormalBound
-from pytest_agentopt.search.elimination import EliminatingSelector
-from pytest_agentopt.search.options import Number, Positive, one_of
+from pytest_agentopt.core.space import Combo
 from pytest_agentopt.search.selectors.base import Cells, Setup
-from pytest_agentopt.search.space import Combo
+from pytest_agentopt.search.selectors.elimination.base import EliminatingSelector
+from pytest_agentopt.search.selectors.elimination.bounds import NormalBound
+from pytest_agentopt.search.selectors.options import Number, Positive, one_of
 
 Restarts = Annotated[int, Number("a whole number of 0 or more", 0, whole=True)]
 Neighbours = Annotated[str, one_of("price", "given")]

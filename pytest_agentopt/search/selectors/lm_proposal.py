@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from pytest_agentopt.errors import AgentoptError, unknown_name
-from pytest_agentopt.search.bounds import NormalBound
-from pytest_agentopt.search.elimination import EliminatingSelector
-from pytest_agentopt.search.options import Count, Positive
+from pytest_agentopt.core.space import Combo
+from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 from pytest_agentopt.search.selectors.base import Cells, Findings, Setup
-from pytest_agentopt.search.space import Combo
+from pytest_agentopt.search.selectors.elimination.base import EliminatingSelector
+from pytest_agentopt.search.selectors.elimination.bounds import NormalBound
+from pytest_agentopt.search.selectors.options import Count, Positive
 
 _PROMPT = """\
 An LLM agent has roles, and each role needs one of its candidates. Shortlist up to {count} \

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from math import ceil, inf, sqrt
 
-from pytest_agentopt.errors import AgentoptError
+from pytest_agentopt.core.space import Combo
+from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.search.evidence import Row
-from pytest_agentopt.search.options import Count, Positive, Share
 from pytest_agentopt.search.selectors.base import ROUND_WIDTH, Cells, Setup, StepwiseSelector
-from pytest_agentopt.search.space import Combo
+from pytest_agentopt.search.selectors.options import Count, Positive, Share
 
 _USUAL_FRACTION = 0.17
 _LEAST_EACH = 20  # Cells for each combo in the usual budget: a share of a small table is too few.

@@ -1,8 +1,8 @@
 """`auto`, spending on every place on the frontier instead of on one winner."""
 
-from pytest_agentopt.search.options import Positive
-from pytest_agentopt.search.selectors.auto import Auto
+from pytest_agentopt.search.selectors.auto.selector import Auto
 from pytest_agentopt.search.selectors.base import Setup
+from pytest_agentopt.search.selectors.options import Positive
 
 
 class Pareto(Auto):

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from math import ceil
 
-from pytest_agentopt.errors import AgentoptError
-from pytest_agentopt.search.bounds import NormalBound
-from pytest_agentopt.search.elimination import EliminatingSelector
-from pytest_agentopt.search.options import Count, Positive, Share
+from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.search.selectors.base import Cells, Setup
+from pytest_agentopt.search.selectors.elimination.base import EliminatingSelector
+from pytest_agentopt.search.selectors.elimination.bounds import NormalBound
+from pytest_agentopt.search.selectors.options import Count, Positive, Share
 
 _USUAL_FRACTION = 0.5
 _USUAL_MOST = 200

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from itertools import compress
 
-from pytest_agentopt.search.bounds import NormalBound, bound_for
-from pytest_agentopt.search.elimination import EliminatingSelector, widths
-from pytest_agentopt.search.objective import ROUNDING
-from pytest_agentopt.search.options import Positive, Probability, Score
+from pytest_agentopt.core.objective import ROUNDING
+from pytest_agentopt.core.space import Combo
 from pytest_agentopt.search.selectors.base import Cells, Findings, Setup
-from pytest_agentopt.search.space import Combo
+from pytest_agentopt.search.selectors.elimination.base import EliminatingSelector, widths
+from pytest_agentopt.search.selectors.elimination.bounds import NormalBound, bound_for
+from pytest_agentopt.search.selectors.options import Positive, Probability, Score
 
 ABOVE, BELOW, UNDECIDED = "above", "below", "undecided"
 

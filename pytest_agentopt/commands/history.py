@@ -1,0 +1,93 @@
+"""An eval's trials from earlier runs, for estimates and warm starts. Never for scores."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from statistics import fmean
+
+from pytest_agentopt.core.calls import AGENT
+from pytest_agentopt.core.fingerprint import fingerprint
+from pytest_agentopt.core.problem import Problem
+from pytest_agentopt.core.trial import Cell, End, Trial
+from pytest_agentopt.core.trial_table import TrialTable
+from pytest_agentopt.runner.settings import Settings
+from pytest_agentopt.store.database import StoreError
+from pytest_agentopt.store.trials import StoredTrial, TrialStore
+
+_NOT_FOR_WARM_START = ""
+
+
+class History:
+    def __init__(self, settings: Settings, problem: Problem, note: Callable[[str], None]) -> None:
+        self._note = note
+        self._only_reads = settings.cache == "only"
+        self._store: TrialStore | None = None
+        if settings.cache != "off":
+            self._store = TrialStore(settings.store_dir, only_reads=self._only_reads)
+        self._replays = settings.cache in ("on", "only")
+        self._problem = problem
+        self._grading_usd: list[float] = []
+        space = problem.space
+        candidates = {role: sorted(labels) for role, labels in space.candidates.items()}
+        searching = settings.mode == "search"
+        self._key = fingerprint([candidates, len(space)]) if searching else _NOT_FOR_WARM_START
+
+    def keep(self, trial: Trial) -> None:
+        measured = trial.score is not None and (trial.calls or trial.cost_usd is not None)
+        if not self._store or self._only_reads or not measured or trial.end is End.PROVIDER_ERROR:
+            return
+        self._grading_usd.append(trial.grading_usd)
+        # What the cache cannot serve would really run, and be paid for, in a warm round.
+        metered = sum(call.cost_usd or 0.0 for call in trial.calls if call.purpose == AGENT)
+        replayable = trial.calls and (trial.cost_usd or 0.0) <= metered * (1 + 1e-9)
+        stored = StoredTrial(
+            self._key if replayable else _NOT_FOR_WARM_START,
+            self._problem.space.by_role(trial.combo),
+            trial.datapoint,
+            trial.repeat,
+            trial.score,
+            trial.cost_usd,
+            trial.latency_s,
+        )
+        with self._as_a_nicety():
+            self._store.record(self._problem.name, stored.space_key, stored)
+
+    def warm_cells(self) -> list[Cell]:
+        """Those of searches among other candidates, so that repeating a search repeats its path."""
+        stored = self._stored() if self._replays else []
+        return [
+            cell for cell, each in stored if each.space_key not in (self._key, _NOT_FOR_WARM_START)
+        ]
+
+    def table(self) -> TrialTable:
+        latest = {(cell, each.repeat): each for cell, each in self._stored()}
+        trials = (
+            Trial(*cell, End.PASSED, each.score, each.cost_usd, each.latency_s, repeat=repeat)
+            for (cell, repeat), each in latest.items()
+        )
+        return TrialTable(self._problem.space.roles, trials)
+
+    def grading_usd(self) -> float | None:
+        return self._store.grading_usd(self._problem.name) if self._store else None
+
+    def close(self) -> None:
+        if self._store:
+            with self._as_a_nicety(), closing(self._store):
+                if self._grading_usd:
+                    self._store.record_grading(self._problem.name, fmean(self._grading_usd))
+
+    @contextmanager
+    def _as_a_nicety(self) -> Iterator[None]:
+        """This run's result does not depend on the write, and must not be lost with it."""
+        try:
+            yield
+        except StoreError as error:
+            self._store = None
+            self._note(f"Trials were not kept for later estimates and warm starts: {error}")
+
+    def _stored(self) -> list[tuple[Cell, StoredTrial]]:
+        ids = {datapoint.id for datapoint in self._problem.datapoints}
+        return [
+            (Cell(combo, each.datapoint), each)
+            for each in (self._store.load(self._problem.name) if self._store else ())
+            if each.datapoint in ids and (combo := self._problem.space.find(each.combo))
+        ]

@@ -1,0 +1,1 @@
+"""The words that every part shares: combo, datapoint, trial, trial table, and their statistics."""

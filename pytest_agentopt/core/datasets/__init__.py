@@ -1,0 +1,1 @@
+"""A marker's `dataset` as rows, with one file for each format."""

@@ -1,0 +1,153 @@
+"""A marker's `dataset`, in any of its forms, as rows with stable ids."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from pytest_agentopt.core.datasets.record import Record, fold
+from pytest_agentopt.core.datasets.registry import READERS, read_dataset_file
+from pytest_agentopt.core.datasets.tables import MAX_DATAPOINTS
+from pytest_agentopt.core.fingerprint import as_text, fingerprint, ids_from_content
+from pytest_agentopt.runtime.errors import AgentoptError
+from pytest_agentopt.runtime.files import format_of
+from pytest_agentopt.runtime.yaml_limits import MAX_DEPTH, TOO_DEEP
+
+__all__ = ["MAX_DATAPOINTS", "Row", "field_of", "fingerprint", "load_dataset", "note_on_paths"]
+
+_LIKELY_DOCUMENTS = (".txt",)
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    id: str
+    value: object
+    fingerprint: str
+
+
+def load_dataset(source: object, base_dir: Path) -> list[Row]:
+    """Reads a path (relative to `base_dir`), a sequence or a DataFrame. Never gives no rows."""
+    if isinstance(source, str | PathLike):
+        path = base_dir / Path(source).expanduser()
+        lines = read_dataset_file(path, MAX_DATAPOINTS + 1)
+        name = str(path)
+        places = [f"line {line}" for line, _ in lines]
+        values: Sequence[object] = [_as_record(value) for _, value in lines]
+    else:
+        name, values = "the dataset", _in_memory(source)
+        places = [f"item {index}" for index in range(len(values))]
+    if not values:
+        raise AgentoptError(f"{name} is empty. An eval needs at least one datapoint.")
+    if len(values) > MAX_DATAPOINTS:
+        raise AgentoptError(f"{name} has over {MAX_DATAPOINTS:,} datapoints. Use a sample of it.")
+    for place, value in zip(places, values, strict=True):
+        if _is_too_deep(value):
+            raise AgentoptError(f"{name}, {place}: this datapoint is {TOO_DEEP}.")
+
+    fingerprints = [fingerprint(_with_folded_names(value), base_dir) for value in values]
+    rows = []
+    first_place: dict[str, str] = {}
+    for place, value, content, content_id in zip(
+        places, values, fingerprints, ids_from_content(fingerprints), strict=True
+    ):
+        row_id = _given_id(value, f"{name}, {place}") or content_id
+        if row_id in first_place:
+            raise AgentoptError(
+                f"{name}, {place}: duplicate id {row_id!r}, first used at {first_place[row_id]}. "
+                "Give each datapoint its own id."
+            )
+        first_place[row_id] = place
+        rows.append(Row(row_id, value, content))
+    return rows
+
+
+def note_on_paths(source: object) -> str:
+    """A path may be a datapoint in its own right, so a list of them cannot be refused."""
+    if not isinstance(source, list | tuple) or not all(
+        isinstance(x, str | PathLike) for x in source
+    ):
+        return ""
+    if not all(format_of(Path(each)) in READERS.keys() - _LIKELY_DOCUMENTS for each in source):
+        return ""
+    return (
+        f"each path in its dataset, such as {Path(source[0]).name}, is one datapoint, and is not "
+        'read. To run those files\' rows, join them. If paths are meant, write [{"path": ...}].'
+    )
+
+
+def field_of(value: object, name: str) -> object:
+    """A row's field in any letter case, or an object's attribute. None if it has neither."""
+    if isinstance(value, Mapping):
+        return Record(value).get(name)
+    spellings = (name, name.lower(), name.upper(), name.capitalize())
+    found = next((getattr(value, each) for each in spellings if hasattr(value, each)), None)
+    return None if callable(found) else found
+
+
+def _in_memory(source: Any) -> Sequence[object]:
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(source, pandas.DataFrame):
+        return _frame_rows(source.head(MAX_DATAPOINTS + 1))
+    if isinstance(source, list | tuple | range):
+        return source[: MAX_DATAPOINTS + 1]
+    is_indexed = hasattr(source, "__len__") and hasattr(source, "__getitem__")
+    if is_indexed and not isinstance(source, Mapping | bytes | bytearray):
+        # Not by a slice, for which a Hugging Face dataset gives columns.
+        rows = list(islice(source, min(len(source), MAX_DATAPOINTS + 1)))
+        if all(isinstance(row, Mapping) for row in rows):
+            return [Record(row) for row in rows]
+    part = (
+        f", such as dataset[{next(iter(source))!r}]"
+        if isinstance(source, Mapping) and source
+        else ""
+    )
+    raise AgentoptError(
+        "dataset must be a path, a list, a pandas DataFrame or a sequence of mappings, not "
+        f"{type(source).__name__}. Pass a list with one item for each datapoint{part}."
+    )
+
+
+def _is_too_deep(value: object) -> bool:
+    """Copying it for each trial takes recursion."""
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        holders = {id(each): each for each in level if isinstance(each, dict | list | tuple)}
+        if not holders:
+            return False
+        level = [
+            x
+            for each in holders.values()
+            for x in (each.values() if isinstance(each, dict) else each)
+        ]
+    return True
+
+
+def _frame_rows(frame: Any) -> list[Record]:
+    if not frame.columns.is_unique:
+        twice = frame.columns[frame.columns.duplicated()][0]
+        raise AgentoptError(f"the dataset has two columns named {twice!r}. Rename one.")
+    if fold(frame.index.name) == "id" and "id" not in map(fold, frame.columns):
+        frame = frame.reset_index()
+    return [Record(row) for row in frame.to_dict("records")]
+
+
+def _as_record(value: object) -> object:
+    return Record(value) if isinstance(value, dict) else value
+
+
+def _with_folded_names(value: object) -> object:
+    if not isinstance(value, Mapping):
+        return value
+    folded = {fold(name): each for name, each in value.items()}
+    return folded if len(folded) == len(value) else value
+
+
+def _given_id(value: object, where: str) -> str:
+    given = field_of(value, "id")
+    text = as_text(given)
+    if text is None:
+        raise AgentoptError(f"{where}: an id must be text or a number, not {type(given).__name__}.")
+    return text.strip()

@@ -1,0 +1,1 @@
+"""Readers of users' files: text, tables with a header, and trial tables."""

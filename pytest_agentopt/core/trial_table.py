@@ -1,0 +1,85 @@
+"""The trial table: every finished trial of one eval."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from pytest_agentopt.core.calls import Bounds
+from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.trial import Trial
+
+
+class Outcome(NamedTuple):
+    """A cell's means over its scored repeats. With no score, it was skipped or broke."""
+
+    score: float | None
+    cost_usd: float | None
+    latency_s: float | None
+    cost_bounds: Bounds | None = None  # Where `cost_usd` is None, but something is known.
+
+    @property
+    def cost_range(self) -> Bounds | None:
+        return Bounds.of(self.cost_usd, self.cost_bounds)
+
+
+def known_mean(values: Sequence[float | None]) -> float | None:
+    """The mean, or unknown if there are no values or any one is unknown."""
+    known = [value for value in values if value is not None]
+    return sum(known) / len(known) if known and len(known) == len(values) else None
+
+
+def mean_cost_range(trials: Iterable[Trial | Outcome]) -> Bounds | None:
+    """Over the scored trials. Unknown if any one's cost has no bounds."""
+    ranges = [trial.cost_range for trial in trials if trial.score is not None]
+    known = [each for each in ranges if each]
+    if not known or len(known) < len(ranges):
+        return None
+    return Bounds(*(sum(ends) / len(known) for ends in zip(*known, strict=True)))
+
+
+def outcome_of(trials: Iterable[Trial]) -> Outcome:
+    scored = [trial for trial in trials if trial.score is not None]
+    cost = known_mean([trial.cost_usd for trial in scored])
+    return Outcome(
+        known_mean([trial.score for trial in scored]),
+        cost,
+        known_mean([trial.latency_s for trial in scored]),
+        mean_cost_range(scored) if cost is None else None,
+    )
+
+
+class TrialTable:
+    def __init__(self, roles: Sequence[str], trials: Iterable[Trial] = ()) -> None:
+        self.roles = tuple(roles)
+        self.trials: list[Trial] = []
+        self._rows: dict[Combo, dict[str, list[Trial]]] = {}
+        for trial in trials:
+            self.add(trial)
+
+    def __len__(self) -> int:
+        return len(self.trials)
+
+    def __iter__(self) -> Iterator[Trial]:
+        return iter(self.trials)
+
+    def add(self, trial: Trial) -> None:
+        self.trials.append(trial)
+        self._rows.setdefault(trial.combo, {}).setdefault(trial.datapoint, []).append(trial)
+
+    @property
+    def combos(self) -> list[Combo]:
+        return list(self._rows)
+
+    def row(self, combo: Combo) -> Mapping[str, Sequence[Trial]]:
+        """The combo's trials by datapoint, one for each repeat."""
+        return self._rows.get(combo, {})
+
+    def trials_of(self, combo: Combo) -> list[Trial]:
+        return [trial for repeats in self.row(combo).values() for trial in repeats]
+
+    def outcome(self, combo: Combo, datapoint: str) -> Outcome:
+        return outcome_of(self.row(combo).get(datapoint, ()))
+
+    def outcomes(self, combo: Combo) -> dict[str, Outcome]:
+        """The combo's scored datapoints."""
+        every = {datapoint: outcome_of(trials) for datapoint, trials in self.row(combo).items()}
+        return {datapoint: each for datapoint, each in every.items() if each.score is not None}

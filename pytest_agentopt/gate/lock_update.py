@@ -1,0 +1,206 @@
+"""What a search or a rebase makes of an eval's lock entry."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from hashlib import sha256
+from pathlib import Path
+from statistics import fmean, median
+
+from pytest_agentopt.core.problem import Problem
+from pytest_agentopt.core.space import Combo, Space
+from pytest_agentopt.core.trial import End, Trial
+from pytest_agentopt.core.trial_table import known_mean
+from pytest_agentopt.gate.baseline import Baseline, Rivals, baseline_from, is_evidence, lacks_a_cost
+from pytest_agentopt.gate.changes import LATENCY_JITTER_S
+from pytest_agentopt.gate.locked_run import with_checks_charged
+from pytest_agentopt.gate.lockfile import LockEntry
+from pytest_agentopt.gate.selection_bias import rivals_of
+from pytest_agentopt.policies.fallbacks import fallbacks_for
+from pytest_agentopt.policies.result import PolicyResult
+from pytest_agentopt.rounds.rounds import Ending
+from pytest_agentopt.runtime.policy.policy_file import policy_reference
+from pytest_agentopt.search.result import SearchResult
+
+# A search rewrites a baseline for its latencies alone only if their median moved by both.
+_SEARCH_JITTER_S = 0.05
+_SEARCH_JITTER_SHARE = 0.25
+
+
+def entry_after_search(
+    result: SearchResult,
+    previous: LockEntry | None,
+    policy: PolicyResult | None,
+    *,
+    lock_path: Path,
+) -> tuple[LockEntry | None, list[str]]:
+    """The entry to write, if the search earned one, and notes on what that changes."""
+    problem, winner = result.problem, result.chosen
+    if winner is None or result.ending is not Ending.COMPLETE:
+        why = "named no winner" if result.ending is Ending.COMPLETE else "did not finish"
+        return None, [f"{lock_path.name} is left as it was: the search {why}."]
+    if result.unmeasured_rival:
+        return None, [f"{lock_path.name} is left as it was: a rival could not be measured."]
+    trials = result.table.trials_of(winner)
+    if flaw := _flaw(problem, trials):
+        return None, [f"{lock_path.name} is left as it was: {flaw}."]
+
+    combo = problem.space.by_role(winner)
+    reference = document = None
+    if policy and policy.pays and policy.document:
+        document = policy.document
+        reference = policy_reference(document, problem.name, lock_path)
+        trials = with_checks_charged(policy.baseline)
+    old = previous.baseline if previous else None
+    baseline = replace(
+        baseline_from(problem, combo, trials, reference.sha256 if reference else ""),
+        candidates=_digest(problem.space),
+        rivals=_most_rivals(rivals_of(result, winner), _luck_carried(old, trials)),
+    )
+    fallbacks = [problem.space.by_role(each) for each in fallbacks_for(result)]
+    if previous and old and _same_but_for_latency(old, baseline):
+        if old.candidates == baseline.candidates and _still_sound(previous, result, fallbacks):
+            fallbacks = list(previous.fallbacks)
+        before, now = _latency(old, median), _latency(baseline, median)
+        if abs(now - before) <= max(_SEARCH_JITTER_S, _SEARCH_JITTER_SHARE * before):
+            baseline = replace(baseline, rows=old.rows)
+        baseline = replace(baseline, rivals=old.rivals)
+    entry = _typed(problem, LockEntry(combo, baseline, tuple(fallbacks), reference, {}, document))
+    return entry, [*_what_changed(previous, entry, lock_path.name), *unknown_cost_notes(trials)]
+
+
+def entry_after_rebase(problem: Problem, entry: LockEntry, trials: Sequence[Trial]) -> LockEntry:
+    old = entry.baseline
+    baseline = replace(
+        baseline_from(problem, entry.combo, trials, entry.policy.sha256 if entry.policy else ""),
+        candidates=old.candidates if old else "",
+        rivals=_luck_carried(old, trials),
+    )
+    if old and _same_but_for_latency(old, baseline):
+        steady = abs(_latency(baseline, fmean) - _latency(old, fmean)) <= LATENCY_JITTER_S
+        baseline = replace(baseline, rows=old.rows) if steady else baseline
+    fallbacks = tuple(each for each in entry.fallbacks if each != entry.combo)
+    return _typed(problem, replace(entry, baseline=baseline, fallbacks=fallbacks))
+
+
+def unknown_cost_notes(trials: Sequence[Trial]) -> list[str]:
+    unknown = sum(map(lacks_a_cost, trials))
+    if not unknown:
+        return []
+    return [
+        f"The baseline's cost is unknown in {unknown:,} of {len(trials):,} trials. A gate fails on "
+        'that, unless the marker has gate={"max_cost_rise": None}.'
+    ]
+
+
+def _flaw(problem: Problem, trials: Sequence[Trial]) -> str:
+    """Why the winner's row cannot be a baseline."""
+    ends = [trial.end for trial in trials]
+    sound = sum(map(is_evidence, trials))
+    if problem.deselected:
+        return "the run left some datapoints out"
+    if End.BROKEN in ends or End.REFUSED in ends:
+        return "some of the winner's trials broke or were refused"
+    if len(trials) < len(problem.datapoints) * problem.repeats:
+        return "the winner was not run on every datapoint"
+    if not sound or sum(trial.met_an_outage for trial in trials) >= sound:
+        return "the provider failed half of the winner's trials or more"
+    return ""
+
+
+def _luck_carried(old: Baseline | None, trials: Sequence[Trial]) -> Mapping[str, Rivals]:
+    """A replay is the same lucky sample, where a fresh run would be a fair one."""
+    replayed = any(call.replayed for trial in trials for call in trial.calls)
+    return old.rivals if old and replayed else {}
+
+
+def _most_rivals(new: Mapping[str, Rivals], old: Mapping[str, Rivals]) -> dict[str, Rivals]:
+    return {
+        name: max(new.get(name, {}), old.get(name, {}), key=lambda ranks: max(ranks, default=0))
+        for name in sorted({*new, *old})
+    }
+
+
+def _same_but_for_latency(old: Baseline, new: Baseline) -> bool:
+    def essence(baseline: Baseline) -> object:
+        rows = {
+            key: (row.fingerprint, [each and each._replace(latency_s=0) for each in row.samples])
+            for key, row in baseline.rows.items()
+        }
+        return baseline.combo, baseline.policy, baseline.prices, rows
+
+    return essence(old) == essence(new)
+
+
+def _latency(baseline: Baseline, middle: Callable[[list[float]], float]) -> float:
+    return middle([each.latency_s for each in baseline.samples if each.latency_s] or [0.0])
+
+
+def _still_sound(
+    previous: LockEntry, result: SearchResult, proposed: Sequence[Mapping[str, str]]
+) -> bool:
+    """Another seed measures other runners-up, which is no reason to change the fallbacks."""
+    space = result.problem.space
+    summaries = {each.combo: each for each in result.combos}
+
+    def score_range(combo: Combo | None) -> tuple[float, float]:
+        summary = summaries.get(combo) if combo else None
+        return (summary and summary.score_interval) or (0.0, 1.0)
+
+    bar = min((score_range(space.find(each))[0] for each in proposed), default=0.0)
+    return all(
+        space.find(each)
+        and score_range(space.find(each))[1] >= bar
+        and not any(pair in result.refused for pair in each.items())
+        for each in previous.fallbacks
+    ) and bool(previous.fallbacks or not proposed)
+
+
+def _digest(space: Space) -> str:
+    candidates = sorted((role, sorted(labels)) for role, labels in space.candidates.items())
+    return sha256(ascii(candidates).encode()).hexdigest()[:8]
+
+
+def _typed(problem: Problem, entry: LockEntry) -> LockEntry:
+    pairs = {pair for each in (entry.combo, *entry.fallbacks) for pair in each.items()}
+    return replace(entry, values={pair: x for pair, x in problem.values.items() if pair in pairs})
+
+
+def _what_changed(previous: LockEntry | None, entry: LockEntry, file: str) -> Iterator[str]:
+    if previous == entry:
+        yield f"{file} is unchanged: the search found what was locked."
+        return
+    if previous is None:
+        yield f"{file}: locked {', '.join(f'{role}={x}' for role, x in entry.combo.items())}."
+    elif previous.combo == entry.combo:
+        yield f"{file}: kept the locked combo."
+    else:
+        swaps = (
+            f"{role} {previous.combo.get(role, '(none)')} -> {entry.combo.get(role, '(none)')}"
+            for role in {**entry.combo, **previous.combo}
+            if previous.combo.get(role) != entry.combo.get(role)
+        )
+        yield f"{file}: changed {', '.join(swaps)}."
+    before = previous or LockEntry({})
+    if entry.policy != before.policy:
+        if entry.policy:
+            yield f"Locked the {entry.policy.kind} in {entry.policy.file}. Commit that file too."
+        elif before.policy:
+            yield (
+                f"Unlocked the {before.policy.kind}. Only a search with "
+                f"--agentopt-policy={before.policy.kind} in which it pays keeps it."
+            )
+    if before.baseline and entry.baseline and before.baseline.rows != entry.baseline.rows:
+        yield f"The baseline was {_figures(before.baseline)}, and is {_figures(entry.baseline)}."
+    if previous and tuple(previous.fallbacks) != tuple(entry.fallbacks):
+        yield "The fallback combos that it lists for failover changed."
+
+
+def _figures(baseline: Baseline) -> str:
+    samples = baseline.samples
+    score = known_mean([sample.score for sample in samples])
+    cost = known_mean([sample.cost_usd for sample in samples])
+    return (
+        f"{'unscored' if score is None else f'{score:.1%}'} "
+        f"at {'an unknown cost' if cost is None else f'${cost:.3g}'} "
+        f"on {len(baseline.rows):,} datapoints"
+    )

@@ -1,0 +1,85 @@
+"""What a gate runs: the locked combo, or the locked policy in its place."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_agentopt.core.calls import AGENT, JUDGE, LOST
+from pytest_agentopt.core.problem import Datapoint, Problem
+from pytest_agentopt.core.space import Combo, Space
+from pytest_agentopt.core.trial import Cell, Trial
+from pytest_agentopt.gate.lockfile import LockEntry
+from pytest_agentopt.policies.measure import measure_policy, policy_trials
+from pytest_agentopt.rounds.rounds import Halt, Rounds
+from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
+from pytest_agentopt.runtime.policy.policy_file import read_policy
+
+
+class Subject:
+    """Raises `AgentoptError`, before it spends, if what is locked can no longer be run."""
+
+    def __init__(
+        self, problem: Problem, entry: LockEntry, rounds: Rounds, lock_path: Path, phase: str
+    ) -> None:
+        self.trials: list[Trial] = []
+        self.halt: Halt | None = None
+        self.rounds = rounds
+        self._buy: Callable[[Sequence[Datapoint]], object]
+        self._finished: Callable[[Sequence[Datapoint]], list[Trial]]
+        combo = _find(problem.space, entry.combo)
+        if entry.policy:
+            policy = read_policy(entry.policy, lock_path)
+            self._buy = lambda batch: measure_policy(policy, batch, rounds, phase)
+            self._finished = lambda batch: with_checks_charged(
+                policy_trials(policy, batch, rounds.table, rounds.repeats)
+            )
+        else:
+            self._buy = lambda batch: rounds.run((Cell(combo, each.id) for each in batch), phase)
+            self._finished = lambda batch: [
+                trial for each in batch for trial in rounds.table.row(combo).get(each.id, ())
+            ]
+
+    @property
+    def cut_short(self) -> bool:
+        return bool(self.halt or self.rounds.refused or self.rounds.broken)
+
+    def measure(self, batch: Sequence[Datapoint]) -> list[Trial]:
+        try:
+            self._buy(batch)
+        except Halt as halt:
+            self.halt = halt
+        trials = self._finished(batch)
+        self.trials += trials
+        return trials
+
+
+def with_checks_charged(trials: Iterable[Trial]) -> list[Trial]:
+    """A policy pays for its checks, so their calls are repriced and counted like a role's."""
+    return [
+        replace(
+            trial,
+            calls=tuple(
+                call
+                if call.purpose in (AGENT, JUDGE, LOST)
+                else replace(call, purpose=AGENT, role=call.purpose)
+                for call in trial.calls
+            ),
+        )
+        for trial in trials
+    ]
+
+
+def _find(space: Space, labels: Mapping[str, str]) -> Combo:
+    if combo := space.find(labels):
+        return combo
+    for role, label in labels.items():
+        if role not in space.roles:
+            raise AgentoptError(f"The lockfile has an {unknown_name('role', role, space.roles)}")
+        if label not in space.candidates[role]:
+            raise AgentoptError(
+                f"The locked {role}={label} is no longer a candidate. "
+                f"The candidates are: {', '.join(space.candidates[role])}."
+            )
+    if unlocked := [role for role in space.roles if role not in labels]:
+        raise AgentoptError(f"The lockfile has no candidate for the role {unlocked[0]!r}.")
+    raise AgentoptError("The locked combo is no longer a candidate: `where` leaves it out.")

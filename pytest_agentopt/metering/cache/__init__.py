@@ -1,0 +1,1 @@
+"""Replies that were paid for: their keys, and when one may be replayed."""

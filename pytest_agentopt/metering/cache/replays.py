@@ -1,0 +1,123 @@
+"""Which stored reply may stand for a call, and which of a trial's are not to be used again."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from pytest_agentopt.metering.cache import misses
+from pytest_agentopt.metering.cache.prompt_prefixes import Parts
+from pytest_agentopt.metering.cache.request_key import Fingerprint
+from pytest_agentopt.metering.cache.responses import Cache, Recording
+from pytest_agentopt.store.database import StoreError
+from pytest_agentopt.wire.formats.registry import Recognised
+from pytest_agentopt.wire.outcome import outcome_of
+from pytest_agentopt.wire.reply import Reply
+
+_GONE = re.compile(
+    r"not[_ ](be )?found|no such|not exist|expired|no longer|not be (verified|decrypted)"
+    r"|invalid .?(thought.)?signature",
+    re.I,
+)
+_ID = re.compile(
+    rb'"(?:previous_response_id|\w*file_id|container(?:_id)?|id|\w*ignature|encrypted_content)"'
+    rb':\s*("[^"]{4,}")'
+)
+
+
+@dataclass
+class Replays:
+    """The stored replies that one trial has made or used."""
+
+    cache: Cache
+    sample: str
+    seconds: float | None  # The trial's limit.
+    _replayed: dict[bytes, bytes] = field(default_factory=dict)  # Bodies by key.
+    _slowest: tuple[float, bytes] | None = None
+
+    @cached_property
+    def were_stored(self) -> bool:
+        return self.cache.had(self.sample)
+
+    def find(
+        self, key: bytes, found: Recognised, parts: Parts, occurrence: int
+    ) -> Recording | None:
+        """Raises `StoreError`."""
+        if self.cache.is_retired(found.request.host, found.model):
+            return None
+        recording = self.cache.get(key)
+        if recording is None and self.were_stored:
+            former = Fingerprint.as_first_stored(found.request, found.model, parts)
+            if former and (former_key := former.key(self.sample, occurrence)) != key:
+                key = former_key
+                recording = self.cache.get(key)
+                if recording and recording.hit_token_limit is not None:
+                    return None
+        if recording and recording.hit_token_limit is None:
+            recording = _read_again(recording, found)
+        if recording is None or (self.seconds and recording.awaited_s > self.seconds):
+            return None
+        self._replayed[key] = recording.body
+        self.note(key, recording.awaited_s)
+        return recording
+
+    def note(self, key: bytes, seconds: float) -> None:
+        self._slowest = max(self._slowest or (seconds, key), (seconds, key))
+
+    def forget_slowest(self) -> None:
+        """Or one slow spell at the provider would put this trial past its limit in every run."""
+        if self._slowest:
+            self._forget(self._slowest[1])
+
+    def forget_if_stale(self, request: bytes, rejection: str) -> bool:
+        """Whether the request was rejected for something that only a replay put into it.
+
+        Each reply of a conversation may rest on the one before, so all of them go.
+        """
+        if not self._replayed or not _GONE.search(rejection):
+            return False
+        bodies = b"".join(self._replayed.values())
+        ids = {found[1] for found in _ID.finditer(request)}
+        named = [each for each in ids if each[1:-1].decode(errors="replace") in rejection]
+        if not any(each in bodies for each in named or ids):
+            return False
+        for key in list(self._replayed):
+            self._forget(key)
+        return True
+
+    def why_none(self, fingerprint: Fingerprint, parts: Parts) -> str:
+        if self.cache.is_empty():
+            return f"the store in {self.cache.directory} is empty or missing"
+        stored = self.cache.earlier_outlines(self.sample)
+        changes = misses.changes_from_nearest(fingerprint.outline, stored)
+        if changes is None:
+            return "nothing is stored for this datapoint and repeat"
+        if not changes:
+            return "its reply was not fit to replay, or the agent made this request more often"
+        return f"it differs from the nearest stored request in {misses.describe(changes, parts)}"
+
+    def what_changed(self, fingerprint: Fingerprint, parts: Parts) -> str:
+        """Empty unless an earlier run asked this model about this datapoint in other words."""
+        new = fingerprint.outline
+        stored = misses.to_the_same_model(new, self.cache.earlier_outlines(self.sample))
+        changes = misses.changes_from_nearest(new, stored)
+        return misses.describe(changes, parts) if changes else ""
+
+    def _forget(self, key: bytes) -> None:
+        with suppress(StoreError):  # The next write will say what is wrong with the store.
+            self.cache.forget(key)
+
+
+def _read_again(recording: Recording, found: Recognised) -> Recording | None:
+    """Version 0.1 kept empty replies, and only a part of what some were billed for."""
+    reply = Reply(found.format, recording.status, recording.headers)
+    reply.feed(recording.body)
+    reply.end()
+    outcome = outcome_of(reply, None, exhausted=True)
+    if reply.reading.error or reply.is_empty:
+        return None
+    # A stream is stored without the usage that we asked for.
+    usage = outcome.usage or recording.usage
+    return recording._replace(
+        usage=usage, hit_token_limit=outcome.hit_token_limit, is_blank=outcome.is_blank
+    )

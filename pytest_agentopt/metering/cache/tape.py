@@ -1,0 +1,53 @@
+"""One trial's requests and replies, in memory, so that it can be run again on them for nothing."""
+
+from __future__ import annotations
+
+import re
+import threading
+from typing import NamedTuple
+
+from pytest_agentopt.metering.cache.prompt_prefixes import Parts
+from pytest_agentopt.metering.cache.request_key import digest
+from pytest_agentopt.metering.cache.responses import Recording
+
+# What an agent takes from a clock or makes up, and so differs in any second run.
+_MADE_UP = re.compile(
+    r"(?:\d{4}-\d\d-\d\d[T ])?\d\d?:\d\d(?::\d\d(?:\.\d+)?)?"
+    r"|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?=[a-f]*\d)[0-9a-f]{8,}(?:\.\d+)?"
+)
+
+
+class Taped(NamedTuple):
+    request: str
+    model: str
+    parts: Parts
+    recording: Recording
+
+
+class Playback:
+    def __init__(self, tape: list[Taped]) -> None:
+        self.first_miss: str | None = None  # A digest of the first request that the tape lacks.
+        self.is_faithful = True  # Not if a reply quotes a made-up value that has since changed.
+        self._tape = tape
+        self._left = list(tape)
+        self._lock = threading.Lock()
+
+    def find(self, request: str, model: str, parts: Parts) -> Recording | None:
+        with self._lock:
+            found = next((each for each in self._left if each.request == request), None)
+            found = found or self._find_alike(model, parts)
+            if found:
+                self._left.remove(found)
+            return found.recording if found else None
+
+    def _find_alike(self, model: str, parts: Parts) -> Taped | None:
+        text = ascii(parts)
+        shape = _MADE_UP.sub("", text)
+        for each in self._left:
+            if each.model == model and _MADE_UP.sub("", old := ascii(each.parts)) == shape:
+                changed = set(_MADE_UP.findall(old)).difference(_MADE_UP.findall(text))
+                replies = b"".join(taped.recording.body for taped in self._tape)
+                self.is_faithful &= not any(value.encode() in replies for value in changed)
+                return each
+        self.first_miss = self.first_miss or digest([model, shape])
+        return None

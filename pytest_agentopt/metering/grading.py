@@ -1,0 +1,61 @@
+"""A trial's judges and checks: the time they take, and whether they left it without a grade."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pytest_agentopt.core import real_time
+from pytest_agentopt.core.calls import AGENT, JUDGE, Bill, TimedOut
+from pytest_agentopt.metering.ledger import Ledger
+
+# What code raises on reading a reply that is not as it expects.
+_MISREADS = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError)
+
+
+class Grading:
+    def __init__(self, ledger: Ledger) -> None:
+        self.has_a_judge = False
+        self.unusable_grade = ""
+        self._ledger = ledger
+        self._since: float | None = None
+        self._earlier_s = 0.0
+        self._raised: BaseException | None = None
+
+    @property
+    def running_s(self) -> float:
+        """How long the judge or check that is now running has taken."""
+        since = self._since
+        return 0.0 if since is None else real_time.monotonic() - since
+
+    @property
+    def total_s(self) -> float:
+        return self._earlier_s + self.running_s
+
+    @property
+    def asked_a_model(self) -> bool:
+        return any(call.purpose == JUDGE for call in self._ledger.calls)
+
+    @contextmanager
+    def of(self, purpose: str) -> Iterator[None]:
+        self._since = real_time.monotonic()
+        self.has_a_judge |= purpose == JUDGE
+        try:
+            with self._ledger.purpose(purpose):
+                yield
+        except BaseException as error:
+            self._raised = error if purpose == JUDGE else self._raised
+            raise
+        finally:
+            self._earlier_s, self._since = self.total_s, None
+
+    def ran_out_of_time(self, bill: Bill) -> bool:
+        """Whether a trial was timed out while it was graded, with the agent within its limit."""
+        in_time = bill.latency_s <= (self._ledger.scope.limits.seconds or bill.latency_s)
+        was_grading = self._since is not None or self._raised is not None
+        return isinstance(bill.stop, TimedOut) and was_grading and in_time
+
+    def explains(self, crash: BaseException, bill: Bill) -> bool:
+        """Whether it came from a judge, or from reading what the judge has just said."""
+        if crash is self._raised:
+            return True
+        purposes = [call.purpose for call in bill.calls]
+        return isinstance(crash, _MISREADS) and purposes[-1:] == [JUDGE] and AGENT in purposes

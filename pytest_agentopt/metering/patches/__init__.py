@@ -1,0 +1,1 @@
+"""What follows a trial into threads, child processes, imports and frameworks' caches."""

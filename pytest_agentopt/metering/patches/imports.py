@@ -1,0 +1,37 @@
+"""Leaves imports out of latency. SDKs import on first use, which a warm process does not pay."""
+
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from types import ModuleType
+from typing import Any
+
+from pytest_agentopt.core.real_time import perf_counter
+from pytest_agentopt.metering.patches.threads import OWNER, SENDING
+from pytest_agentopt.wire.patches import Patches
+
+_IMPORTING: ContextVar[bool] = ContextVar("agentopt_importing", default=False)
+
+
+def patch_imports(importlib: ModuleType, patches: Patches) -> None:
+    # Private, but unlike `__import__` it costs nothing for a module that is already loaded.
+    patches.wrap(importlib._bootstrap, "_find_and_load", _load)
+
+
+def _load(original: Callable[..., Any], name: str, *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    owner = OWNER.get()
+    if owner is None or _IMPORTING.get() or name in sys.modules:
+        return original(name, *args, **kwargs)
+    clock = owner.ledger.clock
+    before, began = clock.now(), perf_counter()
+    token = _IMPORTING.set(True)
+    try:
+        module = original(name, *args, **kwargs)
+    finally:
+        _IMPORTING.reset(token)
+    # Afterwards, and not by a pause, so that an import that hangs still meets the deadline.
+    clock.rewind(before)
+    if sending := SENDING.get():
+        sending.discount(perf_counter() - began)
+    return module

@@ -1,0 +1,116 @@
+"""Who owns the code that is running, carried into the threads and pools that it uses.
+
+Tasks copy context variables by themselves. Only ours is carried into threads, so that the agent's
+own behave as they do without us.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pytest_agentopt.core.calls import AGENT
+
+if TYPE_CHECKING:
+    from pytest_agentopt.metering.exchange.exchange import Exchange
+    from pytest_agentopt.metering.ledger import Ledger
+    from pytest_agentopt.wire.patches import Patches
+
+
+class Owner(NamedTuple):
+    ledger: Ledger
+    role: str | None = None
+    purpose: str = AGENT
+    in_branch: bool = False  # In a thread that the trial's clock counts.
+    is_stray: bool = False
+
+
+OWNER: ContextVar[Owner | None] = ContextVar("agentopt_owner", default=None)
+
+SENDING: ContextVar[Exchange | None] = ContextVar("agentopt_sending", default=None)
+"""The call that httpx has handed to its transport, which may itself be built on a patched stack."""
+
+
+@contextmanager
+def owned_by(owner: Owner | None) -> Iterator[None]:
+    before = OWNER.get()
+    OWNER.set(owner)
+    try:
+        yield
+    finally:
+        OWNER.set(before)  # Not `reset`: an async fixture may end in another context.
+
+
+def _carrying(function: Callable[..., Any], owner: Owner | None) -> Callable[..., Any]:
+    owner = owner and owner._replace(in_branch=True)
+
+    def carried(*args: Any, **kwargs: Any) -> Any:
+        with owned_by(owner):
+            return function(*args, **kwargs)
+
+    return carried
+
+
+def _as_branch(function: Callable[..., Any], owner: Owner | None) -> Callable[..., Any]:
+    if owner is None:
+        return _carrying(function, None)
+
+    def counted(*args: Any, **kwargs: Any) -> Any:
+        with owner.ledger.clock.branching():
+            return function(*args, **kwargs)
+
+    return _carrying(counted, owner)
+
+
+def patch_threads(module: ModuleType, patches: Patches) -> None:
+    def start(original: Callable[..., None], thread: Any) -> None:
+        owner = OWNER.get()
+        if owner is None:
+            return original(thread)
+        run = _as_branch(thread.run, owner)
+
+        def run_once() -> None:
+            vars(thread).pop("run", None)  # Or the thread would refer to itself for ever.
+            run()
+
+        thread.run = run_once
+        with owner.ledger.clock.branching():  # The caller may be about to start more.
+            return original(thread)
+
+    patches.wrap(module.Thread, "start", start)
+
+
+def patch_executors(module: ModuleType, patches: Patches) -> None:
+    def submit(original: Callable[..., Any], pool: Any, job: Any, /, *args: Any, **kw: Any) -> Any:
+        owner = OWNER.get()
+        if owner is None:
+            return original(pool, job, *args, **kw)
+        clock = owner.ledger.clock
+        # One branch for the job until it has a future, and one for the caller, who may have more.
+        # A worker that starts now will serve other trials too, so it has no owner.
+        with clock.branching(), clock.branching(), owned_by(None):
+            future = original(pool, _carrying(job, owner), *args, **kw)
+            clock.branch(1)
+        future.add_done_callback(lambda _: clock.branch(-1))
+        return future
+
+    patches.wrap(module.ThreadPoolExecutor, "submit", submit)
+
+
+def patch_thread_pools(module: ModuleType, patches: Patches) -> None:
+    def create(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        with owned_by(None):
+            original(*args, **kwargs)
+
+    def give(original: Callable[..., Any], pool: Any, func: Any, *args: Any, **kwargs: Any) -> Any:
+        return original(pool, _as_branch(func, OWNER.get()), *args, **kwargs)
+
+    patches.wrap(module.ThreadPool, "__init__", create)
+    for name in (
+        *("apply_async", "imap", "imap_unordered"),
+        *("map", "map_async", "starmap", "starmap_async"),
+    ):
+        patches.wrap(module.ThreadPool, name, give)

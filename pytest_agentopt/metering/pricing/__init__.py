@@ -1,0 +1,1 @@
+"""What a call costs, from its usage and the prices that apply."""

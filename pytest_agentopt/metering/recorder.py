@@ -1,0 +1,249 @@
+"""The `trial` fixture, and the rule for what a trial's end means."""
+
+import hashlib
+import math
+import re
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
+from inspect import isawaitable
+from typing import Any, SupportsFloat
+
+from pytest_agentopt.core.calls import (
+    AGENT,
+    JUDGE,
+    Bill,
+    BudgetSpent,
+    CacheMiss,
+    LimitPassed,
+    OutOfFunds,
+    StoreFailed,
+)
+from pytest_agentopt.core.trial import Check, End, Job, Trial
+from pytest_agentopt.metering.grading import Grading
+from pytest_agentopt.metering.ledger import Ledger
+from pytest_agentopt.runtime.errors import AgentoptError
+from pytest_agentopt.wire.blame import SHARED_CLIENT_FIX, is_on_the_wrong_loop
+
+MAX_TEXT = 4000
+_ROUNDING = 1e-5  # Enough for a cosine in single precision.
+
+_STOP_ENDS = {
+    BudgetSpent: End.OUT_OF_BUDGET,
+    CacheMiss: End.UNCACHED,
+    LimitPassed: End.OVER_LIMIT,
+    OutOfFunds: End.OUT_OF_FUNDS,
+    StoreFailed: End.FATAL,
+}
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")  # pytest colours an assertion's diff on a terminal.
+_CRASHED_FIRST = "the agent raised before any model call was seen. Fix that error."
+_SCORED_ZERO = {End.AGENT_ERROR, End.OVER_LIMIT, End.PROVIDER_ERROR}
+
+
+class TrialRecorder:
+    """What an eval can say about the trial that it is running."""
+
+    def __init__(self, job: Job, ledger: Ledger, redact: Callable[[str], str] = str) -> None:
+        self._job = job
+        self._ledger = ledger
+        self._redact = redact
+        self._score: float | None = None
+        self._metrics: dict[str, float] = {}
+        self._checks: dict[str, float] = {}
+        self._output = ""
+        self._answer: str | None = None
+        self._misuse = ""
+        self.grading = Grading(ledger)
+
+    def score(self, grade: SupportsFloat) -> None:
+        """Grades the trial from 0 to 1, in place of pass or fail."""
+        rule = "trial.score takes a finite number from 0 to 1"
+        self.take_grade(grade, rule, self.grading.has_a_judge)
+
+    def metric(self, name: str, value: SupportsFloat) -> None:
+        """Records a number of your own, for the reports and the gate."""
+        if _is_nan(value):
+            self._ledger.warn(f"the metric {name!r} was NaN, and is left out.")
+        else:
+            self._metrics[str(name)] = self._number(f"trial.metric({name!r})", value)
+
+    def output(self, text: object) -> None:
+        """Keeps the agent's output for the report."""
+        self._output = str(text)
+
+    def answer(self, text: object) -> None:
+        """Gives the final answer, by which a cascade sees whether two combos agree."""
+        self._answer = "" if text is None else str(text)
+
+    def check(self, name: str, verdict: SupportsFloat | Callable[[], Any]) -> Any:
+        """Records what a cascade's check says: true or false, or a confidence.
+
+        Given a function, calls it and charges its model calls to the check. If it is async,
+        await the result.
+        """
+        if callable(verdict):
+            with self.grading.of(f"check:{name}"):
+                verdict = verdict()
+        if isawaitable(verdict):
+            return self._await_check(name, verdict)
+        self._checks[name] = self._number(f"trial.check({name!r})", verdict)
+        return verdict
+
+    def judge(self) -> AbstractContextManager[None]:
+        """Calls inside it are spend, but neither they nor its errors count against the agent."""
+        return self.grading.of(JUDGE)
+
+    def role(self, name: str) -> AbstractContextManager[None]:
+        """Calls inside it belong to this role."""
+        return self._ledger.role(name)
+
+    def add_cost(self, usd: SupportsFloat) -> None:
+        """Adds a cost that HTTP cannot show."""
+        amount = self._number("trial.add_cost", usd)
+        if amount < 0:
+            raise self.misuse(f"trial.add_cost takes USD of 0 or more, not {usd!r}")
+        self._ledger.add_cost(amount)
+
+    def take_grade(self, grade: object, rule: str, is_a_judges: bool) -> float | None:
+        """Nonsense from a judge spoils one trial. From the eval's own code, it is a mistake."""
+        number = _as_float(grade)
+        if number is not None and -_ROUNDING <= number <= 1 + _ROUNDING:
+            self._score, self.grading.unusable_grade = min(max(0.0, number), 1.0), ""
+        elif is_a_judges or _is_nan(grade):
+            self._score, self.grading.unusable_grade = None, f"{rule}, not {grade!r:.80}"
+        else:
+            raise self.misuse(f"{rule}, not {grade!r:.80}")
+        return self._score
+
+    def misuse(self, message: str) -> AgentoptError:
+        """Marks the eval itself as wrong, which ends the run even if the error is swallowed."""
+        self._misuse = self._misuse or message
+        return AgentoptError(message)
+
+    def finish(self, error: BaseException | None, end: End | None = None) -> Trial:
+        """Closes the ledger. `end` is for ends that only the caller can tell from the error."""
+        bill = self._ledger.close()
+        end, cause, message = self._final_end(bill, error, end or _end_of(error))
+        scores = {End.PASSED: 1.0, End.WRONG: 0.0}
+        score = 0.0 if end in _SCORED_ZERO else scores.get(end)
+        if end in scores and self._score is not None:
+            score = self._score
+        crashed_first = end is End.AGENT_ERROR and bill.cost_usd is None and not bill.calls
+        return Trial(
+            self._job.combo,
+            self._job.datapoint,
+            end,
+            score,
+            bill.cost_usd,
+            bill.latency_s,
+            bill.spent_usd,
+            self._job.repeat,
+            cause=self._for_report(cause),
+            message=self._for_report(message),
+            unknown_cost=_CRASHED_FIRST if crashed_first else bill.unknown_cost,
+            output=self._for_report(self._output),
+            answer=self._comparable_answer(),
+            metrics=self._metrics,
+            checks={name: _check(bill, name, value) for name, value in self._checks.items()},
+            calls=bill.calls,
+            refusal=bill.refusal if end is End.REFUSED else None,
+            warnings=bill.warnings,
+            cost_bounds=bill.cost_bounds,
+            failed_models=bill.failed_models,
+            unseen=bill.unseen,
+            started_child=bill.started_child,
+            added_grading_usd=sum(x for purpose, x in bill.added_usd.items() if purpose != AGENT),
+            added_usd=bill.added_usd.get(AGENT),
+            failed_alone=end is End.PROVIDER_ERROR and self._others_are_answered(bill),
+        )
+
+    def _final_end(self, bill: Bill, error: BaseException | None, end: End) -> tuple[End, str, str]:
+        if end is End.INTERRUPTED:
+            return end, "", "interrupted"
+        if self._misuse:
+            return End.FATAL, "usage error", self._misuse
+        if self.grading.ran_out_of_time(bill):
+            return End.UNGRADED, "timed out", "grading it took too long"
+        stop = bill.stop or error
+        for kind, stop_end in _STOP_ENDS.items():
+            if isinstance(stop, kind):
+                return stop_end, "passed a limit" if kind is LimitPassed else "", str(stop)
+        # An agent may swallow the provider's error and hand on an empty answer.
+        full_marks = end is End.PASSED and self._score in (None, 1.0)
+        own_fault = bill.own_fault or (str(error) if is_on_the_wrong_loop(error) else "")
+        if own_fault and not full_marks:
+            fix = f" {SHARED_CLIENT_FIX}" if "loop" in own_fault else ""
+            return End.FATAL, "usage error", f"the eval's own code broke a call: {own_fault}.{fix}"
+        if bill.refusal and not full_marks and self._others_are_answered(bill):
+            message = bill.refusal.message
+            end = End.UNGRADED if message == bill.judge_failure else End.AGENT_ERROR
+            return end, message.partition(":")[0], message
+        if bill.refusal and not full_marks:
+            return End.REFUSED, "refused", f"{bill.refusal.model}: {bill.refusal.message}"
+        if bill.failure and not full_marks:
+            return End.PROVIDER_ERROR, bill.failure.partition(":")[0], bill.failure
+        if ungraded := self._why_ungraded(bill, error, end):
+            return End.UNGRADED, *ungraded
+        if error is None:
+            return end, "", ""
+        cause = type(error).__name__ if end in (End.AGENT_ERROR, End.BROKEN) else ""
+        return end, cause, str(error)
+
+    def _why_ungraded(
+        self, bill: Bill, error: BaseException | None, end: End
+    ) -> tuple[str, str] | None:
+        if bill.judge_failure and end in (End.PASSED, End.WRONG, End.AGENT_ERROR):
+            return bill.judge_failure.partition(":")[0], f"the judge got {bill.judge_failure}"
+        if error and end is End.AGENT_ERROR and self.grading.explains(error, bill):
+            return type(error).__name__, f"grading raised {type(error).__name__}: {error}"
+        if self.grading.unusable_grade and end in (End.PASSED, End.WRONG):
+            return "grade", self.grading.unusable_grade
+        return None
+
+    def _others_are_answered(self, bill: Bill) -> bool:
+        return bool(bill.failed_models) and bill.failed_models <= self._job.answering
+
+    def _for_report(self, text: str) -> str:
+        shown = self._redact(_COLOUR.sub("", text)) if text else text
+        return shown if len(shown) <= MAX_TEXT else f"{shown[:MAX_TEXT]} [shortened]"
+
+    def _comparable_answer(self) -> str | None:
+        # A shortened output would make two different answers look alike.
+        if self._answer is None and len(self._output) > MAX_TEXT:
+            return hashlib.sha256(self._output.encode(errors="replace")).hexdigest()
+        return self._answer and self._redact(self._answer)
+
+    async def _await_check(self, name: str, pending: Awaitable[SupportsFloat]) -> Any:
+        with self.grading.of(f"check:{name}"):
+            verdict = await pending
+        return self.check(name, verdict)
+
+    def _number(self, taker: str, value: object) -> float:
+        number = _as_float(value)
+        if number is None or not math.isfinite(number):
+            raise self.misuse(f"{taker} takes a finite number, not {value!r}")
+        return number
+
+
+def _as_float(value: object) -> float | None:
+    return float(value) if isinstance(value, SupportsFloat) and not isinstance(value, str) else None
+
+
+def _is_nan(value: object) -> bool:
+    return math.isnan(_as_float(value) or 0.0)
+
+
+def _end_of(error: BaseException | None) -> End:
+    if error is None:
+        return End.PASSED
+    if isinstance(error, BaseExceptionGroup):
+        only_assertions = error.split(AssertionError)[1] is None
+        return End.WRONG if only_assertions else End.AGENT_ERROR
+    return End.WRONG if isinstance(error, AssertionError) else End.AGENT_ERROR
+
+
+def _check(bill: Bill, name: str, value: float) -> Check:
+    calls = [call for call in bill.calls if call.purpose == f"check:{name}"]
+    costs = [call.cost_usd for call in calls if call.cost_usd is not None]
+    added = bill.added_usd.get(f"check:{name}", 0.0)
+    cost = sum(costs) + added if len(costs) == len(calls) else None
+    return Check(value, cost, sum(call.latency_s for call in calls))

@@ -1,0 +1,1 @@
+"""Fits a cascade, which tries cheaper combos first."""

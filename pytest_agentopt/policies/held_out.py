@@ -1,0 +1,156 @@
+"""Scores a way of fitting on held-out datapoints, and decides whether its policy is locked."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pytest_agentopt.core.objective import ROUNDING, Objective, Standing
+from pytest_agentopt.core.problem import Datapoint
+from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.trial import Trial
+from pytest_agentopt.policies.comparison import Cells, Comparison, compare, point_of
+from pytest_agentopt.policies.learner import Learner
+from pytest_agentopt.policies.margin import LEAST_SAVING, rounded_up
+from pytest_agentopt.policies.measure import measure_policy, policy_trials
+from pytest_agentopt.policies.result import Point, PolicyResult
+from pytest_agentopt.policies.router.regression import folds_of
+from pytest_agentopt.policies.wording import points, rules_of, score_change
+from pytest_agentopt.rounds.rounds import Halt, Rounds
+from pytest_agentopt.runtime.errors import AgentoptError
+from pytest_agentopt.runtime.policy.plan import Plan, to_document
+
+_FOLDS = 5
+_LEAD_IN_STANDARD_ERRORS = 1.96
+
+
+def judge(
+    learner: Learner, datapoints: Sequence[Datapoint], chosen: Combo, rounds: Rounds, seed: int
+) -> PolicyResult:
+    kind, objective = learner.kind, learner.problem.objective
+    plan, why_none = learner.fit(datapoints)
+    if plan.kind != kind:
+        return PolicyResult(kind, False, f"A {kind} does not pay. {why_none}", fixed_combo=chosen)
+
+    cells, last_resorts = _held_out(learner, datapoints, seed)
+    rows = {
+        combo: [learner.table.row(combo)[each.id] for each in datapoints]
+        for combo in learner.combos
+    }
+    held_out, fixed = point_of(cells), point_of(rows[chosen])
+    comparison = compare(cells, rows)
+    served = [trial for trials in cells for trial in trials]
+    missed = sum(_missed(trial, last_resorts[trial.datapoint], learner) for trial in served)
+    escalated = sum(trial.combo == last_resorts[trial.datapoint] for trial in served)
+    result = PolicyResult(
+        kind,
+        pays=False,
+        why="",
+        datapoints=len(datapoints),
+        held_out=held_out,
+        fixed_combo=chosen,
+        fixed=fixed,
+        mix=comparison.mix,
+        oracle=comparison.oracle,
+        escalation_rate=escalated / len(served),
+        missed_escalations=missed / len(served),
+        shares={
+            combo: count / len(served)
+            for combo, count in Counter(trial.combo for trial in served).most_common()
+        },
+        rules=rules_of(plan),
+    )
+    best = max(fixed, point_of(rows[plan.fixed]), key=lambda point: point.score)
+    objection = _against_fixed(held_out, fixed, best, learner.tolerance, objective) or _against_mix(
+        comparison, len(datapoints)
+    )
+    if objection:
+        return replace(result, why=f"The {kind} does not pay: on held-out datapoints {objection}")
+    return _with_baseline(result, plan, learner, rounds, comparison)
+
+
+def _held_out(
+    learner: Learner, datapoints: Sequence[Datapoint], seed: int
+) -> tuple[Cells, dict[str, Combo]]:
+    """Each datapoint's trials under a policy fitted without it, and that policy's fixed combo."""
+    folds = folds_of([each.prompt or each.id for each in datapoints], _FOLDS, seed)
+    cells: dict[str, list[Trial]] = {each.id: [] for each in datapoints}
+    last_resorts = {}
+    for fold in range(_FOLDS):
+        held = [each for each, its in zip(datapoints, folds, strict=True) if its == fold]
+        plan, _ = learner.fit(
+            [each for each, its in zip(datapoints, folds, strict=True) if its != fold]
+        )
+        for trial in policy_trials(plan, held, learner.table, learner.problem.repeats):
+            if trial.cost_usd is None:
+                raise AgentoptError(f"a held-out cost is unknown: {trial.unknown_cost}")
+            cells[trial.datapoint].append(trial)
+            last_resorts[trial.datapoint] = plan.fixed
+    return list(cells.values()), last_resorts
+
+
+def _missed(trial: Trial, last_resort: Combo, learner: Learner) -> bool:
+    return any(
+        other.repeat == trial.repeat and (other.score or 0.0) > (trial.score or 0.0)
+        for other in learner.table.row(last_resort)[trial.datapoint]
+    )
+
+
+def _against_fixed(
+    policy: Point, chosen: Point, best: Point, tolerance: float, objective: Objective
+) -> str:
+    if policy.score < best.score - tolerance - ROUNDING:
+        return (
+            f"it scores {points(best.score - policy.score)} below the best fixed combo, and the "
+            f"tolerance is {points(tolerance)}."
+        )
+    if policy.cost_usd >= (1 - LEAST_SAVING) * chosen.cost_usd:
+        return f"it is not {LEAST_SAVING:.0%} cheaper than the chosen combo."
+    if breaches := objective.breaches(_standing(policy)):
+        return f"it does not meet {' and '.join(breaches)}."
+    if objective.weighted and (
+        objective.merit(_standing(policy)) <= objective.merit(_standing(chosen))
+    ):
+        return "it is no better than the chosen combo by the marker's weights."
+    return ""
+
+
+def _against_mix(comparison: Comparison, datapoints: int) -> str:
+    if comparison.lead <= ROUNDING:
+        return "a random mix of fixed combos scores as much for the same cost."
+    if comparison.lead_in_errors < _LEAD_IN_STANDARD_ERRORS:
+        needed = datapoints * (_LEAD_IN_STANDARD_ERRORS / comparison.lead_in_errors) ** 2
+        return (
+            f"its lead of {points(comparison.lead)} over a random mix at the same cost could be "
+            f"luck. It would take about {rounded_up(needed):,} datapoints to tell."
+        )
+    return ""
+
+
+def _with_baseline(
+    result: PolicyResult, plan: Plan, learner: Learner, rounds: Rounds, comparison: Comparison
+) -> PolicyResult:
+    """The gate needs every datapoint, and a budget may have left some out of the fit."""
+    kind = result.kind
+    try:
+        baseline = measure_policy(plan, learner.problem.datapoints, rounds, "policy")
+    except Halt as halt:
+        return replace(
+            result,
+            why=f"The {kind} would pay, but is not locked without a baseline on every datapoint, "
+            f"and the trials stopped: {halt}",
+        )
+    if any(trial.score is not None and trial.cost_usd is None for trial in baseline):
+        return replace(result, why=f"The {kind} is not locked: some of its costs are unknown.")
+    assert result.held_out is not None
+    assert result.fixed is not None
+    why = (
+        f"The {kind} pays: on held-out datapoints it costs {result.saving:.0%} less than the "
+        f"chosen combo, {score_change(result.held_out.score - result.fixed.score)}, "
+        f"and beats a random mix at its cost by {points(comparison.lead)}."
+    )
+    document = to_document(replace(plan, values=learner.problem.values))
+    return replace(result, pays=True, why=why, document=document, baseline=baseline)
+
+
+def _standing(point: Point) -> Standing:
+    return Standing((), point.score, point.cost_usd, point.latency_s, point.latency_p95_s)

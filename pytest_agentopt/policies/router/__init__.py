@@ -1,0 +1,1 @@
+"""Fits a router, which picks a combo from a query's text."""

@@ -1,0 +1,252 @@
+"""Learns a router: predictions from text, then the routes and price that they safely allow."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pytest_agentopt.policies.margin import (
+    LEAST_SAVING,
+    NEGLIGIBLE_SAVING,
+    Floats,
+    Options,
+    more_data_advice,
+    worth_another_combo,
+)
+from pytest_agentopt.policies.router.regression import Features, Regression, folds_of
+from pytest_agentopt.policies.router.training_data import Evidence
+from pytest_agentopt.policies.shortlist import MOST_CANDIDATES, promise
+from pytest_agentopt.policies.wording import score_change
+from pytest_agentopt.runtime.policy.plan import Plan
+from pytest_agentopt.runtime.policy.router import Router, text_key
+
+FEWEST_TRIALS = 20  # Of a combo, for any query to be sent to it.
+_MOST_ROUTES = 3
+_PRICES_TRIED = 80
+_GAPS_TRIED = 5
+_FALSE_SIGNAL_RATE = 0.03
+_INNER_FOLDS = 8
+_FAINT_SIGNAL = 1000
+
+
+@dataclass(frozen=True)
+class _Choice:
+    routes: tuple[int, ...]
+    price: float
+    loss: float
+    saving: float
+
+
+def fit_routes(evidence: Evidence, fixed: int, tolerance: float) -> tuple[Plan, str]:
+    """A plan that keeps within `tolerance` of the combo in column `fixed`, and why that plan."""
+    fallback = Plan(evidence.roles, evidence.combos[fixed])
+    candidates, savings = _candidates(evidence, fixed)
+    if not candidates:
+        return fallback, (
+            f"No combo that is {LEAST_SAVING:.0%} cheaper has the {FEWEST_TRIALS} trials of "
+            "known cost that a route needs."
+        )
+    search = _RouteSearch(evidence, fixed, candidates, savings, tolerance)
+    routed = search.best_routes()
+    outright = search.best_outright()
+    if outright and (not routed or routed.saving < outright.saving + NEGLIGIBLE_SAVING):
+        plan = Plan(evidence.roles, evidence.combos[candidates[outright.routes[0]]])
+        return plan, f"One combo keeps the tolerance alone, and costs {outright.saving:.0%} less."
+    if routed:
+        return replace(fallback, router=search.router(routed)), (
+            f"On the datapoints that it was tuned on, it costs {routed.saving:.0%} less than the "
+            f"best fixed combo and {score_change(-routed.loss)}."
+        )
+    if not search.predictable:
+        count = len(evidence.texts)
+        return fallback, (
+            f"On {count:,} datapoints, the text does not predict where a cheaper combo will do."
+            + (f" A faint signal takes {_FAINT_SIGNAL:,} or more." if count < _FAINT_SIGNAL else "")
+        )
+    advice = more_data_advice(len(evidence.texts), search.data_needed)
+    return fallback, f"No route to a cheaper combo is safely within the tolerance.{advice}"
+
+
+def _candidates(evidence: Evidence, fixed: int) -> tuple[list[int], Floats]:
+    """The columns worth routing to, most promising first, and the share of cost that each saves."""
+    found: dict[int, tuple[float, float]] = {}
+    scores, costs = evidence.scores, evidence.costs
+    for column in range(len(evidence.combos)):
+        measured = np.isfinite(scores[:, column]) & evidence.from_table
+        if column == fixed or measured.sum() < FEWEST_TRIALS:
+            continue
+        shared = measured & np.isfinite(costs[:, fixed])
+        if shared.sum() < FEWEST_TRIALS:
+            shared = np.isfinite(costs[:, fixed])
+            cost = costs[measured, column].mean()
+        else:
+            cost = costs[shared, column].mean()
+        if not np.isfinite(costs[measured, column]).all() or not costs[shared, fixed].any():
+            continue
+        saving = 1 - cost / costs[shared, fixed].mean()
+        if saving >= LEAST_SAVING:
+            found[column] = (promise(saving, float(np.nanmean(scores[:, column]))), saving)
+    columns = sorted(found, key=found.__getitem__, reverse=True)[:MOST_CANDIDATES]
+    return columns, np.array([found[column][1] for column in columns])
+
+
+class _RouteSearch:
+    """Routes are places in `candidates`. Every judgement uses out-of-fold predictions."""
+
+    def __init__(
+        self,
+        evidence: Evidence,
+        fixed: int,
+        candidates: Sequence[int],
+        savings: Floats,
+        tolerance: float,
+    ) -> None:
+        self._evidence = evidence
+        self._combos = [evidence.combos[column] for column in candidates]
+        self._savings = savings
+        self._tolerance = tolerance
+        self._fixed_scores = evidence.scores[:, fixed]
+        self._scores = evidence.scores[:, candidates]
+        self._weights = [evidence.weights(fixed, column) for column in candidates]
+        self.data_needed = math.inf
+
+        self._features = Features(evidence.texts)
+        folds = folds_of(evidence.texts, _INNER_FOLDS)
+        sizes = evidence.costs[:, fixed] / np.nanmean(evidence.costs[:, fixed])
+        self._sizes = np.nan_to_num(sizes, nan=1.0)
+        reference = self._fixed_scores
+        if np.isnan(reference).any():
+            guessed = Regression(self._features, reference[:, None], folds).unseen[:, 0]
+            reference = np.where(np.isnan(reference), guessed, reference)
+        losses = reference[:, None] - self._scores
+        targets = np.column_stack([np.log(np.maximum(sizes, 0.01)), losses])
+        self._regression = Regression(self._features, targets, folds)
+        self._predicted_sizes = np.exp(self._regression.unseen[:, 0])
+        self._predicted_losses = self._regression.unseen[:, 1:]
+        self.predictable = [
+            route
+            for route in range(len(candidates))
+            if _predicts(self._predicted_losses[:, route], losses[:, route], rank=route + 1)
+        ]
+
+        familiarity = self._features.familiarity
+        self._least_familiar = round(float(np.quantile(familiarity, 0.02)) / 2, 3)
+        self._sure = (familiarity > 0) & (familiarity >= self._least_familiar)
+
+    def best_outright(self) -> _Choice | None:
+        """The cheapest candidate that will do for every query."""
+        routes = range(len(self._combos))
+        everywhere = np.repeat(np.arange(1, len(routes) + 1)[:, None], len(self._sizes), axis=1)
+        options = self._measure(routes, everywhere)
+        best = options.pick(self._tolerance)
+        if best is None:
+            return None
+        return _Choice((best,), math.inf, options.loss[best], options.saving[best])
+
+    def best_routes(self) -> _Choice | None:
+        """Adds routes one at a time, while each saves enough more."""
+        best = None
+        for _ in range(_MOST_ROUTES):
+            taken = best.routes if best else ()
+            tried = [self._price((*taken, each)) for each in self.predictable if each not in taken]
+            better = max(filter(None, tried), key=lambda each: each.saving, default=None)
+            if not better or (best and not worth_another_combo(better.saving, best.saving)):
+                break
+            best = better
+        return best
+
+    def router(self, choice: _Choice) -> Router:
+        features = self._features
+        columns = [0, *(1 + route for route in choice.routes)]
+        weights = self._regression.weights[:, columns]
+        rarity = features.rarity[:, None]
+        rows = np.hstack([rarity**2, rarity * weights[:-1]]).round(5).tolist()
+        router = Router(
+            cheaper=tuple(self._combos[route] for route in choice.routes),
+            savings=_rounded(self._savings[list(choice.routes)]),
+            price=round(choice.price, 8),
+            intercept=_rounded(self._regression.intercept[columns]),
+            per_log_length=_rounded(weights[-1] * features.length_scale),
+            log_length_range=(
+                round(float(features.log_lengths.min()), 8),
+                round(float(features.log_lengths.max()), 8),
+            ),
+            weights=dict(zip(features.vocabulary, map(tuple, rows), strict=True)),
+            least_familiar=self._least_familiar,
+        )
+        unseen = self._choices(choice.routes, np.array([choice.price]))[0].tolist()
+        fitted = zip(self._evidence.texts, unseen, self._evidence.from_table, strict=True)
+        differing = {
+            text_key(text): place
+            for text, place, in_table in fitted
+            if in_table and router.choose(text) != place
+        }
+        return replace(router, unfitted_choices=differing)
+
+    def _price(self, routes: tuple[int, ...]) -> _Choice | None:
+        saved = self._predicted_sizes[:, None] * self._savings[list(routes)]
+        breaks = np.unique((self._predicted_losses[:, routes] / saved).round(7))
+        if len(breaks) < 2:
+            return None
+        # A price in a wide gap between queries keeps their routes when the predictions shift.
+        evenly = np.linspace(0, len(breaks) - 2, _PRICES_TRIED * len(routes)).astype(int)
+        places = np.union1d(evenly, np.argsort(np.diff(breaks))[-_GAPS_TRIED:])
+        prices = (breaks[places] + breaks[places + 1]) / 2
+        options = self._measure(routes, self._choices(routes, prices))
+        best = options.pick(self._tolerance)
+        if best is None:
+            self.data_needed = min(self.data_needed, options.data_needed(self._tolerance))
+            return None
+        return _Choice(routes, float(prices[best]), options.loss[best], options.saving[best])
+
+    def _choices(self, routes: Sequence[int], prices: Floats) -> NDArray[np.intp]:
+        """`Router.choose` for each price and query."""
+        worth = prices[:, None] * self._predicted_sizes
+        gains = [worth * self._savings[each] - self._predicted_losses[:, each] for each in routes]
+        return np.asarray(np.argmax([np.zeros_like(worth), *gains], axis=0) * self._sure)
+
+    def _measure(self, routes: Sequence[int], choices: NDArray[np.intp]) -> Options:
+        loss, saving, unseen_variance = np.zeros((3, len(choices)))
+        influence = np.zeros(choices.shape)
+        for place, route in enumerate(routes, start=1):
+            sent = choices == place
+            share = sent.mean(axis=1)
+            saving += self._savings[route] * (sent @ self._sizes) / self._sizes.sum()
+            fixed_weights, weights = self._weights[route]
+            fixed_mean, fixed_part = _weighted_mean(self._fixed_scores, sent * fixed_weights)
+            mean, part = _weighted_mean(self._scores[:, route], sent * weights)
+            lost = np.nan_to_num(fixed_mean - mean, nan=1.0)
+            loss += share * lost
+            influence += share[:, None] * (fixed_part - part) + sent * lost[:, None] / sent.shape[1]
+            # A few scores can agree by luck, so one more is taken to differ.
+            seen = np.minimum(*((sent & (each > 0)).sum(axis=1) for each in self._weights[route]))
+            unseen_variance += ((share - seen / sent.shape[1]) / np.maximum(seen, 1)) ** 2
+        variance = influence.var(axis=1, ddof=1) * choices.shape[1]
+        return Options(loss, np.sqrt(variance + unseen_variance), saving)
+
+
+def _weighted_mean(scores: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """For each row of weights: the mean (NaN if none), and each score's part in its error."""
+    totals = weights.sum(axis=1, keepdims=True)
+    shares = np.divide(weights, totals, out=np.zeros_like(weights), where=totals > 0)
+    known = np.nan_to_num(scores)
+    means = shares @ known
+    return np.where(totals[:, 0] > 0, means, np.nan), shares * (known - means[:, None])
+
+
+def _predicts(predicted: Floats, actual: Floats, rank: int) -> bool:
+    """Whether the correlation is beyond luck. Less promising combos have to show more."""
+    known = np.isfinite(actual)
+    predicted, actual = predicted[known], actual[known]
+    if predicted.std() < 1e-9 or actual.std() < 1e-9:
+        return False
+    # Each pair of rows predicts each other, which doubles the variance under no signal.
+    z = np.corrcoef(predicted, actual)[0, 1] * math.sqrt(len(actual) / 2)
+    return bool(z > NormalDist().inv_cdf(1 - _FALSE_SIGNAL_RATE / rank**2))
+
+
+def _rounded(values: Floats) -> tuple[float, ...]:
+    return tuple(values.round(8).tolist())

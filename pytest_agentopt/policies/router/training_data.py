@@ -1,0 +1,66 @@
+"""What a router learns from: a trial table and logged outcomes, as arrays with gaps."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.trial_table import TrialTable
+from pytest_agentopt.policies.margin import Flags, Floats
+from pytest_agentopt.runtime.policy.decision_log import LoggedDecision
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A row for each query and a column for each combo. NaN is unknown."""
+
+    roles: tuple[str, ...]
+    combos: Sequence[Combo]
+    texts: Sequence[str]
+    scores: Floats
+    costs: Floats
+    from_table: Flags  # By row. The others are from a log.
+    chances: Floats  # In a logged row, the probability that each combo's score would be seen.
+
+    def weights(self, fixed: int, other: int) -> tuple[Floats, Floats]:
+        """How many queries each score stands for, when these two combos are compared."""
+        seen = np.isfinite(self.scores[:, [fixed, other]])
+        in_table = seen & self.from_table[:, None]
+        both = in_table.all(axis=1)
+        # Scores on the same datapoints cancel the datapoints' difficulty, so they are preferred.
+        if 2 * both.sum() >= in_table[:, 1].sum():
+            in_table = np.column_stack([both, both])
+        weights = in_table * self.from_table.sum() / np.maximum(in_table.sum(axis=0), 1)
+        # Where one of the two had no chance, the old policy picked the sample: it would be biased.
+        chances = self.chances[:, [fixed, other]]
+        fair = seen & (chances > 0).all(axis=1, keepdims=True)
+        weights = weights + np.divide(1, chances, out=np.zeros_like(chances), where=fair)
+        return weights[:, 0], weights[:, 1]
+
+
+def gather(
+    table: TrialTable,
+    combos: Sequence[Combo],
+    prompts: Mapping[str, str],
+    logged: Sequence[LoggedDecision] = (),
+) -> Evidence:
+    shape = (len(prompts) + len(logged), len(combos))
+    scores, costs, chances = np.full(shape, np.nan), np.full(shape, np.nan), np.zeros(shape)
+    rows = {datapoint: row for row, datapoint in enumerate(prompts)}
+    for column, combo in enumerate(combos):
+        for datapoint, outcome in table.outcomes(combo).items():
+            if datapoint in rows:
+                scores[rows[datapoint], column] = outcome.score
+                costs[rows[datapoint], column] = outcome.cost_usd
+    labels = [frozenset(zip(table.roles, combo, strict=True)) for combo in combos]
+    for row, decision in enumerate(logged, start=len(prompts)):
+        final = decision.final_scores
+        scores[row] = [final.get(each, np.nan) for each in labels]
+        if len(final) > 1:  # Someone compared combos on this query, so no draw hid one of them.
+            chances[row] = [each in final for each in labels]
+        else:
+            chances[row] = [decision.chances.get(each, 0.0) for each in labels]
+    texts = [*prompts.values(), *(decision.text for decision in logged)]
+    from_table = np.arange(shape[0]) < len(prompts)
+    return Evidence(table.roles, combos, texts, scores, costs, from_table, chances)

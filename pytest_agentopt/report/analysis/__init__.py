@@ -1,0 +1,1 @@
+"""What is true of a result, whichever view shows it."""

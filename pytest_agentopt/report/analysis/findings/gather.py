@@ -1,0 +1,44 @@
+"""Every finding of one eval, the most useful first."""
+
+from collections.abc import Iterator, Sequence
+
+from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.text import usd
+from pytest_agentopt.core.trial import Trial
+from pytest_agentopt.core.trial_table import outcome_of
+from pytest_agentopt.report.analysis.comparison import Rows
+from pytest_agentopt.report.analysis.findings.calls import call_cap, cost_by_role, idle_roles
+from pytest_agentopt.report.analysis.findings.datapoints import more_datapoints, unsolved
+from pytest_agentopt.report.analysis.findings.finding import Finding
+from pytest_agentopt.report.analysis.findings.prompt_cache import hit_rates, wasted_cache
+from pytest_agentopt.report.analysis.findings.roles import role_findings
+from pytest_agentopt.report.model import EvalReport
+from pytest_agentopt.rounds.rounds import Ending
+
+
+def gather(report: EvalReport, rows: Rows, chosen: Combo | None) -> list[Finding]:
+    search = report.search
+    found: list[Finding] = []
+    if search and chosen and chosen in rows:
+        found += role_findings(search, rows, chosen)
+    found += idle_roles(report.problem.space, report.table)
+    if search:
+        found += unsolved(search)
+        if chosen and chosen in rows and search.ending is Ending.COMPLETE:
+            found += more_datapoints(search, rows, chosen)
+    if chosen and chosen in rows:
+        row, held_out = report.table.row(chosen), search.held_out if search else ()
+        every = (trial for id_, repeats in row.items() if id_ not in held_out for trial in repeats)
+        trials = [trial for trial in every if trial.score is not None]
+        for finder in (wasted_cache, call_cap, _cost_of_pass, cost_by_role, hit_rates):
+            found += finder(trials)
+    return found
+
+
+def _cost_of_pass(trials: Sequence[Trial]) -> Iterator[Finding]:
+    score, cost, *_ = outcome_of(trials)
+    if score and cost:
+        graded = any(trial.score not in (0, 1) for trial in trials)
+        unit = "full score's worth of answers" if graded else "correct answer"
+        text = f"Cost of pass: {usd(cost / score)} per {unit}."
+        yield Finding("cost_of_pass", text, {"cost_usd": cost / score})

@@ -1,0 +1,175 @@
+"""Where an eval's money went."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from pytest_agentopt.core.calls import AGENT, Call, Rates, Unowned
+from pytest_agentopt.core.text import count, listed, percent, usd
+from pytest_agentopt.report.analysis.brute_force import (
+    brute_force_trials,
+    brute_force_usd,
+    uncached_usd,
+)
+from pytest_agentopt.report.model import EvalReport, RunReport
+from pytest_agentopt.rounds.rounds import Ending
+from pytest_agentopt.search.result import SearchResult
+
+_WORTH_SAYING = 0.01
+_UNOWNED = {
+    Unowned.STRAY: "belonged to no trial, so a combo's cost may be too low. Look for a thread "
+    "that outlives its trial, or that was started before it.",
+    Unowned.LATE: "ended after the trial was stopped: spend, but no combo's cost.",
+    Unowned.SHARED: "came from a fixture that trials share: spend, but no combo's cost.",
+}
+_PHASES = {
+    "baseline": "completing the winner's row",
+    "holdout": "the holdout",
+    "proposal": "the proposal",
+    "policy": "the policy",
+}
+
+
+@dataclass(frozen=True)
+class Spend:
+    spent_usd: float
+    trials: int
+    calls: int
+    replayed_calls: int
+    unpriced_calls: int  # Paid for, at a cost that we do not know.
+    uncached_usd: float | None  # What these trials would cost with no cache.
+    judges_usd: float  # The known part of that for the calls that grade or check.
+    parts_usd: dict[str, float]  # What was spent outside the search proper, by phase.
+    brute_force_usd: float | None
+    brute_force_trials: int | None
+    prices: dict[str, Rates]  # By the model's name in the request.
+    warmed_usd: float  # What the provider's prompt cache saved only because other trials ran.
+    partly_unknown: bool  # Whether something was paid that `spent_usd` lacks.
+
+    @property
+    def text(self) -> str:
+        if not self.partly_unknown:
+            return usd(self.spent_usd)
+        return f"at least {usd(self.spent_usd)}" if self.spent_usd else "an unknown amount"
+
+
+def spend_of(report: EvalReport) -> Spend:
+    calls = [call for trial in report.table for call in trial.calls]
+    uncached = [uncached_usd(trial) for trial in report.table]
+    search = report.search
+    return Spend(
+        spent_usd=report.spent_usd,
+        trials=len(report.table),
+        calls=len(calls),
+        replayed_calls=sum(call.replayed for call in calls),
+        unpriced_calls=len(_unpriced([*calls, *report.discarded_calls])),
+        uncached_usd=None if None in uncached else sum(filter(None, uncached)),
+        judges_usd=sum(call.cost_usd or 0.0 for call in calls if call.purpose != AGENT),
+        parts_usd=(_parts(search) if search else {})
+        | ({"policy": report.policy.spent_usd} if report.policy else {}),
+        brute_force_usd=brute_force_usd(search) if search else None,
+        brute_force_trials=brute_force_trials(search) if search else None,
+        prices={call.model: call.rates for call in calls if call.rates},
+        warmed_usd=sum(call.warmed_usd for call in calls),
+        partly_unknown=_unknown_spend(report),
+    )
+
+
+def _parts(search: SearchResult) -> dict[str, float]:
+    """Completing the row of a combo that then lost was searching, as `replay` counts it."""
+    phases = {each.number: each.phase for each in search.rounds}
+    parts = {"baseline": 0.0, "holdout": 0.0, "proposal": search.proposal_spent_usd}
+    for trial in search.table:
+        if trial.combo == search.chosen and (phase := phases.get(trial.round)) in parts:
+            parts[phase] += trial.spent_usd
+    return parts
+
+
+def spend_sentences(report: EvalReport, spend: Spend) -> list[str]:
+    parts = [f"{usd(part)} on {_PHASES[phase]}" for phase, part in spend.parts_usd.items() if part]
+    of_which = f", of which {' and '.join(parts)}" if parts else ""
+    sentences = [f"Spent {spend.text} on {count(spend.trials, 'trial')}{of_which}."]
+    if spend.replayed_calls and not report.verdict:  # A verdict says so itself.
+        sentences.append(
+            f"Replayed {spend.replayed_calls:,} of {count(spend.calls, 'call')} "
+            f"({percent(spend.replayed_calls / spend.calls, 0)}) from the cache, "
+            "which combos and runs share"
+            + (
+                "."
+                if spend.uncached_usd is None
+                else f"; without it these trials cost {usd(spend.uncached_usd)}."
+            )
+        )
+    if failed := _unpriced(report.discarded_calls):
+        most = sum(call.held_usd for call in failed)
+        sentences.append(
+            f"{count(len(failed), 'call')} in tries that were not kept may have been billed too, "
+            f"for up to about {usd(most)}."
+        )
+    if abs(spend.warmed_usd) > _WORTH_SAYING * (spend.uncached_usd or 0.0):
+        way = "less" if spend.warmed_usd > 0 else "more"
+        sentences.append(
+            f"The provider's prompt cache made these trials' bill {usd(abs(spend.warmed_usd))} "
+            f"{way} than production would pay. Their costs are production's."
+        )
+    if spend.judges_usd:
+        sentences.append(f"Judges and checks cost {usd(spend.judges_usd)}, not the agent's cost.")
+    scored = any(trial.score is not None for trial in report.table)
+    if scored and spend.brute_force_trials and spend.trials < spend.brute_force_trials:
+        sentences.append(_against_brute_force(report, spend, spend.brute_force_trials))
+    return sentences
+
+
+def _against_brute_force(report: EvalReport, spend: Spend, trials: int) -> str:
+    if spend.brute_force_usd is None:
+        return f"Brute force would run {count(trials, 'trial')}, at an unknown cost."
+    sentence = f"Brute force would cost about {usd(spend.brute_force_usd)} ({trials:,} trials)"
+    search = report.search
+    if search and search.chosen and search.ending is Ending.COMPLETE and spend.uncached_usd:
+        # Both sides are without the cache, which would serve brute force too.
+        saved = 1 - (spend.uncached_usd + search.proposal_spent_usd) / spend.brute_force_usd
+        aside = ", the cache aside" if spend.replayed_calls else ""
+        if saved > 0.005:
+            return f"{sentence}: this run saved {percent(saved, 0)}{aside}."
+    return f"{sentence}."
+
+
+def price_phrases(spend: Spend) -> list[str]:
+    """Each model's price entry, with its input and output rates per million tokens."""
+    phrases = []
+    for model, rates in sorted(spend.prices.items()):
+        entry = "yours" if rates.entry == f"prices[{model!r}]" else rates.entry
+        source = "" if entry == model else f" ({entry})"
+        phrases.append(f"{model} {usd(rates.input)}/{usd(rates.output)}{source}")
+    return phrases
+
+
+def run_sentences(run: RunReport) -> list[str]:
+    """What the run as a whole spent, where its one eval has not said it all."""
+    sentences = []
+    for why, wording in _UNOWNED.items():
+        if calls := [call for call in run.unowned_calls if (call.unowned or Unowned.STRAY) is why]:
+            models = listed(dict.fromkeys(call.model for call in calls))
+            sentences.append(f"{count(len(calls), 'call')} to {models} ({_total(calls)}) {wording}")
+    if len(run.evals) > 1 or run.unowned_calls or run.budget_usd is not None:
+        unknown = _unpriced(run.unowned_calls) or any(map(_unknown_spend, run.evals))
+        floor = "at least " if unknown else ""
+        budget = "" if run.budget_usd is None else f" of its {usd(run.budget_usd)} budget"
+        sentences.append(f"The run spent {floor}{usd(run.spent_usd)}{budget}.")
+    return sentences
+
+
+def _unknown_spend(report: EvalReport) -> bool:
+    return bool(_unpriced(report.discarded_calls)) or any(
+        trial.unseen or (_unpriced(trial.calls) if trial.calls else uncached_usd(trial) is None)
+        for trial in report.table
+    )
+
+
+def _unpriced(calls: Iterable[Call]) -> list[Call]:
+    return [call for call in calls if call.cost_usd is None and not call.replayed]
+
+
+def _total(calls: Sequence[Call]) -> str:
+    if _unpriced(calls):
+        return "cost unknown"
+    return usd(sum(call.cost_usd or 0.0 for call in calls if not call.replayed))

@@ -1,0 +1,195 @@
+"""The run as JSON. Keys may be added, but never renamed or removed."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from pytest_agentopt.core.calls import Rates, Unowned
+from pytest_agentopt.core.space import Combo
+from pytest_agentopt.gate.verdict import Verdict
+from pytest_agentopt.policies.result import Point, PolicyResult
+from pytest_agentopt.report.analysis.comparison import Comparison
+from pytest_agentopt.report.analysis.digest import Digest
+from pytest_agentopt.report.model import RunReport
+from pytest_agentopt.search.result import ComboSummary, SearchResult
+
+if TYPE_CHECKING:
+    from pytest_agentopt.search.estimate import Estimate
+
+VERSION = 1
+
+
+def render(run: RunReport) -> str:
+    document = {
+        "version": VERSION,
+        "mode": run.mode,
+        "spent_usd": run.spent_usd,
+        "budget_usd": run.budget_usd,
+        "evals": [_eval(Digest(report, run.include_outputs)) for report in run.evals],
+        "unowned_calls": [
+            _fields(call, "provider model cost_usd") | {"why": call.unowned or Unowned.STRAY}
+            for call in run.unowned_calls
+        ],
+        "problems": run.problems,
+        "notes": run.notes,
+    }
+    return json.dumps(strict(document), indent=2, allow_nan=False) + "\n"
+
+
+def strict(value: Any) -> Any:
+    """Makes NumPy's scalars plain, and NaN and infinity null."""
+    if isinstance(value, Mapping):
+        return {key: strict(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [strict(each) for each in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return strict(value.item()) if hasattr(value, "item") else value
+
+
+def _eval(digest: Digest) -> dict[str, Any]:
+    report, spend = digest.report, digest.spend
+    scored = sum(trial.score is not None for trial in report.table)
+    return {
+        "name": report.problem.name,
+        "selector": report.search.selector if report.search else None,
+        "chosen": _combo(digest, digest.chosen),
+        "trials": scored,
+        "unscored_trials": len(report.table) - scored,
+        "spent_usd": report.spent_usd,
+        "passed": not report.failure,
+        "datapoints": len(report.problem.datapoints),
+        "locked_before": report.locked_before,
+        "lock_notes": report.lock_notes,
+        **(_search(digest, report.search) if report.search else {}),
+        "calls": spend.calls,
+        "replayed_calls": spend.replayed_calls,
+        "unpriced_calls": spend.unpriced_calls,
+        "uncached_usd": spend.uncached_usd,
+        "warmed_usd": spend.warmed_usd,
+        "prices": {model: _rates(rates) for model, rates in sorted(spend.prices.items())},
+        "verdict": _verdict(report.verdict, digest.include_outputs) if report.verdict else None,
+        "estimate": _estimate(report.estimate) if report.estimate else None,
+        "policy": _policy(digest, report.policy) if report.policy else None,
+        "findings": [
+            {"kind": each.kind, "text": each.text, **each.data} for each in digest.findings
+        ],
+        "troubles": [_fields(each, "kind text trials rerun_id") for each in digest.troubles],
+        "combos": [_summary(digest, summary) for summary in digest.combos],
+    }
+
+
+def _search(digest: Digest, search: SearchResult) -> dict[str, Any]:
+    return {
+        "seed": search.seed,
+        "ending": search.ending,
+        "why": digest.why(search),
+        "confidence": search.confidence,
+        "unmeasured_rival": search.unmeasured_rival or None,
+        "kept_locked": search.kept_incumbent,
+        "nearest": _combo(digest, search.nearest),
+        "holdout": _summary(digest, search.holdout) if search.holdout else None,
+        "classes": [
+            {"combo": _combo(digest, combo), "class": name}
+            for combo, name in search.classes.items()
+        ],
+        "cheapest_tie": _comparison(digest, digest.tie),
+        "against_locked": _comparison(digest, digest.chosen_against(digest.locked)),
+        "against_dearest": _comparison(digest, digest.chosen_against(digest.dearest)),
+        "brute_force_usd": digest.spend.brute_force_usd,
+        "baseline_spent_usd": digest.spend.parts_usd.get("baseline", 0.0),
+        "rounds": [
+            _fields(each, "number phase combos trials spent_usd cost_usd") for each in search.rounds
+        ],
+        "notes": search.notes,
+    }
+
+
+def _fields(record: object, names: str) -> dict[str, Any]:
+    """Named one by one, so that a field added to a record does not become format by accident."""
+    return {name: getattr(record, name) for name in names.split()}
+
+
+def _verdict(verdict: Verdict, include_outputs: bool) -> dict[str, Any]:
+    change = "name kind datapoints before after change interval limit p_value regressed"
+    reason = "cause text command" + (" detail" if include_outputs else "")
+    return {
+        **_fields(
+            verdict,
+            "passed mode combo policy datapoints ran compared stopped_early score cost_usd added "
+            "removed edited missing detectable_drop too_small notes",
+        ),
+        "reasons": [_fields(each, reason) for each in verdict.reasons],
+        "changes": [_fields(each, change) for each in verdict.changes],
+        "slices": [_fields(each, change) for each in verdict.slices],
+        "flips": [_fields(each, "datapoint before after rerun_id") for each in verdict.flips],
+        "roles": [_fields(each, "role what before after") for each in verdict.roles],
+        "prices": [
+            {"model": each.model, "before": _rates(each.before), "after": _rates(each.after)}
+            for each in verdict.prices
+        ],
+    }
+
+
+def _rates(rates: Rates) -> dict[str, Any]:
+    return _fields(rates, "entry input output cache_read cache_write")
+
+
+def _estimate(estimate: Estimate) -> dict[str, Any]:
+    return _fields(
+        estimate,
+        "selector trials trials_range cost_usd cost_range seconds concurrency brute_force_trials "
+        "brute_force_usd stored_trials pilot_trials pilot_spent_usd notes",
+    )
+
+
+def _policy(digest: Digest, policy: PolicyResult) -> dict[str, Any]:
+    return {
+        **_fields(
+            policy,
+            "kind pays why tolerance datapoints saving escalation_rate missed_escalations rules "
+            "spent_usd notes",
+        ),
+        "held_out": _point(policy.held_out),
+        "fixed": _point(policy.fixed),
+        "fixed_combo": _combo(digest, policy.fixed_combo),
+        "mix": _point(policy.mix),
+        "oracle": _point(policy.oracle),
+        "shares": [
+            {"combo": _combo(digest, combo), "share": share}
+            for combo, share in policy.shares.items()
+        ],
+    }
+
+
+def _point(point: Point | None) -> dict[str, Any] | None:
+    names = "score cost_usd latency_s score_interval cost_interval cost_per_success_usd"
+    return _fields(point, names) if point else None
+
+
+def _combo(digest: Digest, combo: Combo | None) -> dict[str, str] | None:
+    return None if combo is None else digest.report.problem.space.by_role(combo)
+
+
+def _summary(digest: Digest, summary: ComboSummary) -> dict[str, Any]:
+    return {
+        "combo": _combo(digest, summary.combo),
+        **_fields(
+            summary,
+            "trials errors score cost_usd latency_s pareto provider_errors skipped datapoints "
+            "score_interval cost_interval latency_interval latency_p95_s cost_bounds ungraded",
+        ),
+    }
+
+
+def _comparison(digest: Digest, found: Comparison | None) -> dict[str, Any] | None:
+    if found is None:
+        return None
+    return {
+        "combo": _combo(digest, found.combo),
+        "other": _combo(digest, found.other),
+        **_fields(found, "datapoints score_change score_interval cost_usd other_cost_usd"),
+    }

@@ -1,0 +1,181 @@
+"""A run as a pull request comment."""
+
+from collections.abc import Iterable, Iterator
+
+from pytest_agentopt.core.space import Space
+from pytest_agentopt.core.text import (
+    count,
+    excerpt,
+    percent,
+    rerun_command,
+    score_range,
+    seconds,
+    usd_within,
+)
+from pytest_agentopt.gate.verdict import Change, Verdict
+from pytest_agentopt.policies.result import PolicyResult
+from pytest_agentopt.report.analysis.contrasts import contrasts
+from pytest_agentopt.report.analysis.digest import Digest
+from pytest_agentopt.report.analysis.spend import run_sentences, spend_sentences
+from pytest_agentopt.report.model import EvalReport, RunReport
+from pytest_agentopt.report.views import verdict_words as words
+from pytest_agentopt.report.views.estimate_text import estimate_sentences
+from pytest_agentopt.report.views.markdown_text import (
+    bullets,
+    code,
+    folded,
+    inline,
+    sentence,
+    table,
+)
+from pytest_agentopt.report.views.policy_text import (
+    POLICY_COLUMNS,
+    policy_headline,
+    policy_rows,
+    policy_sentences,
+)
+from pytest_agentopt.search.result import SearchResult
+
+MAX_BYTES = 60_000  # GitHub refuses a comment of over 65,536 characters.
+
+_MOST_FLIPS = 40
+_MOST_COMBOS = 15
+_MOST_TROUBLES = 8
+_LEFT_OUT = "Some details are left out to fit a comment. The job's log has them."
+
+
+def render(run: RunReport) -> str:
+    """Failures come first, so they are the last to be cut."""
+    reports = sorted(run.evals, key=lambda report: not _failed(report))
+    failures = sum(map(_failed, reports))
+    status = "FAILED" if failures or run.problems else "passed" if run.mode == "gate" else "done"
+    tally = f" ({failures:,} of {len(reports):,} evals)" if failures and len(reports) > 1 else ""
+    head = [
+        f"## agentopt {run.mode}: {status}{tally}",
+        bullets(excerpt(text, 600) for text in [*run.problems, *run.notes, *run_sentences(run)]),
+    ]
+    sections = [list(filter(None, _eval(Digest(each, run.include_outputs)))) for each in reports]
+    return "\n\n".join(_fitted([list(filter(None, head)), *sections])) + "\n"
+
+
+def _failed(report: EvalReport) -> bool:
+    return bool(report.failure) or (report.verdict is not None and not report.verdict.passed)
+
+
+def _fitted(sections: list[list[str]]) -> list[str]:
+    """Takes whole blocks: every section's first, then every second one that fits, and so on."""
+    room = MAX_BYTES - len(_LEFT_OUT) - 1
+    kept: list[list[str]] = [[] for _ in sections]
+    for depth in range(max(map(len, sections))):
+        for section, taken in zip(sections, kept, strict=True):
+            if depth < len(section) and (taken or not depth):
+                size = len(section[depth].encode()) + 2
+                if size <= room:
+                    room -= size
+                    taken.append(section[depth])
+    return [block for taken in kept for block in taken] + ([] if kept == sections else [_LEFT_OUT])
+
+
+def _eval(digest: Digest) -> Iterator[str]:
+    report = digest.report
+    title = f"### {code(report.problem.name)}"
+    if report.verdict:
+        yield f"{title}: {words.outcome(report.verdict)}"
+        yield from _verdict(report.verdict, digest.include_outputs)
+    elif report.search:
+        yield f"{title}: {'FAILED' if report.failure else 'searched'}"
+        yield from _search(digest, report.search)
+    elif report.estimate:
+        yield f"{title}: estimate"
+        yield bullets(estimate_sentences(report.estimate))
+    else:
+        yield f"{title}: {'FAILED' if report.failure else 'done'}"
+        yield sentence(excerpt(report.failure, 600)) if digest.include_outputs else ""
+    if report.policy:
+        yield from _policy(report.policy, report.problem.space)
+    spent = spend_sentences(report, digest.spend) if report.table or report.spent_usd else []
+    yield bullets([*report.lock_notes, " ".join(spent)])
+    yield folded(
+        count(len(digest.troubles), "warning"),
+        "\n".join(
+            f"- {sentence(each.text)} {_rerun(each.rerun_id)}".rstrip()
+            for each in digest.troubles[:_MOST_TROUBLES]
+        ),
+    )
+
+
+def _verdict(verdict: Verdict, include_outputs: bool) -> Iterator[str]:
+    lines = []
+    for reason, gives_fix in words.reasons(verdict):
+        detail = code(excerpt(reason.detail, 400)) if include_outputs else ""
+        fix = f"{inline(reason.advice)}: {code(reason.command)}" if gives_fix else ""
+        lines.append(" ".join(filter(None, ["-", sentence(reason.text), detail, fix])))
+    yield "\n".join(lines)
+    yield sentence(words.subject(verdict))
+    yield _changes("", words.compared(verdict), verdict)
+    yield bullets(words.remarks(verdict))
+    slices = _changes("slice", verdict.slices[: words.MOST_SLICES], verdict)
+    title = count(len(verdict.slices), "slice") + _cut(len(verdict.slices), words.MOST_SLICES)
+    yield slices if any(each.regressed for each in verdict.slices) else folded(title, slices)
+    flips = (
+        [code(flip.datapoint), f"{flip.before:.3g}", f"{flip.after:.3g}", _rerun(flip.rerun_id)]
+        for flip in verdict.flips[:_MOST_FLIPS]
+    )
+    yield folded(
+        words.flip_counts(verdict) + _cut(len(verdict.flips), _MOST_FLIPS),
+        table(["datapoint", "baseline", "now", "rerun"], flips),
+    )
+
+
+def _changes(title: str, changes: Iterable[Change], verdict: Verdict) -> str:
+    rows = []
+    for change in changes:
+        *figures, result = map(inline, words.cells(change))
+        name = inline(words.name_of(change, verdict))
+        rows.append([name, *figures, f"**{result}**" if change.regressed else result])
+    return table([title, *words.COLUMNS], rows)
+
+
+def _search(digest: Digest, search: SearchResult) -> Iterator[str]:
+    title, combo = digest.headline(search)
+    answer = f" {code(digest.describe(combo))}." if combo else ""
+    yield f"**{title}{':' if combo else '.'}**{answer} {inline(' '.join(digest.reasons(search)))}"
+    named = (digest.chosen, digest.locked, search.nearest)
+    shown = [each for each in digest.combos if each.pareto or each.combo in named]
+    shown.sort(key=lambda each: (each.combo not in named, each.combo in digest.thin))
+    marks = {digest.locked: "locked before", digest.chosen: "**chosen**"}
+    yield table(
+        ["", *map(code, search.table.roles), "score", "95% interval", "cost", "latency", "trials"],
+        (
+            [
+                marks.get(each.combo, "thinly measured" if each.combo in digest.thin else ""),
+                *map(code, each.combo),
+                inline(percent(each.score)),
+                score_range(each.score_interval),
+                usd_within(each.cost_usd, each.cost_bounds),
+                seconds(each.latency_s),
+                f"{each.trials:,}",
+            ]
+            for each in shown[:_MOST_COMBOS]
+        ),
+    )
+    against = (
+        f"{each.title}: {'; '.join(filter(None, [each.combo, each.figure, each.detail]))}."
+        for each in contrasts(digest, search)
+    )
+    findings = (finding.text for finding in digest.findings if finding.brief)
+    yield bullets([*against, *digest.classes(search, most=6), *search.notes, *findings])
+
+
+def _policy(policy: PolicyResult, space: Space) -> Iterator[str]:
+    yield sentence(policy_headline(policy))
+    yield table(POLICY_COLUMNS, ([*map(inline, row)] for row in policy_rows(policy)))
+    yield bullets(policy_sentences(policy, space))
+
+
+def _rerun(rerun_id: str) -> str:
+    return code(rerun_command(rerun_id)) if rerun_id else ""
+
+
+def _cut(total: int, most: int) -> str:
+    return f" (the worst {most} are shown)" if total > most else ""

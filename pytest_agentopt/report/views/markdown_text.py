@@ -1,0 +1,62 @@
+"""Markdown in which users' text stays text, on GitHub and GitLab too.
+
+Backslashes would not do: those sites find @mentions, #references and links after rendering, and
+leave only code alone. So any word that could be more than a word becomes a code span.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from pytest_agentopt.core.text import plain
+
+_ACTIVE = re.compile(
+    r"""[^\w.,;:%+=()/'"?!$<>-]"""
+    r"|<(?!\d)|\$(?!\d)|[!%]\w"  # Tags, mathematics, GitLab's references.
+    r"|(?<![^\W_])_|_(?![^\W_])"  # Emphasis.
+    r"|://|www\.|mailto:|:[\w+-]+:|gh-\d"
+    r"|^--",  # Options, which are copied.
+    re.IGNORECASE,
+)
+_OPENS_A_BLOCK = re.compile(r"[-+>=/:]|\d+[.)]$")
+
+
+def code(text: str) -> str:
+    text = plain(text)
+    ticks = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    space = " " if "`" in text else ""
+    return f"{ticks}{space}{text}{space}{ticks}" if text.strip() else ""
+
+
+def inline(text: str) -> str:
+    return " ".join(map(_word, plain(text).split()))
+
+
+def _word(word: str) -> str:
+    if word.startswith("--") and word[-1] in ".,":  # The mark is not to be copied with it.
+        return code(word[:-1]) + word[-1]
+    return code(word) if _ACTIVE.search(word) else word
+
+
+def sentence(text: str) -> str:
+    """For the start of a line, where more characters have a meaning."""
+    first, _, rest = " ".join(plain(text).split()).partition(" ")
+    return f"{code(first)} {inline(rest)}".rstrip() if _OPENS_A_BLOCK.match(first) else inline(text)
+
+
+def bullets(texts: Iterable[str]) -> str:
+    return "\n".join(f"- {sentence(text)}" for text in texts if text)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """The cells are Markdown already."""
+    body = list(rows)
+    lines = (
+        "| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |"
+        for row in (header, ["---"] * len(header), *body)
+    )
+    return "\n".join(lines) if body else ""
+
+
+def folded(summary: str, body: str) -> str:
+    """`summary` is our own text, never a user's."""
+    return f"<details><summary>{summary}</summary>\n\n{body}\n\n</details>" if body else ""

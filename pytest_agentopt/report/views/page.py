@@ -1,0 +1,211 @@
+"""The run as one HTML file that opens offline."""
+
+import base64
+import hashlib
+import math
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from pytest_agentopt.core import text
+from pytest_agentopt.core.text import plain
+from pytest_agentopt.core.trial import Trial
+from pytest_agentopt.report.analysis.contrasts import contrasts
+from pytest_agentopt.report.analysis.digest import Digest
+from pytest_agentopt.report.analysis.spend import run_sentences, spend_sentences
+from pytest_agentopt.report.model import RunReport
+from pytest_agentopt.report.views import policy_text, verdict_words
+from pytest_agentopt.report.views.estimate_text import estimate_sentences
+from pytest_agentopt.report.views.json_report import strict
+from pytest_agentopt.report.views.page_trials import pack_trials, to_json
+from pytest_agentopt.search.result import ComboSummary
+
+_SCRIPTS = ("widgets.js", "charts.js", "heatmap.js", "trials.js", "main.js")
+_MOST_DATA_BYTES = 8_500_000
+_MOST_COMBOS = 3000
+
+
+def render(run: RunReport) -> str:
+    digests = [Digest(report, run.include_outputs) for report in run.evals]
+    trials = sum(len(report.table) + 1 for report in run.evals)
+    views = [_view(each, (len(each.report.table) + 1) / trials) for each in digests]
+    style = _asset("page.css")
+    # Without the last line, which would send a browser's tools looking for a source map.
+    library = _asset("chartjs/chart.umd.min.js").partition("//# sourceMappingURL")[0]
+    scripts = [library, '"use strict";\n' + "\n".join(map(_asset, _SCRIPTS))]
+    return (
+        _environment()
+        .get_template("page.html.jinja")
+        .render(
+            run=run,
+            evals=views,
+            data=Markup(to_json([view["data"] for view in views])),
+            style=Markup(style),
+            scripts=[Markup(script) for script in scripts],
+            style_hash=Markup(_hash(style)),
+            script_hashes=Markup(" ".join(map(_hash, scripts))),
+        )
+    )
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(_asset),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: plain(value) if type(value) is str else value,
+    )
+    environment.filters.update(
+        usd=text.usd,
+        usd_within=text.usd_within,
+        percent=text.percent,
+        points=text.points,
+        seconds=text.seconds,
+        count=text.count,
+        excerpt=text.excerpt,
+        rerun_command=text.rerun_command,
+    )
+    environment.globals.update(
+        policy_text=policy_text,
+        verdict_words=verdict_words,
+        estimate_sentences=estimate_sentences,
+        contrasts_of=contrasts,
+        run_sentences=run_sentences,
+        spend_sentences=spend_sentences,
+    )
+    return environment
+
+
+def _asset(name: str) -> str:
+    return (files("pytest_agentopt.report.views") / "assets" / name).read_text(encoding="utf-8")
+
+
+def _hash(source: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+
+
+def _view(digest: Digest, share: float) -> dict[str, Any]:
+    """`share` is this eval's part of the page's size."""
+    report, space = digest.report, digest.report.problem.space
+    summaries = _combos_that_fit(digest, max(int(_MOST_COMBOS * share), 100))
+    combos = [each.combo for each in summaries]
+    labels = [
+        list(dict.fromkeys([*declared, *(combo[role] for combo in combos)]))
+        for role, declared in enumerate(space.candidates.values())
+    ]
+    first = combos.index(digest.chosen) if digest.chosen in combos else 0
+    tie = digest.tie
+    rivals = [digest.locked, *((tie.combo, tie.other) if tie else ()), *combos[:2]]
+    second = next((combos.index(c) for c in rivals if c in combos and c != combos[first]), 0)
+    data = strict(
+        {
+            "roles": [plain(role) for role in space.roles],
+            "labels": [[plain(label) for label in each] for each in labels],
+            "combos": [_combo(digest, each, labels) for each in summaries],
+            "policies": _policies(digest),
+            "rounds": _rounds(digest),
+            "flips": [
+                [plain(flip.datapoint), flip.before, flip.after]
+                for flip in (report.verdict.flips if report.verdict else ())
+            ],
+            "first": first,
+            "second": second,
+        }
+    )
+    room = int(_MOST_DATA_BYTES * share) - len(to_json(data))
+    packed = pack_trials(digest, combos, max(room, 20_000))
+    return {
+        "digest": digest,
+        "report": report,
+        "data": data | packed.data,
+        "trial_notes": packed.notes,
+        "varied_roles": sum(len(each) > 1 for each in labels),
+    }
+
+
+def _combos_that_fit(digest: Digest, most: int) -> list[ComboSummary]:
+    named = {digest.chosen, digest.locked}
+    named |= {digest.tie.combo, digest.tie.other} if digest.tie else set()
+    by_claim = sorted(digest.combos, key=lambda s: (s.combo not in named, not s.pareto, -s.trials))
+    kept = {each.combo for each in by_claim[:most]}
+    return sorted(
+        (each for each in digest.combos if each.combo in kept),
+        key=lambda each: (each.combo != digest.chosen, each.combo in digest.thin),
+    )
+
+
+def _combo(digest: Digest, summary: ComboSummary, labels: list[list[str]]) -> dict[str, Any]:
+    search = digest.report.search
+    bounds = summary.cost_bounds
+    bounds = bounds if bounds and bounds.high < math.inf else None
+    optional = {
+        "chosen": summary.combo == digest.chosen,
+        "locked": summary.combo == digest.locked,
+        "pareto": summary.pareto and search is not None,
+        "class": search.classes.get(summary.combo) if search else None,
+        "scoreInterval": summary.score_interval,
+        "costInterval": summary.cost_interval or bounds,
+        "costAtWorst": bounds is not None,
+        "latencyInterval": summary.latency_interval,
+    }
+    return {
+        "picks": [each.index(label) for each, label in zip(labels, summary.combo, strict=True)],
+        "score": summary.score,
+        "cost": bounds.high if bounds else summary.cost_usd,
+        "latency": summary.latency_s,
+        "trials": summary.trials,
+        "datapoints": summary.datapoints,
+        "errors": summary.errors,
+        "providerErrors": summary.provider_errors,
+        "ungraded": summary.ungraded,
+        "skipped": summary.skipped,
+        "thin": summary.combo in digest.thin,
+        **{key: value for key, value in optional.items() if value},
+    }
+
+
+def _policies(digest: Digest) -> list[dict[str, Any]]:
+    policy = digest.report.policy
+    if policy is None or policy.held_out is None:
+        return []
+    point = policy.held_out
+    return [
+        {
+            "policy": True,
+            "lines": [f"The {policy.kind}, on held-out datapoints"],
+            "score": point.score,
+            "cost": point.cost_usd,
+            "latency": point.latency_s,
+            "scoreInterval": point.score_interval,
+            "costInterval": point.cost_interval,
+            "datapoints": policy.datapoints,
+        }
+    ]
+
+
+def _rounds(digest: Digest) -> list[dict[str, Any]]:
+    """Rounds after the search's own are a policy's."""
+    search = digest.report.search
+    if search is None:
+        return []
+    own = {each.number: each for each in search.rounds}
+    by_round: dict[int, list[Trial]] = {number: [] for number in own}
+    for trial in digest.report.table:
+        by_round.setdefault(trial.round, []).append(trial)
+    return [
+        {
+            "number": number,
+            "phase": own[number].phase if number in own else "policy",
+            "combos": len({trial.combo for trial in trials}),
+            "trials": len(trials),
+            "spent": own[number].spent_usd if number in own else sum(t.spent_usd for t in trials),
+            "replayed": sum(c.cost_usd or 0.0 for t in trials for c in t.calls if c.replayed),
+        }
+        for number, trials in by_round.items()
+    ]

@@ -1,0 +1,159 @@
+"""The terminal's table of combos, which gives up columns' shape before any part of a label."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.cells import cell_len, set_cell_size
+
+from pytest_agentopt.core.text import count, percent, plain, score_range, seconds, usd_within
+from pytest_agentopt.report.analysis.digest import Digest
+from pytest_agentopt.search.result import ComboSummary, Interval
+
+_MOST_ROWS = 15
+_MOST_THIN_ROWS = 6
+_MOST_STACKED_LINES = 36
+_GAP = "  "
+
+
+def frontier_table(digest: Digest, width: int) -> Iterator[tuple[str, str]]:
+    """Yields lines, each with its style."""
+    roles = digest.report.table.roles
+    varied = [i for i in range(len(roles)) if len({s.combo[i] for s in digest.combos}) > 1]
+    varied = varied or list(range(len(roles)))
+    shown = _shown(digest, _MOST_ROWS)
+    if not shown:
+        return
+    names = aligned([[roles[i] for i in varied], *([s.combo[i] for i in varied] for s in shown)])
+    numbers = _numbers(shown)
+    if 2 + cell_len(names[0] + _GAP + numbers[0]) <= width:
+        header, *lines = (name + _GAP + number for name, number in zip(names, numbers, strict=True))
+        blocks = [[line] for line in lines]
+    else:
+
+        def stacked(summary: ComboSummary) -> list[str]:
+            chosen = digest.chosen or summary.combo
+            differing = [i for i in varied if summary.combo[i] != chosen[i]]
+            brief = bool(differing) and len(varied) - len(differing) > 1
+            parts = [
+                plain(f"{roles[i]}={summary.combo[i]}") for i in (differing if brief else varied)
+            ]
+            return _packed(["as chosen, but", *parts] if brief else parts, width - 2)
+
+        height = 1 + max(len(stacked(summary)) for summary in shown)
+        shown = _shown(digest, min(_MOST_ROWS, _MOST_STACKED_LINES // height))
+        numbers = _numbers(shown)
+        indent = " " * min(6, width - 2 - cell_len(numbers[0]))
+        header, *lines = (indent + number for number in numbers)
+        blocks = [[*stacked(each), line] for each, line in zip(shown, lines, strict=True)]
+    yield f"  {header}", "dim"
+    first_thin = next((each for each in shown if _set_apart(digest, each)), None)
+    for summary, block in zip(shown, blocks, strict=True):
+        if summary is first_thin:
+            yield "  Thinly measured, so their means do not compare with those above:", "dim"
+        for row, line in enumerate(block):
+            yield f"{' ' if row else _mark(digest, summary)} {line}", _style(digest, summary)
+    for line in _key(digest, shown):
+        yield f"  {line}", "dim"
+
+
+def _shown(digest: Digest, most: int) -> list[ComboSummary]:
+    """Combos that the text names, then the frontier, then others where there are few in all."""
+    search, tie = digest.report.search, digest.tie
+    named = {digest.chosen, digest.locked, search.nearest if search else None}
+    named |= {tie.combo, tie.other} if tie else set()
+    scored = [each for each in digest.combos if each.score is not None]
+    scored.sort(key=lambda each: _set_apart(digest, each))
+    if len(scored) <= most:
+        return scored
+    kept = {each.combo for each in scored if each.combo in named}
+    for thin, limit in ((False, most), (True, _MOST_THIN_ROWS)):
+        others = [
+            each.combo
+            for each in scored
+            if each.pareto and each.combo not in named and (each.combo in digest.thin) == thin
+        ]
+        room = min(most - len(kept), len(others), limit)
+        # Evenly spaced, so that the cheap end of a long frontier is seen too.
+        kept |= {others[i * (len(others) - 1) // max(room - 1, 1)] for i in range(room)}
+    return [each for each in scored if each.combo in kept]
+
+
+def _set_apart(digest: Digest, summary: ComboSummary) -> bool:
+    return summary.combo in digest.thin and summary.combo != digest.chosen
+
+
+def _numbers(shown: Sequence[ComboSummary]) -> list[str]:
+    columns = {
+        "score": _pairs([(percent(s.score), score_range(s.score_interval)) for s in shown]),
+        "cost": _pairs(
+            [
+                (usd_within(s.cost_usd, s.cost_bounds), _spread(s.cost_usd, s.cost_interval))
+                for s in shown
+            ]
+        ),
+    }
+    if any(s.latency_s is not None for s in shown):
+        columns["latency"] = _pairs(
+            [(seconds(s.latency_s), _spread(s.latency_s, s.latency_interval)) for s in shown]
+        )
+    columns["trials"] = [f"{s.trials:>6,}" for s in shown]
+    for title, counts in (
+        ("errors", [s.errors for s in shown]),
+        ("provider", [s.provider_errors for s in shown]),
+        ("ungraded", [s.ungraded for s in shown]),
+        ("skipped", [s.skipped for s in shown]),
+    ):
+        if any(counts):
+            columns[title] = [f"{number:>{len(title)},}" for number in counts]
+    return aligned([list(columns), *zip(*columns.values(), strict=True)])
+
+
+def _spread(mean: float | None, interval: Interval | None) -> str:
+    if not mean or not interval:
+        return ""
+    spread = max(mean - interval[0], interval[1] - mean) / mean
+    return f"±{spread:.0%}" if spread < 0.995 else "(wide)"
+
+
+def _pairs(cells: Sequence[tuple[str, str]]) -> list[str]:
+    size = max(len(value) for value, _ in cells)
+    fit = str.ljust if any("$" in value for value, _ in cells) else str.rjust
+    return [f"{fit(value, size)} {interval}".rstrip() for value, interval in cells]
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    cells = [[plain(cell) for cell in row] for row in rows]
+    sizes = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    return [_GAP.join(map(set_cell_size, row, sizes)) for row in cells]
+
+
+def _packed(parts: Sequence[str], width: int) -> list[str]:
+    lines = [parts[0]]
+    for part in parts[1:]:
+        if cell_len(f"{lines[-1]}{_GAP}{part}") <= width:
+            lines[-1] += _GAP + part
+        else:
+            lines.append(part)
+    return lines
+
+
+def _mark(digest: Digest, summary: ComboSummary) -> str:
+    if summary.combo == digest.chosen:
+        return ">"
+    return "*" if summary.pareto else " "
+
+
+def _style(digest: Digest, summary: ComboSummary) -> str:
+    if summary.combo == digest.chosen:
+        return "bold green"
+    return "dim" if summary.combo in digest.thin else ""
+
+
+def _key(digest: Digest, shown: Sequence[ComboSummary]) -> Iterator[str]:
+    marks = "> chosen, * Pareto frontier" if digest.chosen else "* Pareto frontier"
+    failures = " Provider: its failures." if any(each.provider_errors for each in shown) else ""
+    yield f"{marks}. Means per trial, with 95% intervals.{failures}"
+    if len(shown) < len(digest.combos):
+        left_out = sum(each.pareto for each in digest.combos) - sum(each.pareto for each in shown)
+        of_them = f", {left_out:,} of them on the frontier" if left_out else ""
+        more = count(len(digest.combos) - len(shown), "more combo")
+        yield f"{more}{of_them}: see --agentopt-html."

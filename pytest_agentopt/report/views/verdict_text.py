@@ -1,0 +1,82 @@
+"""A verdict as plain text: a failed test's message, or the terminal's account of a pass."""
+
+from collections.abc import Iterator, Sequence
+from textwrap import wrap
+
+from pytest_agentopt.core.text import excerpt, plain, rerun_command
+from pytest_agentopt.gate.verdict import Change, Verdict
+from pytest_agentopt.report.views import verdict_words as words
+
+WIDTH = 100
+_MOST_WORSE = 15
+_MOST_BETTER = 5
+_LONGEST_NAME = 24
+
+
+def verdict_text(verdict: Verdict, *, include_outputs: bool = True) -> str:
+    """Commands are never wrapped, so that they can be copied."""
+    blocks = [
+        [
+            *_wrapped(f"{verdict.name}: {words.outcome(verdict)}"),
+            *_reasons(verdict, include_outputs),
+        ],
+        _wrapped(words.subject(verdict)),
+        _table("", words.compared(verdict), verdict),
+        _table("slice", verdict.slices, verdict),
+        list(_flips(verdict)),
+        [line for remark in words.remarks(verdict) for line in _wrapped(remark)],
+    ]
+    return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def _wrapped(text: str, indent: str = "", first: str | None = None) -> list[str]:
+    return wrap(
+        plain(text),
+        WIDTH,
+        initial_indent=indent if first is None else first,
+        subsequent_indent=indent,
+        break_on_hyphens=False,
+    )
+
+
+def _reasons(verdict: Verdict, include_outputs: bool) -> Iterator[str]:
+    for reason, gives_fix in words.reasons(verdict):
+        yield from _wrapped(reason.text, "  ", "- ")
+        if include_outputs:
+            yield from _wrapped(excerpt(reason.detail, 400), "    ")
+        if gives_fix:
+            yield from _wrapped(f"{reason.advice}:", "  ")
+            yield f"    {plain(reason.command)}"
+
+
+def _table(title: str, changes: Sequence[Change], verdict: Verdict) -> list[str]:
+    if not changes:
+        return []
+    shown = changes[: words.MOST_SLICES] if title else changes
+    rows = [[title, *words.COLUMNS]]
+    for change in shown:
+        name = words.name_of(change, verdict)
+        short = excerpt(plain(change.name), _LONGEST_NAME - len(name) + len(change.name))
+        rows.append([short + name.removeprefix(change.name), *words.cells(change)])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), result])
+        for name, *numbers, result in rows
+    ]
+    if len(shown) < len(changes):
+        lines.append(f"and {len(changes) - len(shown):,} more, which dropped less")
+    return lines
+
+
+def _flips(verdict: Verdict) -> Iterator[str]:
+    if not verdict.flips:
+        return
+    worse = [flip for flip in verdict.flips if flip.after < flip.before]
+    better = [flip for flip in reversed(verdict.flips) if flip.after > flip.before]
+    shown = [*worse[: _MOST_BETTER if verdict.passed else _MOST_WORSE], *better[:_MOST_BETTER]]
+    yield f"{words.flip_counts(verdict)}:"
+    for flip in shown:
+        command = rerun_command(flip.rerun_id) if flip.rerun_id else flip.datapoint
+        yield f"  {flip.before:.3g} -> {flip.after:.3g}  {plain(command)}"
+    if len(shown) < len(verdict.flips):
+        yield f"  and {len(verdict.flips) - len(shown):,} more, which --agentopt-json lists"

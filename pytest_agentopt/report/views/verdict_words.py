@@ -1,0 +1,191 @@
+"""A verdict's wording, which the terminal and the pull request comment share."""
+
+from collections.abc import Iterator, Sequence
+
+from pytest_agentopt.core.calls import Rates
+from pytest_agentopt.core.text import (
+    UNKNOWN,
+    count,
+    described,
+    listed,
+    percent,
+    points,
+    seconds,
+    usd,
+)
+from pytest_agentopt.gate.verdict import Cause, Change, PriceChange, Reason, RoleChange, Verdict
+
+COLUMNS = ("baseline", "now", "change", "95% interval", "limit", "result")
+MOST_SLICES = 20
+_MOST_IDS = 10
+_MOST_ROLE_CHANGES = 6
+
+
+def outcome(verdict: Verdict) -> str:
+    if verdict.mode == "rebase":
+        return "new baseline accepted" if verdict.passed else "rebase FAILED, lockfile unchanged"
+    if verdict.passed:
+        return "gate passed"
+    causes = {reason.cause for reason in verdict.reasons}
+    if Cause.REGRESSION in causes:
+        return "gate FAILED: regression"
+    return "gate FAILED: hard limit" if Cause.HARD_LIMIT in causes else "gate FAILED: cannot judge"
+
+
+def reasons(verdict: Verdict) -> Iterator[tuple[Reason, bool]]:
+    """Each with whether to give its fix, which is said once, after the last reason to share it."""
+    last = {(reason.advice, reason.command): reason for reason in verdict.reasons}
+    for reason in verdict.reasons:
+        yield reason, bool(reason.command) and last[reason.advice, reason.command] is reason
+
+
+def subject(verdict: Verdict) -> str:
+    """What ran, and on how much."""
+    if not verdict.combo:
+        return ""
+    what = f"the {verdict.policy}" if verdict.policy else described(verdict.combo)
+    if not verdict.ran:
+        return f"Locked: {what}. Nothing ran."
+    ran = f"Ran {what} on {verdict.ran:,} of {count(verdict.datapoints, 'datapoint')}"
+    if not verdict.compared and verdict.score is not None:
+        return f"{ran}: {percent(verdict.score)}, at a mean cost of {usd(verdict.cost_usd)}."
+    if verdict.compared == verdict.ran:
+        return f"{ran}."
+    return f"{ran}, and compared {verdict.compared:,} with the baseline."
+
+
+def compared(verdict: Verdict) -> Sequence[Change]:
+    return verdict.changes if verdict.compared else ()
+
+
+def name_of(change: Change, verdict: Verdict) -> str:
+    """With its count of datapoints, unless that is all that were compared."""
+    whole = change.kind != "slice" and change.datapoints in (0, verdict.compared)
+    return change.name if whole else f"{change.name} (n={change.datapoints:,})"
+
+
+def cells(change: Change) -> list[str]:
+    """One for each of `COLUMNS`."""
+    interval = " to ".join(_change(change.kind, end) for end in change.interval or ())
+    return [
+        _value(change.kind, change.before),
+        _value(change.kind, change.after),
+        "" if change.change is None else _change(change.kind, change.change, unit=True),
+        interval,
+        _limit(change),
+        _result(change),
+    ]
+
+
+def remarks(verdict: Verdict) -> Iterator[str]:
+    if verdict.stopped_early:
+        yield (
+            "Stopped early, as the regression is certain. Its size may be overstated: "
+            'gate={"stop_early": False} runs every datapoint.'
+        )
+    if verdict.roles:
+        changes = map(_role_change, verdict.roles[:_MOST_ROLE_CHANGES])
+        yield f"Per trial: {'; '.join(changes)}."
+    if verdict.prices:
+        yield (
+            f"The price list changed: {'; '.join(map(_price_change, verdict.prices))}. That is "
+            "not held against the change: costs are compared at the baseline's prices. At "
+            f"today's, a trial costs {usd(verdict.cost_usd)}."
+        )
+    for what, ids in (
+        ("Added", verdict.added),
+        ("Edited", verdict.edited),
+        ("Removed", verdict.removed),
+        ("Skipped, ungraded or failed by the provider", verdict.missing),
+    ):
+        if ids:
+            yield f"{what}, so not compared ({len(ids):,}): {listed(ids, _MOST_IDS)}."
+    if verdict.passed and verdict.mode == "gate":
+        yield from _on_power(verdict)
+    if verdict.replayed_calls:
+        yield (
+            f"{verdict.replayed_calls:,} of {count(verdict.calls, 'call')} were replayed from the "
+            "cache, and cannot show a change in the model itself. For that, add "
+            "--agentopt-cache=refresh."
+        )
+    yield from verdict.notes
+
+
+def flip_counts(verdict: Verdict) -> str:
+    worse = sum(flip.after < flip.before for flip in verdict.flips)
+    return f"{count(worse, 'datapoint')} got worse, and {len(verdict.flips) - worse:,} better"
+
+
+def _on_power(verdict: Verdict) -> Iterator[str]:
+    size = count(verdict.compared, "datapoint")
+    if verdict.too_small:
+        yield (
+            f"With {size} at this score, the dataset is too small to detect any drop reliably: "
+            "this pass says little. Add datapoints."
+        )
+    elif verdict.detectable_drop is not None:
+        yield (
+            f"With {size}, this gate could detect a drop of about "
+            f"{verdict.detectable_drop * 100:.1f} points or more (4 times in 5)."
+        )
+    for change in verdict.changes:
+        if change.rivals and change.change and (change.change < 0) == (change.kind == "score"):
+            yield (
+                f"The baseline won a search against {count(change.rivals, 'near-equal combo')}, "
+                f"so its {change.name} was probably lucky, and the test allows for that. For a "
+                "sharper gate, run: pytest --agentopt-rebase --agentopt-cache=refresh"
+            )
+            return
+
+
+def _limit(change: Change) -> str:
+    if change.limit is None:
+        return ""
+    return _change(change.kind, change.limit, unit=True) if change.limit else "0"
+
+
+def _result(change: Change) -> str:
+    if change.regressed:
+        return "REGRESSED"
+    if change.p_value is None:
+        return "not gated" if change.limit is None else "not judged"
+    return "within noise" if change.past_limit else "ok"
+
+
+def _value(kind: str, value: float | None) -> str:
+    if kind == "metric":
+        return UNKNOWN if value is None else f"{value:,.6g}" if value >= 1e4 else f"{value:.4g}"
+    return usd(value) if kind == "cost" else seconds(value) if kind == "latency" else percent(value)
+
+
+def _change(kind: str, change: float, unit: bool = False) -> str:
+    if kind == "metric":
+        return f"{change:+,.0f}" if 100 <= abs(change) < 1e9 else f"{change + 0.0:+.3g}"
+    if kind in ("cost", "latency"):
+        return f"{points(change)}%" if change < 10 else f"{change:+,.0%}"
+    return points(change) + (" pts" if unit else "")
+
+
+def _role_change(change: RoleChange) -> str:
+    digits = 2 if change.what == "calls" else 1
+    before, after = (f"{round(each, digits):,.9g}" for each in (change.before, change.after))
+    share = f"{change.after / change.before - 1:+.0%}" if change.before else "new"
+    return f"{change.role} {change.what} {before} -> {after} ({share})"
+
+
+def _price_change(change: PriceChange) -> str:
+    def rates(each: Rates) -> dict[str, float | None]:
+        return {
+            "input": each.input,
+            "output": each.output,
+            "cache read": each.cache_read,
+            "cache write": each.cache_write,
+        }
+
+    before, after = rates(change.before), rates(change.after)
+    moved = (
+        f"{key} {usd(before[key])} -> {usd(after[key])}"
+        for key in before
+        if before[key] != after[key]
+    )
+    return f"{change.model} {', '.join(moved)} per million tokens"

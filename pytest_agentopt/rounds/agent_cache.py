@@ -1,0 +1,114 @@
+"""Finds an agent that remembers replies from one trial to the next, as with `lru_cache`.
+
+A trial that makes fewer calls than an earlier one may only have taken another path. So the earlier
+one is run again: if it now leaves those calls out too, they come from a cache.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from pytest_agentopt.core.calls import AGENT, Bounds, Call, CallStatus
+from pytest_agentopt.core.space import Space
+from pytest_agentopt.core.trial import End, Job, Trial
+
+_RERUNS_TO_BE_SURE = 6  # An agent may also leave a call out by chance.
+_RAN_TO_ITS_END = (End.PASSED, End.WRONG)
+
+
+class _FirstCalls(NamedTuple):
+    """What the first trial to give a role this candidate, on this datapoint, asked one model."""
+
+    trial: Trial
+    calls: list[Call]
+
+
+class AgentCache:
+    def __init__(self, space: Space, probe: Callable[[Job], Trial | None], processes: int) -> None:
+        self._space = space
+        self._probe = probe
+        self._processes = processes  # Each has a cache of its own to fill.
+        self._first: defaultdict[tuple[str, str, str], dict[str, _FirstCalls]] = defaultdict(dict)
+        self._is_cached: dict[str, bool] = {}  # By model.
+
+    def check(self, trials: Iterable[Trial], replay_only: bool) -> None:
+        """Widens the cost of each trial that may have been spared a call."""
+        finished = [trial for trial in trials if trial.end in _RAN_TO_ITS_END]
+        for trial in finished:
+            for first in self._not_repeated(trial, ambiguous_count=True):
+                if (model := first.calls[0].model) not in self._is_cached:
+                    self._is_cached[model] = self._leaves_out(first.trial, model, replay_only)
+            self._register(trial)
+        for trial in finished if any(self._is_cached.values()) else ():
+            self._widen(trial)
+
+    def _register(self, trial: Trial) -> None:
+        labels = self._space.by_role(trial.combo) if trial.calls else {}
+        for call in _answered(trial):
+            for role in call.roles or ("",):
+                by_model = self._first[trial.datapoint, role, labels.get(role, "")]
+                first = by_model.setdefault(call.model, _FirstCalls(trial, []))
+                if first.trial is trial:
+                    first.calls.append(call)
+
+    def _not_repeated(self, trial: Trial, *, ambiguous_count: bool) -> Iterator[_FirstCalls]:
+        """With `ambiguous_count`, a call that could be either of two roles' counts for both."""
+        if not self._first:
+            return
+        labels, own = self._space.by_role(trial.combo), _answered(trial)
+        requests = {call.request for call in own}
+        for role, label in (*labels.items(), ("", "")):
+            for model, first in self._first.get((trial.datapoint, role, label), {}).items():
+                if first.trial is trial or any(call.request in requests for call in first.calls):
+                    continue
+                theirs = self._space.by_role(first.trial.combo)
+                alike = all(labels.get(r) == theirs.get(r) for r in first.calls[0].roles)
+                made = sum(c.model == model and (ambiguous_count or len(c.roles) < 2) for c in own)
+                if made < (len(first.calls) if alike else 1):
+                    yield first
+
+    def _leaves_out(self, trial: Trial, model: str, replay_only: bool) -> bool:
+        job = Job(trial.combo, trial.datapoint, trial.repeat, replay_only=replay_only)
+        with_the_calls = in_a_row = 0
+        while in_a_row < _RERUNS_TO_BE_SURE and with_the_calls < self._processes:
+            again = self._probe(job)
+            if again is None or again.end not in _RAN_TO_ITS_END:
+                return False
+            if _skips(_answered(trial), _answered(again), model):
+                in_a_row += 1
+            else:
+                with_the_calls, in_a_row = with_the_calls + 1, 0
+        return in_a_row == _RERUNS_TO_BE_SURE
+
+    def _widen(self, trial: Trial) -> None:
+        firsts = self._not_repeated(trial, ambiguous_count=False)
+        spared = {
+            id(call): call
+            for each in firsts
+            for call in each.calls
+            if self._is_cached.get(call.model)
+        }
+        if calls := list(spared.values()):
+            most = sum(
+                call.cost_usd if call.cost_usd is not None else float("inf") for call in calls
+            )
+            trial.add_to_cost(
+                Bounds(0.0, most),
+                f"the agent remembers replies of {calls[0].model!r} from one trial to the next, so "
+                "later trials look cheaper than they are. Turn its cache off in the eval.",
+            )
+
+
+def _answered(trial: Trial) -> list[Call]:
+    return [call for call in trial.calls if call.purpose == AGENT and call.status is CallStatus.OK]
+
+
+def _skips(before: Sequence[Call], now: Sequence[Call], model: str) -> bool:
+    """Whether calls are missing, as opposed to the agent having asked the model something else."""
+    if sum(call.model == model for call in now) >= sum(call.model == model for call in before):
+        return False
+    requests = {call.request for call in before}
+    parting = next(
+        ((b, n) for b, n in zip(before, now, strict=False) if b.request != n.request), None
+    )
+    return parting is None or parting[1].request in requests or parting[0].model != parting[1].model

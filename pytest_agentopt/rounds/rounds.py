@@ -1,0 +1,350 @@
+"""Turns cells into finished trials, through whatever executes them.
+
+Searches, gates and policies all buy their trials here, so they share one rule for retries,
+refusals and outages, and see results in an order that does not depend on concurrency.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import StrEnum
+
+from pytest_agentopt.core import real_time
+from pytest_agentopt.core.calls import Call, Fault
+from pytest_agentopt.core.problem import Datapoint
+from pytest_agentopt.core.space import Combo, Space
+from pytest_agentopt.core.trial import Cell, End, Job, Trial
+from pytest_agentopt.core.trial_table import TrialTable
+from pytest_agentopt.rounds.agent_cache import AgentCache
+from pytest_agentopt.rounds.control_trials import Controls
+from pytest_agentopt.rounds.ordering import Ordering
+from pytest_agentopt.rounds.prompt_cache import PromptCache, may_be_repriced
+from pytest_agentopt.rounds.same_crash import SameCrash
+from pytest_agentopt.rounds.unmetered_spend import UnseenSpend
+
+Execute = Callable[[Iterator[Job], Callable[[Job, Trial], None]], None]
+"""Draws jobs one at a time, hands each back with its trial, and returns when all are back."""
+
+RETRY_PAUSES_S = (0.5, 2.0)
+_BROKEN_BEFORE_GIVING_UP = 3
+_UNGRADED_BEFORE_GIVING_UP = 30
+_REFUSALS_BEFORE_A_CONTROL = 5
+_OUTAGE_STREAK_RANGE = (20, 200)
+
+
+class Ending(StrEnum):
+    COMPLETE = "complete"
+    BUDGET = "budget"
+    INTERRUPTED = "interrupted"
+    OUTAGE = "outage"
+    REFUSED = "refused"  # A model that no role owns, so no other combo would do better.
+    ACCOUNT = "account"  # A spend cap, an empty account, or a key that stopped working.
+    UNCACHED = "uncached"
+    ERROR = "error"
+    OVERLAP = "overlap"  # Trials changed each other's results, so all must be run again, serially.
+
+
+class Halt(Exception):
+    """No more trials can be had. Those that finished are in the table."""
+
+    def __init__(self, ending: Ending, message: str) -> None:
+        super().__init__(message)
+        self.ending = ending
+
+
+_ENDINGS = {
+    End.OUT_OF_BUDGET: Ending.BUDGET,
+    End.OUT_OF_FUNDS: Ending.ACCOUNT,
+    End.UNCACHED: Ending.UNCACHED,
+    End.INTERRUPTED: Ending.INTERRUPTED,
+    End.FATAL: Ending.ERROR,
+}
+
+
+@dataclass
+class Round:
+    number: int
+    phase: str  # "warm", "search", "baseline", "holdout", "gate", "policy" or "pilot".
+    combos: int = 0
+    trials: int = 0
+    spent_usd: float = 0.0
+    cost_usd: float = 0.0  # The known part of what it would have cost with no cache.
+
+
+class Rounds:
+    def __init__(
+        self,
+        space: Space,
+        execute: Execute,
+        *,
+        repeats: int = 1,
+        on_trial: Callable[[Trial], None] = lambda trial: None,
+        groups: Mapping[str, int] | None = None,
+        pause: Callable[[float], None] = real_time.sleep,
+        datapoints: Sequence[Datapoint] = (),
+        has_budget: bool = False,
+        processes: int = 1,
+        on_progress: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`on_trial` gets each trial once its cost is final, at the latest as its round ends."""
+        self.space = space
+        self.repeats = repeats
+        self.table = TrialTable(space.roles)
+        self.history: list[Round] = []
+        self.refused: dict[tuple[str, str], str] = {}  # (role, label) to the provider's message.
+        self.broken: dict[Combo, str] = {}  # Combos whose fixtures or clients never worked.
+        self.halt: Halt | None = None
+        self.discarded_calls: list[Call] = []  # Of unknown cost, in trials that the table lacks.
+        self._execute = execute
+        self._on_trial = on_trial
+        self._on_progress = on_progress
+        self._ordering = Ordering(datapoints, groups or {})
+        self._controls = Controls([each.id for each in datapoints], self._probe)
+        self._prompt_cache = PromptCache()
+        self._agent_cache = AgentCache(space, self._probe, processes)
+        self._unseen = UnseenSpend(space) if has_budget else None
+        self._pause = pause
+        self._finished: dict[Job, Trial | None] = {}
+        self._with_calls: list[Trial] = []  # All that this round ran, kept or not.
+        self._awaiting_cost: list[Trial] = []
+        self._failed: dict[Job, Trial] = {}
+        self._open_refusals = 0
+        self._spent_on_failed_tries: dict[Job, float] = {}
+        self._failure_streak: list[Trial] = []
+        self._breaks: Counter[Combo] = Counter()
+        self._worked: set[Combo] = set()
+        self._ungraded = 0
+        self._only_crashes: SameCrash | None = SameCrash(space)
+
+    @property
+    def spent_usd(self) -> float:
+        return sum(each.spent_usd for each in self.history)
+
+    def stopped(self, combo: Combo) -> bool:
+        """Whether the combo gets no more trials, and so cannot be chosen."""
+        return combo in self.broken or (
+            bool(self.refused)
+            and any(pair in self.refused for pair in zip(self.space.roles, combo, strict=True))
+        )
+
+    def run(self, cells: Iterable[Cell], phase: str, *, replay_only: bool = False) -> list[Trial]:
+        """Runs one round, and returns its new trials in the order asked. May raise `Halt`.
+
+        Trials that the table has are not run again. With `replay_only` nothing is spent, and a
+        trial that the cache cannot serve is left out.
+        """
+        this = Round(len(self.history) + 1, phase)
+        self.history.append(this)
+        jobs = self._jobs(self._ordering.arrange(cells), replay_only)
+        with self._halting():
+            while not self.halt and (first := next(jobs, None)):
+                self._execute(self._until_trouble(first, jobs), self._record)
+                self._retry_failed()
+                self._check_rejections()
+        trials = [trial for trial in self._finished.values() if trial]
+        self._finished = {}
+        self._settle_costs(trials, replay_only)
+        for trial in trials:
+            self.table.add(trial)
+        this.trials, this.combos = len(trials), len({trial.combo for trial in trials})
+        this.cost_usd = sum(trial.cost_usd or 0.0 for trial in trials)
+        if self.halt:
+            raise self.halt
+        if not this.trials and not this.spent_usd:
+            self.history.pop()
+        return trials
+
+    @contextmanager
+    def _halting(self) -> Iterator[None]:
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.halt = Halt(Ending.INTERRUPTED, "interrupted")
+        except Halt as halt:
+            self.halt = halt
+
+    def _settle_costs(self, trials: Sequence[Trial], replay_only: bool) -> None:
+        """Takes out of the round's costs what other trials did to them."""
+        ran, self._with_calls = self._with_calls, []
+        self._prompt_cache.reprice(ran)
+        with self._halting():
+            self._agent_cache.check(trials, replay_only)
+        waiting, self._awaiting_cost = self._awaiting_cost, []
+        with self._halting():
+            for trial in waiting:
+                self._on_trial(trial)
+
+    def _jobs(self, cells: Iterable[Cell], replay_only: bool) -> Iterator[Job]:
+        for combo, datapoint in cells:
+            done = {trial.repeat for trial in self.table.row(combo).get(datapoint, ())}
+            for repeat in range(self.repeats):
+                job = Job(combo, datapoint, repeat, False, replay_only)
+                if repeat not in done and job not in self._finished and not self.stopped(combo):
+                    self._finished[job] = None
+                    yield job
+
+    def _until_trouble(self, first: Job, jobs: Iterator[Job]) -> Iterator[Job]:
+        yield first
+        while not self._has_trouble() and (job := next(jobs, None)):
+            yield job
+
+    def _has_trouble(self) -> bool:
+        return (
+            self.halt is not None
+            or self._open_refusals >= _REFUSALS_BEFORE_A_CONTROL
+            or self._controls.has_a_run_of_rejections
+            or self._looks_like_outage()
+        )
+
+    def _retry_failed(self) -> None:
+        suspected = self._looks_like_outage()
+        streak = self._failure_streak
+        # Waiting does not end a refusal.
+        pauses = RETRY_PAUSES_S if len(self._failed) > self._open_refusals else (0.0,)
+        for tries, seconds in enumerate(pauses, start=1):
+            if self.halt or not self._failed:
+                break
+            self._pause(seconds)
+            failed, self._failed = self._failed, {}
+            last_try = tries == len(pauses)
+            answering = self._controls.answering([*failed.values()]) if last_try else frozenset()
+            jobs = (
+                job._replace(last_try=last_try, answering=answering)
+                for job in failed
+                if not self.halt and not self.stopped(job.combo)
+            )
+            self._execute(jobs, self._record_retry)
+        self._open_refusals = 0
+        if suspected and self._failure_streak is streak and not self.halt:
+            self.halt = Halt(
+                Ending.OUTAGE,
+                f"the provider failed {len(streak)} trials in a row: {streak[-1].message}",
+            )
+
+    def _check_rejections(self) -> None:
+        """Catches a spend cap in words that we do not know."""
+        blameless, why = self._controls.rejected_whatever_was_asked()
+        if blameless:
+            dropped = set(map(id, blameless))
+            self._finished = {j: t for j, t in self._finished.items() if id(t) not in dropped}
+            self.halt = self.halt or Halt(Ending.ACCOUNT, why)
+
+    def _probe(self, job: Job) -> Trial | None:
+        trials: list[Trial] = []
+        if not self.halt:
+            self._execute(
+                iter([job._replace(is_probe=True)]), lambda _, trial: trials.append(trial)
+            )
+        for trial in trials:
+            self._account_for(trial)
+            self._discard(trial)
+            if trial.end in _ENDINGS and trial.end is not End.UNCACHED:
+                self.halt = Halt(_ENDINGS[trial.end], trial.message)
+        return trials[0] if trials and trials[0].end not in _ENDINGS else None
+
+    def _looks_like_outage(self) -> bool:
+        """A long run of provider failures that no single candidate can be blamed for."""
+        shortest, longest = _OUTAGE_STREAK_RANGE
+        streak = self._failure_streak
+        if len(streak) < shortest or len(streak) < min(len(self.space), longest):
+            return False
+        return all(
+            len(labels) == 1 or any(each.combo[role] != streak[0].combo[role] for each in streak)
+            for role, labels in enumerate(self.space.candidates.values())
+        )
+
+    def _record(self, job: Job, trial: Trial) -> None:
+        if trial.was_failed_by_a_provider:
+            self._failure_streak.append(trial)
+        elif trial.deserves_another_try:
+            self._open_refusals += 1
+        self._record_retry(job, trial)
+
+    def _record_retry(self, job: Job, trial: Trial) -> None:
+        self._account_for(trial)
+        self._controls.learn(trial)
+        first_try = job._replace(last_try=False, answering=frozenset())
+        trial.spent_usd += self._spent_on_failed_tries.pop(first_try, 0.0)
+        if trial.deserves_another_try and not job.last_try:
+            self._spent_on_failed_tries[first_try] = trial.spent_usd
+            self._failed[job] = trial
+            self._discard(trial)
+        elif trial.end is End.UNCACHED and job.replay_only:
+            return
+        elif trial.end in _ENDINGS:
+            self.halt = self.halt or Halt(_ENDINGS[trial.end], trial.message)
+            self._discard(trial)
+        else:
+            self._keep(first_try, trial)
+
+    def _account_for(self, trial: Trial) -> None:
+        self.history[-1].spent_usd += trial.spent_usd
+        if trial.calls:
+            self._with_calls.append(trial)
+            self._ordering.learn(trial)
+
+    def _discard(self, trial: Trial) -> None:
+        self.discarded_calls += [call for call in trial.calls if call.cost_usd is None]
+
+    def _keep(self, job: Job, trial: Trial) -> None:
+        this = self.history[-1]
+        trial.round = this.number
+        this.trials += 1
+        self._finished[job] = trial
+        self._learn_from(trial)
+        if self._unseen and (why := self._unseen.why_to_stop(trial)):
+            self.halt = self.halt or Halt(Ending.BUDGET, f"the budget cannot be held: {why}")
+        if may_be_repriced(trial):
+            self._awaiting_cost.append(trial)
+        else:
+            self._on_trial(trial)
+        self._on_progress()
+
+    def _learn_from(self, trial: Trial) -> None:
+        refusal = trial.refusal
+        if (
+            refusal
+            and refusal.fault is not Fault.MODEL
+            and self._controls.has_answered(refusal.model)
+        ):
+            why = (
+                f"{refusal.model} answered earlier in this run, and now refuses ({refusal.message})"
+            )
+            self.halt = self.halt or Halt(Ending.ACCOUNT, why)
+        elif refusal:
+            labels = self.space.by_role(trial.combo)
+            # Of two clients that do not name their models, either may be the one.
+            in_doubt = len({labels[role] for role in refusal.roles}) > 1
+            if in_doubt and self.history[-1].phase == "search":
+                self.broken[trial.combo] = refusal.message
+                return
+            for role in refusal.roles:
+                self.refused.setdefault((role, labels[role]), refusal.message)
+            if not refusal.roles:
+                self.halt = self.halt or Halt(Ending.REFUSED, trial.message)
+        elif trial.end is End.BROKEN:
+            self._breaks[trial.combo] += 1
+            never_worked = trial.combo not in self._worked
+            if never_worked and self._breaks[trial.combo] >= _BROKEN_BEFORE_GIVING_UP:
+                self.broken[trial.combo] = trial.message
+        elif trial.end is End.UNGRADED:
+            self._ungraded += 1
+            if self._ungraded >= _UNGRADED_BEFORE_GIVING_UP and not self._worked:
+                why = f"none of {self._ungraded} trials could be graded: {trial.message}"
+                self.halt = self.halt or Halt(Ending.ERROR, why)
+        elif trial.score is not None and not trial.met_an_outage:
+            self._worked.add(trial.combo)
+            if self._failure_streak:
+                self._failure_streak = []
+            self._watch_for_faulty_eval(trial)
+
+    def _watch_for_faulty_eval(self, trial: Trial) -> None:
+        """A typo after the agent's call would otherwise be paid for in every trial of a search."""
+        crashes = self._only_crashes
+        if crashes is None or self.history[-1].phase != "search" or not crashes.takes(trial):
+            self._only_crashes = None
+        elif crashes.leave_no_doubt():
+            self.halt = self.halt or Halt(
+                Ending.ERROR, f"every trial so far raised {trial.cause}, whatever the candidate"
+            )

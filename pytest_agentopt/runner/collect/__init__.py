@@ -1,0 +1,1 @@
+"""From a marked function to an eval's datapoints and pytest items."""

@@ -1,0 +1,107 @@
+"""Makes an eval's datapoints from its dataset and its parametrized cases."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from pytest_agentopt.core.datasets.load import field_of, load_dataset
+from pytest_agentopt.core.fingerprint import as_text, fingerprint, ids_from_content
+from pytest_agentopt.core.problem import Datapoint
+from pytest_agentopt.rounds.ordering import opening_of
+from pytest_agentopt.runner.collect.marker import EvalSpec
+from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
+
+_PROMPT_FIELDS = ("prompt", "question", "query", "input", "text")
+_PLUMBING = ("combo", "anyio_backend", "_asyncio_loop_factory")
+_LONGEST_CASE_ID = 60
+_ONLY_CASE = "case"
+
+
+class Case(NamedTuple):
+    datapoint: Datapoint
+    collected: pytest.Function
+    params: Mapping[str, object]  # What its anchor sets on top of the collected item's.
+
+
+class _Found(NamedTuple):
+    id: str
+    fingerprint: str
+    values: Mapping[str, object]  # By argument name.
+    collected: pytest.Function
+    params: Mapping[str, object]
+
+
+def make_cases(spec: EvalSpec, collected: Sequence[pytest.Function]) -> list[Case]:
+    found = list(_find(spec, collected, collected[0].path.parent))
+    if spec.dataset is None:  # Copies of a case all stay, as copies of a row do.
+        ids = ids_from_content(each.id for each in found)
+        found = [
+            each._replace(id=id) if each.id == each.fingerprint else each
+            for each, id in zip(found, ids, strict=True)
+        ]
+    for id, count in Counter(each.id for each in found).items():
+        if count > 1:
+            raise AgentoptError(f"{count} cases have the id {id!r}. Give each an id of its own.")
+    categories = _column(found, "slice_by", spec.slice_by)
+    usual = (name for name in _PROMPT_FIELDS if isinstance(_field(found[0], name), str))
+    prompts = _column(found, "prompt", spec.prompt or next(usual, None))
+    return [
+        Case(
+            Datapoint(each.id, each.fingerprint, category, prompt, opening_of(each.values)),
+            each.collected,
+            each.params,
+        )
+        for each, category, prompt in zip(found, categories, prompts, strict=True)
+    ]
+
+
+def _find(spec: EvalSpec, collected: Sequence[pytest.Function], base: Path) -> Iterator[_Found]:
+    rows = None if spec.dataset is None else load_dataset(spec.dataset, base)
+    skipped = _PLUMBING if rows is None else (*_PLUMBING, "datapoint")
+    for item in collected:
+        values = {name: each for name, each in item.callspec.params.items() if name not in skipped}
+        if any(type(each).__name__ == "NotSetType" for each in values.values()):
+            raise AgentoptError("its parametrize list is empty, so it has no datapoints")
+        content = fingerprint(values, item.config.rootpath)
+        case_id = _case_id(item.callspec.id, values, content)
+        if rows is None:
+            yield _Found(case_id, content, values, item, {})
+            continue
+        for row in rows:
+            yield _Found(
+                row.id if len(collected) == 1 else f"{row.id}-{case_id}",
+                fingerprint([row.fingerprint, content]) if values else row.fingerprint,
+                {**values, "datapoint": row.value},
+                item,
+                {"datapoint": row.value},
+            )
+
+
+def _case_id(pytest_id: str, values: Mapping[str, object], content: str) -> str:
+    """pytest's own id, unless that counts positions and so would shift when a case is added."""
+    positional = any(re.search(rf"(^|-){re.escape(name)}\d+(-|$)", pytest_id) for name in values)
+    if not positional and len(pytest_id) <= _LONGEST_CASE_ID:
+        return pytest_id or _ONLY_CASE
+    own_ids = [as_text(field_of(value, "id")) for value in values.values()]
+    return (own_ids[0] or content) if len(own_ids) == 1 else content
+
+
+def _field(case: _Found, name: str) -> object:
+    """An argument of the case by that name, else a field of one of its arguments."""
+    found = (field_of(holder, name) for holder in (case.values, *case.values.values()))
+    return next((each for each in found if each is not None), None)
+
+
+def _column(cases: Sequence[_Found], argument: str, field: str | None) -> list[str | None]:
+    if field is None:
+        return [None] * len(cases)
+    values = [_field(case, field) for case in cases]
+    if all(value is None for value in values):
+        holders = (cases[0].values, *cases[0].values.values())
+        valid = [str(name) for each in holders if isinstance(each, Mapping) for name in each]
+        raise AgentoptError(f"{argument}: {unknown_name('field', field, valid)}")
+    return [(as_text(value) or str(value or "")).strip() or None for value in values]

@@ -1,0 +1,129 @@
+"""A collected eval: an anchor item for each datapoint, from which trials are cloned on demand."""
+
+from collections.abc import Mapping, Sequence
+from inspect import getdoc
+from types import MappingProxyType
+from typing import Any
+
+import pytest
+
+from pytest_agentopt.commands.spec import Study
+from pytest_agentopt.core.candidates import CandidateModels
+from pytest_agentopt.core.datasets.load import note_on_paths
+from pytest_agentopt.core.datasets.record import Record
+from pytest_agentopt.core.problem import Problem
+from pytest_agentopt.core.space import Combo, Space
+from pytest_agentopt.core.trial import Job
+from pytest_agentopt.metering.pricing.price_book import PriceBook
+from pytest_agentopt.runner import internals
+from pytest_agentopt.runner.collect.cases import make_cases
+from pytest_agentopt.runner.collect.items import VERDICT_ID, EvalItem
+from pytest_agentopt.runner.collect.marker import read_marker
+from pytest_agentopt.runner.collect.trial_ids import id_part, trial_id
+from pytest_agentopt.runner.settings import settings_of
+from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
+
+# On anchors, with their datapoint's id, and on the verdict, with None.
+PART_OF = pytest.StashKey[tuple["Eval", str | None]]()
+
+
+class Eval:
+    def __init__(self, nodeid: str, collected: Sequence[pytest.Function], marker: pytest.Mark):
+        first = collected[0]
+        self.nodeid = nodeid
+        self.function = first.function
+        self.spec = read_marker(marker, first.originalname)
+        if "combo" not in first.fixturenames:
+            raise AgentoptError("it never asks for `combo`, so every combo would score the same")
+        if self.spec.dataset is not None and "datapoint" not in first.fixturenames:
+            raise AgentoptError("it has a dataset, but never asks for `datapoint`")
+        self.settings = settings_of(first.config)
+        self._overrides = {**self.settings.prices, **self.spec.prices}
+        self.prices = PriceBook(self._overrides)
+        self.models = CandidateModels(self.spec.space, self.spec.candidates)
+        cases = make_cases(self.spec, collected)
+        self.datapoints = {case.datapoint.id: case.datapoint for case in cases}
+        self.anchors = {
+            datapoint.id: internals.clone(item, id_part(datapoint.id), params)
+            for datapoint, item, params in cases
+        }
+        self.verdict = EvalItem.for_function(first, f"{first.originalname}[{VERDICT_ID}]")
+
+    def adopt(self, owner: "Eval") -> None:
+        """Marks this collection's items as those of `owner`, the eval's first collection."""
+        self.verdict.stash[PART_OF] = (owner, None)
+        for datapoint, anchor in self.anchors.items():
+            anchor.stash[PART_OF] = (owner, datapoint)
+
+    def trial_item(self, job: Job) -> pytest.Function:
+        anchor = self.anchors[job.datapoint]
+        params = {name: _own_copy(value) for name, value in anchor.callspec.params.items()}
+        params["combo"] = MappingProxyType(_own_copy(self._candidates(job.combo)))
+        return internals.clone(anchor, trial_id(self.spec.space, job), params)
+
+    def study(self, selected: Sequence[str]) -> Study:
+        spec, chosen = self.spec, set(selected)
+        pins = {role: pin for role, pin in self.settings.pins.items() if role in spec.candidates}
+        problem = Problem(
+            spec.name,
+            self._pinned_space(pins),
+            tuple(each for id, each in self.datapoints.items() if id in chosen),
+            spec.objective,
+            spec.repeats,
+            list_prices=self.models.list_prices(self.prices),
+            values={
+                (role, label): value
+                for role, by_label in spec.candidates.items()
+                for label, value in by_label.items()
+                if isinstance(value, int | float | None) and _is_plain(value, label)
+            },
+            description=getdoc(self.function) or "",
+            deselected=frozenset(self.datapoints) - chosen,
+            model_names=self.models.names,
+        )
+        skipped = internals.is_marked_skip(self.verdict)
+        notes = [f"{spec.name}: {note}"] if (note := note_on_paths(spec.dataset)) else []
+        return Study(
+            self.nodeid, problem, spec.gate, self._overrides, pins, self._groups(), skipped, notes
+        )
+
+    def _groups(self) -> dict[str, int]:
+        keys = {id: internals.wide_params(anchor) for id, anchor in self.anchors.items()}
+        ranks = {key: rank for rank, key in enumerate(dict.fromkeys(keys.values()))}
+        return {id: ranks[key] for id, key in keys.items()} if len(ranks) > 1 else {}
+
+    def _candidates(self, combo: Combo) -> dict[str, object]:
+        by_role = self.spec.space.by_role(combo)
+        return {role: self.spec.candidates[role][label] for role, label in by_role.items()}
+
+    def _pinned_space(self, pins: Mapping[str, str]) -> Space:
+        space = self.spec.space
+        for role, label in pins.items():
+            if label not in space.candidates[role]:
+                unknown = unknown_name(role, label, space.candidates[role])
+                raise AgentoptError(f"--agentopt-combo, for {self.spec.name}: {unknown}")
+        if not pins:
+            return space
+        places = [(space.roles.index(role), label) for role, label in pins.items()]
+        pinned = Space(
+            space.candidates | {role: (label,) for role, label in pins.items()},
+            params=space.params,
+            only=(each for each in space.combos if all(each[at] == pin for at, pin in places)),
+        )
+        if not len(pinned):
+            raise AgentoptError(f"--agentopt-combo: `where` allows {self.spec.name} no such combo")
+        return pinned
+
+
+def _is_plain(value: object, label: str) -> bool:
+    """Whether the label is just the value written out, and YAML can hold the value."""
+    return type(value).__module__ == "builtins" and str(value) == label
+
+
+def _own_copy(value: Any) -> Any:
+    """Agents append to message lists, and that must not reach the next combo's trial."""
+    if type(value) in (dict, Record):
+        return type(value)({key: _own_copy(each) for key, each in value.items()})
+    if type(value) in (list, tuple):
+        return type(value)(_own_copy(each) for each in value)
+    return value

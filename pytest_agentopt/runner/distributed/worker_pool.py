@@ -1,0 +1,191 @@
+"""The controller's workers, as one place to run trials in."""
+
+from collections import Counter, deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from queue import SimpleQueue
+from typing import Any
+
+import pytest
+
+from pytest_agentopt.commands.spec import Study
+from pytest_agentopt.core.trial import End, Job, Trial
+from pytest_agentopt.metering.meter import Meter
+from pytest_agentopt.rounds.rounds import Ending, Halt
+from pytest_agentopt.runner.collect.trial_ids import trial_id
+from pytest_agentopt.runner.distributed.channel import Link, Message
+from pytest_agentopt.runner.execute.executor import Record
+from pytest_agentopt.runtime.errors import AgentoptError
+
+CRASH_TRIES = 3
+_NO_WORKER = "no xdist worker is left. See the crashes above, and --max-worker-restart."
+
+
+@dataclass(eq=False)
+class Member:
+    name: str
+    link: Link
+    ready: bool = False
+    busy: bool = False
+    jobs: dict[Job, None] = field(default_factory=dict)
+    charged_usd: float = 0.0  # Written by the reading thread.
+    reported_usd: float = 0.0
+
+
+class Crew:
+    """Runs on the search's thread. Other threads only add to `events` and `members`."""
+
+    meter: Meter
+
+    def __init__(self, session: pytest.Session) -> None:
+        self.events: SimpleQueue[tuple[Any, ...]] = SimpleQueue()
+        self.members: list[Member] = []
+        self.unit_tests = 0
+        self._session = session
+        self._studies: list[Study] | None = None
+        self._worker_stop = ""
+        self._over = False
+        self._redo: deque[Job] = deque()
+        self._deaths: Counter[Job] = Counter()
+        self._lost_usd = 0.0
+        self._overlap = ""
+        self._why_serial: dict[str, str] = {}
+
+    @property
+    def workers(self) -> int:
+        return max(len(self.members), 1)
+
+    @property
+    def stop_reason(self) -> str:
+        return str(self._session.shouldfail or self._worker_stop)
+
+    def gather(self) -> list[Study]:
+        """Waits for every worker to finish its unit tests, and gives the evals that they found."""
+        while not self._over and not (self.members and all(each.ready for each in self.members)):
+            self._handle(*self.events.get())
+        return [] if self.stop_reason or self._over else self._studies or []
+
+    def execute(self, study: Study, jobs: Iterator[Job], record: Record) -> None:
+        more, self._overlap = True, ""
+        while ((more or self._redo) and not self.stop_reason) or self._any_busy():
+            if self._over:
+                raise Halt(Ending.ERROR, _NO_WORKER)
+            self._assign(study, more)
+            member, message, *args = self.events.get()
+            if message is Message.NEXT and member in self.members:
+                job = next(jobs, None) if more and not self.stop_reason else None
+                more = job is not None
+                member.jobs.update({job: None} if job else {})
+                member.link.send(Message.JOB, job)
+            elif message is Message.TRIAL and args[0] in member.jobs:
+                job, trial = args
+                del member.jobs[job]
+                member.reported_usd += trial.spent_usd
+                record(job, self._with_lost_spend(trial))
+            else:
+                self._handle(member, message, *args)
+            for job in [job for job in self._redo if self._deaths[job] >= CRASH_TRIES]:
+                self._redo.remove(job)
+                record(job, self._with_lost_spend(_crashed(study, job)))
+        self._deaths.clear()
+        if self.stop_reason:
+            raise Halt(Ending.INTERRUPTED, self.stop_reason)
+        if self._overlap:
+            raise Halt(Ending.OVERLAP, self._overlap)
+
+    def go_serial(self, study: Study, reason: str) -> None:
+        self._why_serial[study.nodeid] = reason
+
+    def conclude(self, study: Study, failure: str, following: Study | None) -> None:
+        """Every worker tears the eval's fixtures down, and one reports its verdict."""
+        told: set[Member] = set()
+        reporter = None
+        while not self._over:
+            if reporter not in self.members:
+                reporter = next((each for each in self.members if each.ready), None)
+                told -= {reporter}
+            for member in [each for each in self.members if each.ready and not each.busy]:
+                if member not in told:
+                    told.add(member)
+                    member.busy = True
+                    verdict = failure if member is reporter else None
+                    after = following and following.nodeid
+                    member.link.send(Message.CONCLUDE, study.nodeid, verdict, after)
+            if reporter and not self._any_busy():
+                return
+            self._handle(*self.events.get())
+
+    def _any_busy(self) -> bool:
+        return any(member.busy for member in self.members)
+
+    def _assign(self, study: Study, more: bool) -> None:
+        for member in self.members:
+            if not member.ready or member.busy or self.stop_reason:
+                continue
+            if self._redo:
+                # Alone, so that a second death is known to be this trial's doing.
+                member.jobs[job := self._redo.popleft()] = None
+                member.link.send(Message.ALONE, study.nodeid, job)
+            elif more:
+                member.link.send(Message.ROUND, study.nodeid, self._why_serial.get(study.nodeid))
+            else:
+                continue
+            member.busy = True
+
+    def _handle(self, member: Member | None, message: Message, *args: Any) -> None:
+        if member is None:
+            if message is Message.STOP:
+                raise KeyboardInterrupt
+            self._over = True
+        elif message is Message.READY:
+            self._welcome(member, *args)
+        elif message is Message.OVERLAP:
+            self._overlap = self._overlap or args[0]
+        elif message is Message.IDLE:
+            member.busy = False
+            self._worker_stop = self._worker_stop or args[0]
+        elif message is Message.GONE and member in self.members:
+            self.members.remove(member)
+            self._redo.extend(member.jobs)
+            self._deaths.update(list(member.jobs))
+            self._lost_usd += max(member.charged_usd - member.reported_usd, 0.0)
+            member.jobs.clear()
+
+    def _welcome(self, member: Member, studies: list[Study] | AgentoptError, units: int) -> None:
+        if isinstance(studies, AgentoptError):
+            raise studies
+        if self._studies is None:
+            self._studies, self.unit_tests = studies, units
+        elif _identity(studies) != _identity(self._studies):
+            raise AgentoptError(
+                f"worker {member.name} collected other evals, candidates or datapoints than the"
+                " first. Give every worker the same project, and build datasets with a fixed seed."
+            )
+        member.ready = True
+
+    def _with_lost_spend(self, trial: Trial) -> Trial:
+        """What a dead worker paid for trials that it never reported is still the eval's spend."""
+        trial.spent_usd += self._lost_usd
+        self._lost_usd = 0.0
+        return trial
+
+
+def _identity(studies: list[Study]) -> dict[str, object]:
+    return {
+        each.nodeid: (each.problem.space.candidates, set(each.problem.datapoints))
+        for each in studies
+    }
+
+
+def _crashed(study: Study, job: Job) -> Trial:
+    return Trial(
+        job.combo,
+        job.datapoint,
+        End.AGENT_ERROR,
+        score=0.0,
+        repeat=job.repeat,
+        rerun_id=f"{study.nodeid}[{trial_id(study.problem.space, job)}]",
+        cause="worker crashed",
+        message=f"its xdist worker died all {CRASH_TRIES} times that it ran",
+        unknown_cost="its worker crashed before it could report its calls",
+    )

@@ -1,0 +1,1 @@
+"""Runs trials as pytest items, one at a time or overlapping."""

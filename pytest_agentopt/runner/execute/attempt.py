@@ -1,0 +1,169 @@
+"""One go at a job as a pytest item: its three phases, their reports, and the trial they make."""
+
+import asyncio
+import unittest
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+import pytest
+
+from pytest_agentopt.core.text import without_ci_commands
+from pytest_agentopt.core.trial import End, Job, Trial
+from pytest_agentopt.metering.cache.tape import Playback
+from pytest_agentopt.metering.ledger import DEFAULT_TRIAL_SECONDS
+from pytest_agentopt.metering.meter import Meter, Scope
+from pytest_agentopt.metering.recorder import TrialRecorder
+from pytest_agentopt.runner import internals
+from pytest_agentopt.runner.collect.evals import Eval
+from pytest_agentopt.runner.execute.alarm import Alarm
+from pytest_agentopt.runner.execute.eval_call import Body
+from pytest_agentopt.runner.fixtures import RECORDER
+
+ATTEMPT = pytest.StashKey["Attempt"]()
+END_ATTRIBUTE = "agentopt_end"
+
+
+class Attempt:
+    def __init__(
+        self,
+        found: Eval,
+        job: Job,
+        meter: Meter,
+        own_loop: Callable[[], asyncio.Runner],
+        alarm: Alarm,
+        named_item: pytest.Function | None = None,
+        *,
+        taped: bool = False,
+        playback: Playback | None = None,
+    ) -> None:
+        self.job = job
+        self.alarm = alarm
+        self.item = item = named_item or found.trial_item(job)
+        self.reports: list[pytest.TestReport] = []
+        self.ledger = meter.open(
+            Scope(
+                roles=found.models.of(job.combo),
+                prices=found.prices,
+                sample=f"{job.datapoint}#{job.repeat}",
+                limits=found.spec.limits,
+                replay_only=job.replay_only,
+                children=found.spec.children,
+                ignored=found.spec.cache_ignore,
+                live=job.live,
+                taped=taped,
+                playback=playback,
+            )
+        )
+        self._recorder = TrialRecorder(job, self.ledger, meter.redact)
+        self._next_item = found.anchors[job.datapoint]
+        self._phase_error: BaseException | None = None
+        timeout = internals.timeout_of(item)
+        debugging = item.config.getoption("usepdb", False) or item.config.getoption("trace", False)
+        limits = [seconds for seconds in (timeout, found.spec.limits.seconds) if seconds]
+        self._fixture_seconds = None if debugging else timeout or DEFAULT_TRIAL_SECONDS
+        self.body = Body(
+            item.obj,
+            self.ledger,
+            self._recorder,
+            None if debugging else min(limits),
+            self._fixture_seconds,
+            raises=named_item is not None,
+        )
+        self.own_loop = own_loop if self.body.is_async and not _has_async_plugin(item) else None
+        item.obj = self.body.as_test_function(self.own_loop)
+        item.stash[RECORDER] = self._recorder
+        item.stash[ATTEMPT] = self
+        if not named_item:
+            # A wrong answer is data, so an expected failure could only misreport it.
+            item.own_markers = [mark for mark in item.own_markers if mark.name != "xfail"]
+
+    def set_up(self) -> bool:
+        """Whether the function should now be called."""
+        with self._fixture_alarm():
+            self.reports.append(internals.run_phase(self.item, "setup"))
+        return self.reports[0].passed and not self.item.config.getoption("setuponly", False)
+
+    def call(self) -> None:
+        with self.alarm.set(self.body.seconds, self.body.on_alarm):
+            self.reports.append(internals.run_phase(self.item, "call"))
+
+    def report_call(self, error: BaseException | None) -> None:
+        """Takes a call that ran elsewhere through pytest's hooks, for the sake of its report."""
+
+        def again() -> None:
+            if error:
+                raise error
+
+        self.item.runtest = again  # type: ignore[method-assign]
+        report = internals.run_phase(self.item, "call")
+        report.duration = self.body.duration
+        report.start = report.stop - report.duration
+        self.reports.append(report)
+
+    def tear_down(self) -> None:
+        with self._fixture_alarm(), self.ledger.owning():
+            # A sibling as the next item keeps every wider fixture alive.
+            report = internals.run_phase(self.item, "teardown", nextitem=self._next_item)
+        self.reports.append(report)
+        internals.forget_fixtures(self.item)
+
+    def note_error(self, error: BaseException) -> None:
+        self._phase_error = self._phase_error or error
+
+    def finish(self, end: End | None = None) -> Trial:
+        error = self.body.error or self._phase_error
+        trial = self._recorder.finish(error, end or self._end_as_pytest_sees_it())
+        trial.rerun_id = self.item.nodeid
+        del self.item.stash[ATTEMPT], self.item.stash[RECORDER]
+        self.item.obj = self.item.obj.__wrapped__
+        return trial
+
+    def reports_for(self, trial: Trial) -> list[pytest.TestReport]:
+        """The reports to log. Only a broken fixture fails, and a try that is redone has none."""
+        *before, teardown = self.reports
+        redone = trial.deserves_another_try and not self.job.last_try
+        if redone or self.job.is_probe or (trial.end is End.UNCACHED and self.job.replay_only):
+            return [teardown] if teardown.failed else []
+        last = before[-1]
+        if trial.end is End.BROKEN or last.skipped:
+            pass
+        elif trial.score is None or (last.failed and last.when == "setup"):
+            path, line, _ = last.location
+            last.outcome = "skipped"
+            last.longrepr = (
+                path,
+                (line or 0) + 1,
+                f"Skipped: {without_ci_commands(trial.message)}",
+            )
+        elif last.failed:
+            last.outcome, last.longrepr = "passed", None
+        figures = {"score": trial.score, "cost_usd": trial.cost_usd, "end": trial.end.value}
+        teardown.user_properties += [each for each in figures.items() if each[1] is not None]
+        for report in self.reports:
+            setattr(report, END_ATTRIBUTE, trial.end.value)
+        return self.reports
+
+    def _end_as_pytest_sees_it(self) -> End | None:
+        error = self.body.error or self._phase_error
+        if isinstance(error, pytest.skip.Exception | unittest.SkipTest):
+            return End.SKIPPED
+        if self.body.error:
+            return End.WRONG if isinstance(error, pytest.fail.Exception) else None
+        # Another plugin may fail the call though nothing was raised, as soft assertions do.
+        if error or any(report.failed and report.when == "call" for report in self.reports):
+            return End.BROKEN
+        return None if self.body.has_started else End.SKIPPED
+
+    def _fixture_alarm(self) -> AbstractContextManager[None]:
+        seconds = self._fixture_seconds
+        return self.alarm.set(
+            seconds, lambda: pytest.fail(f"a fixture took over {seconds:g} seconds")
+        )
+
+
+def _has_async_plugin(item: pytest.Function) -> bool:
+    return (
+        type(item) is not pytest.Function
+        or "anyio_backend" in item.fixturenames
+        or item.get_closest_marker("trio") is not None
+    )

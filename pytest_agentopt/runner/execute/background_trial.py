@@ -1,0 +1,119 @@
+"""A trial whose function runs in the background, on a thread or as a task on a shared loop."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Callable
+from operator import call
+from typing import Any, NoReturn
+
+from pytest_agentopt.core import real_time
+from pytest_agentopt.runner import internals
+from pytest_agentopt.runner.execute.attempt import Attempt
+from pytest_agentopt.runner.execute.interference import REFUSE, NeedsSerial, thread_trouble
+from pytest_agentopt.runner.execute.output import Output
+from pytest_agentopt.runner.execute.serial import PATCHING_FIXTURES, why_not_shared
+
+_CANCEL_GRACE_S = 1.0
+
+
+class Flight:
+    """Sets up and tears down on the main thread.
+
+    It does so in a context of its own, unless it `leads`. The leader builds the wide fixtures,
+    whose context variables every later trial has to inherit.
+    """
+
+    def __init__(self, attempt: Attempt, on_done: Callable[["Flight"], None], leads: bool) -> None:
+        self.attempt = attempt
+        self.loop: asyncio.AbstractEventLoop | None = None
+        self.task: asyncio.Task[None] | None = None
+        self._on_done = on_done
+        self._in_context: Callable[..., Any] = call if leads else contextvars.copy_context().run
+        self._output = Output()
+        self._error: BaseException | None = None
+        self._put_back: Callable[[], None] | None = None
+        self._give_up_at: float | None = None
+
+    @property
+    def in_background(self) -> bool:
+        return self._put_back is not None
+
+    def take_off(self) -> None:
+        attempt, item = self.attempt, self.attempt.item
+        internals.isolate_fixtures(item, self._vet_fixture)
+        context = self._in_context(self._set_up)
+        if context is None:
+            return
+        if attempt.own_loop:
+            self.loop = attempt.own_loop().get_loop()
+        else:
+            self.loop = internals.shared_asyncio_loop(item)
+        self._put_back = internals.lift_off_stack(item)
+        context.run(self._output.claim_context)
+        if self.loop:
+            self.task = self.loop.create_task(self._run_task(), context=context)
+        else:
+            threading.Thread(target=context.run, args=[self._run_thread], daemon=True).start()
+
+    def seconds_left(self) -> float:
+        if self._give_up_at is not None:
+            return self._give_up_at - real_time.monotonic()
+        return self.attempt.body.seconds_left()
+
+    def expire(self) -> bool:
+        """Stops an overdue trial. Returns whether to land it without waiting for it to end."""
+        if self._give_up_at is not None:
+            return True
+        self.attempt.body.expire()
+        self._give_up_at = real_time.monotonic() + _CANCEL_GRACE_S
+        return not self.attempt.body.is_async
+
+    def land(self) -> None:
+        body = self.attempt.body
+        body.stop = body.stop or thread_trouble(body.error)
+        if self._put_back:
+            put_back, self._put_back = self._put_back, None
+            put_back()
+            self._output.add_to(self.attempt.item)
+            error = None if body.stop else self._error
+            self._in_context(self.attempt.report_call, error)
+        if not any(report.when == "teardown" for report in self.attempt.reports):
+            self._in_context(self.attempt.tear_down)
+
+    def _set_up(self) -> contextvars.Context | None:
+        """Gives the function a copy, as teardown needs the context while a hung thread is in it."""
+        guard = REFUSE.set(self._refuse)
+        try:
+            return contextvars.copy_context() if self.attempt.set_up() else None
+        finally:
+            REFUSE.reset(guard)
+
+    def _run_thread(self) -> None:
+        try:
+            self.attempt.item.runtest()
+        except BaseException as error:
+            self._error = error
+        self._on_done(self)
+
+    async def _run_task(self) -> None:
+        try:
+            await self.attempt.body.run_async(**internals.call_arguments(self.attempt.item))
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:
+            self._error = error
+        self._on_done(self)
+
+    def _vet_fixture(self, name: str) -> None:
+        if self.in_background:
+            self._refuse(f"it asks for the {name} fixture while it runs")
+        if reason := why_not_shared(name):
+            self._refuse(reason)
+        if name in PATCHING_FIXTURES and name not in self.attempt.item.fixturenames:
+            self._refuse(f"it uses {name}, which is process-wide")
+
+    def _refuse(self, reason: str) -> NoReturn:
+        stop = NeedsSerial(reason)
+        self.attempt.body.abandon(stop)
+        raise stop

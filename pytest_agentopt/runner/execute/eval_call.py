@@ -1,0 +1,153 @@
+"""Runs an eval's function for one trial: owns its calls, times it and keeps what it raised."""
+
+import asyncio
+import contextvars
+import functools
+import math
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from inspect import iscoroutinefunction
+from numbers import Real
+from typing import Any
+
+import pytest
+
+from pytest_agentopt.core import real_time
+from pytest_agentopt.core.calls import Stop, TimedOut
+from pytest_agentopt.metering.ledger import Ledger
+from pytest_agentopt.metering.recorder import TrialRecorder
+
+
+class Body:
+    """Wraps the function itself, since async plugins run it in a context of their own choosing."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        ledger: Ledger,
+        recorder: TrialRecorder,
+        seconds: float | None,
+        judge_seconds: float | None,
+        *,
+        raises: bool,
+    ) -> None:
+        self.is_async = iscoroutinefunction(function)
+        self.seconds = seconds
+        self.error: BaseException | None = None
+        self.stop: Stop | None = None
+        self.running = False
+        self.duration = 0.0
+        self._function = function
+        self._ledger = ledger
+        self._recorder = recorder
+        self._judge_seconds = judge_seconds
+        self._raises = raises
+        self._started: float | None = None
+        self._task: asyncio.Task[Any] | None = None
+        self._subtest_errors: list[BaseException] = []
+
+    def as_test_function(self, own_loop: Callable[[], asyncio.Runner] | None) -> Callable[..., Any]:
+        async def for_async_plugin(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            return await self.run_async(*args, **kwargs)
+
+        def for_pytest(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            if own_loop:
+                running = self.run_async(*args, **kwargs)
+                return own_loop().run(running, context=contextvars.copy_context())
+            with self._watched():
+                return self._checked(self._function(*args, **kwargs))
+
+        wrapper = for_async_plugin if self.is_async and not own_loop else for_pytest
+        return functools.wraps(self._function)(wrapper)
+
+    async def run_async(self, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        try:
+            self._task = asyncio.current_task()
+        except RuntimeError:
+            self._task = None  # Under trio.
+        with self._watched():
+            return self._checked(await self._function(*args, **kwargs))
+
+    @contextmanager
+    def subtest(self, msg: str | None = None, **params: object) -> Iterator[None]:
+        """In place of `subtests.test`: the function goes on, and then ends with the failure."""
+        try:
+            yield
+        except (pytest.skip.Exception, pytest.xfail.Exception):
+            pass
+        except (Exception, pytest.fail.Exception) as error:
+            self._subtest_errors.append(error)
+
+    @property
+    def has_started(self) -> bool:
+        return self._started is not None
+
+    def seconds_left(self) -> float:
+        if self.seconds is None:
+            return math.inf
+        if self._started is None:
+            return self.seconds
+        # Neither our own queues nor judges count against the agent, but a judge can hang too.
+        unqueued = real_time.monotonic() - self._started - self._ledger.waited_s
+        judge_left = (self._judge_seconds or math.inf) - self._recorder.grading.running_s
+        return min(self.seconds - min(unqueued, self._ledger.elapsed_s), judge_left)
+
+    def expire(self) -> None:
+        self.abandon(TimedOut(f"the trial passed its limit of {self.seconds:g} seconds"))
+
+    def abandon(self, stop: Stop) -> None:
+        """Refuses the trial's further calls, and cancels it if it is a task."""
+        self.stop = self.stop or stop
+        self._ledger.abandon(self.stop)
+        if self._started is not None and self.running:
+            self.duration = real_time.monotonic() - self._started
+        if self._task and not (loop := self._task.get_loop()).is_closed():
+            # Closing a loop waits for its executor, where this trial may have a hung thread.
+            loop.set_default_executor(ThreadPoolExecutor())
+            loop.call_soon_threadsafe(self._task.cancel)
+
+    def on_alarm(self) -> None:
+        __tracebackhide__ = True
+        if not self.running or self.seconds_left() > 0:
+            return
+        # A task is asked first, so that it unwinds. Only blocking code needs the exception.
+        can_ask = self._task is not None and self.stop is None
+        self.expire()
+        if self.stop and not can_ask:
+            raise self.stop
+
+    @contextmanager
+    def _watched(self) -> Iterator[None]:
+        __tracebackhide__ = True
+        try:
+            with self._ledger.owning(), self._ledger.timing():
+                self._started, self.running = real_time.monotonic(), True
+                try:
+                    yield
+                finally:
+                    self.running, self.duration = False, real_time.monotonic() - self._started
+        except (KeyboardInterrupt, GeneratorExit, pytest.exit.Exception):
+            raise
+        except BaseException as error:
+            # asyncio delivers Ctrl-C by cancelling the task.
+            cancelled = isinstance(error, asyncio.CancelledError)
+            if cancelled and not self.stop and self._task and self._task.cancelling():
+                raise
+            self.error = error
+            if self._raises:
+                raise
+
+    def _checked(self, result: Any) -> Any:
+        __tracebackhide__ = True
+        if self._subtest_errors:
+            raise self._subtest_errors[0]
+        if isinstance(result, Real) or type(result).__name__ in ("bool", "bool_"):
+            raise self._recorder.misuse(
+                f"the eval returned {result!r}, and any return counts as a right answer."
+                " Use assert, or trial.score(...) for a grade."
+            )
+        return result

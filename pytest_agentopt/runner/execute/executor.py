@@ -1,0 +1,219 @@
+"""Runs jobs as pytest items in this process, one at a time or in a window."""
+
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from itertools import chain, groupby
+
+import pytest
+
+from pytest_agentopt.core.calls import TrialOver
+from pytest_agentopt.core.text import without_ci_commands
+from pytest_agentopt.core.trial import End, Job, Trial
+from pytest_agentopt.metering.cache.tape import Playback
+from pytest_agentopt.metering.meter import Meter
+from pytest_agentopt.rounds.overlap import OverlapCheck
+from pytest_agentopt.runner import internals
+from pytest_agentopt.runner.collect.evals import Eval
+from pytest_agentopt.runner.execute.alarm import Alarm
+from pytest_agentopt.runner.execute.attempt import ATTEMPT, Attempt
+from pytest_agentopt.runner.execute.exit_watchdog import leave_despite_threads
+from pytest_agentopt.runner.execute.interference import NeedsSerial, refusing_process_wide_changes
+from pytest_agentopt.runner.execute.output import routing_output
+from pytest_agentopt.runner.execute.serial import why_serial
+from pytest_agentopt.runner.execute.trial_hooks import TrialHooks
+from pytest_agentopt.runner.execute.trial_pool import Window
+
+Record = Callable[[Job, Trial], None]
+_FROZEN_BY_PYTHON_ITSELF = 1000
+_WORK = pytest.StashKey[Callable[[], None]]()
+
+
+class Executor:
+    def __init__(
+        self,
+        session: pytest.Session,
+        meter: Meter,
+        note: Callable[[str], None],
+        reporting: Callable[[pytest.Item], AbstractContextManager[object]] = nullcontext,
+    ) -> None:
+        self._session = session
+        self._meter = meter
+        self._note = note
+        self._reporting = reporting
+        self._own_loop = TrialHooks.of(session.config).own_loop
+        self._alarm = Alarm()
+        self._serial: set[Eval] = set()
+        self._warm: set[Eval] = set()
+        self._overlap_checks: dict[Eval, OverlapCheck] = {}
+        self._abandoned_any = False
+        self._interfered_once: set[Eval] = set()
+        self._to_redo_alone: dict[Job, str] = {}  # With the reason.
+        self._spent_before_redo: dict[Job, float] = {}
+        session.config.pluginmanager.register(self, "agentopt-executor")
+        # A full collection of all that SDKs have imported would stall every trial in flight.
+        if gc.get_freeze_count() < _FROZEN_BY_PYTHON_ITSELF:
+            gc.freeze()
+            session.config.add_cleanup(gc.unfreeze)
+
+    @property
+    def stop_reason(self) -> str:
+        return str(self._session.shouldfail or self._session.shouldstop or "")
+
+    def execute(self, found: Eval, jobs: Iterator[Job], record: Record) -> None:
+        """Raises `Halt` if trials turn out to have disturbed each other."""
+
+        def wide_params(job: Job) -> tuple[int, ...]:
+            return internals.wide_params(found.anchors[job.datapoint])
+
+        if found.settings.concurrency > 1:
+            self.go_serial(found, why_serial(found))
+        # A window never spans a change of parameter, which would tear down a value in use.
+        with self._alarm.installed():
+            for _, group in groupby(self._until_stopped(jobs), wide_params):
+                self._run_group(found, group, record)
+            if found in self._overlap_checks and not self.stop_reason:
+                self._overlap_checks[found].run()
+
+    def go_serial(self, found: Eval, reason: str) -> None:
+        if reason and found not in self._serial:
+            self._serial.add(found)
+            self._note(f"{found.spec.name} runs serially, one trial at a time, because {reason}.")
+
+    def conclude(self, found: Eval, failure: str, nextitem: pytest.Item | None) -> None:
+        """Runs the eval's verdict item, which also tears down what `nextitem` does not need."""
+        self._note_if_unchecked(found)
+        found.verdict.failure = without_ci_commands(failure)
+        with self._reporting(found.verdict):
+            found.verdict.ihook.pytest_runtest_protocol(item=found.verdict, nextitem=nextitem)
+
+    def leave(self, found: Eval, nextitem: pytest.Item | None) -> None:
+        """As `conclude`, where another process reports the verdict."""
+        self._note_if_unchecked(found)
+        internals.run_phase(found.verdict, "setup")
+        report = internals.run_phase(found.verdict, "teardown", nextitem=nextitem)
+        if report.failed:
+            self._log(found.verdict, [report])
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> bool | None:
+        if _WORK not in item.stash:
+            return None
+        item.stash[_WORK]()
+        return True
+
+    # Its timer would time a whole window, or kill the process. Each trial keeps its own time.
+    @pytest.hookimpl(tryfirst=True, optionalhook=True)
+    def pytest_timeout_set_timer(self, item: pytest.Item) -> bool | None:
+        return True if _WORK in item.stash or ATTEMPT in item.stash else None
+
+    def pytest_unconfigure(self) -> None:
+        if self._abandoned_any:
+            leave_despite_threads(self._session)
+
+    def _inside_protocol(self, item: pytest.Item, work: Callable[[], None]) -> None:
+        """Other plugins wrap this hook for warning filters, assertion diffs and the like."""
+        item.stash[_WORK] = work
+        try:
+            item.ihook.pytest_runtest_protocol(item=item, nextitem=item)
+        finally:
+            del item.stash[_WORK]
+
+    def _until_stopped(self, jobs: Iterator[Job]) -> Iterator[Job]:
+        while not self.stop_reason and (job := next(jobs, None)):
+            yield job
+
+    def _run_group(self, found: Eval, jobs: Iterator[Job], record: Record) -> None:
+        for job in jobs:
+            if found.settings.concurrency > 1 and found not in self._serial:
+                self._run_window(found, job, jobs, record)
+            else:
+                self._run_alone(found, job, record)
+
+    def _run_alone(
+        self, found: Eval, job: Job, record: Record, playback: Playback | None = None
+    ) -> None:
+        attempt = Attempt(found, job, self._meter, self._own_loop, self._alarm, playback=playback)
+
+        def run() -> None:
+            try:
+                if attempt.set_up():
+                    attempt.call()
+            except BaseException:
+                attempt.body.abandon(TrialOver("interrupted"))
+                raise
+            finally:
+                attempt.tear_down()
+                self._finish(found, attempt, record)
+
+        self._inside_protocol(attempt.item, run)
+
+    def _run_window(self, found: Eval, first: Job, rest: Iterator[Job], record: Record) -> None:
+        if found not in self._overlap_checks:
+            self._overlap_checks[found] = OverlapCheck(partial(self._rerun, found))
+        check = self._overlap_checks[found]
+
+        def landed(attempt: Attempt) -> None:
+            if trial := self._finish(found, attempt, record):
+                check.offer(attempt.job, trial, attempt.ledger.tape)
+
+        def attempts() -> Iterator[Attempt]:
+            for job in chain([first], rest):
+                yield Attempt(found, job, self._meter, self._own_loop, self._alarm, taped=True)
+                if self._to_redo_alone:
+                    return
+
+        def run() -> None:
+            with routing_output(self._session.config), refusing_process_wide_changes():
+                Window(
+                    found.settings.concurrency,
+                    attempts(),
+                    landed,
+                    cold=found not in self._warm,
+                ).run()
+            self._warm.add(found)
+
+        self._inside_protocol(found.anchors[first.datapoint], run)
+        to_redo, self._to_redo_alone = self._to_redo_alone, {}
+        # Once may be a library that sets a variable as it is imported. Twice is the eval's way.
+        if to_redo and found in self._interfered_once:
+            self.go_serial(found, next(iter(to_redo.values())))
+        elif to_redo:
+            self._interfered_once.add(found)
+        for job in self._until_stopped(iter(to_redo)):
+            self._run_alone(found, job, record)
+
+    def _rerun(self, found: Eval, job: Job, playback: Playback) -> Trial:
+        trials: list[Trial] = []
+        self._run_alone(found, job, lambda _, trial: trials.append(trial), playback)
+        return trials[0]
+
+    def _note_if_unchecked(self, found: Eval) -> None:
+        check = self._overlap_checks.pop(found, None)
+        if check and check.caveat and found not in self._serial:
+            self._note(f"{found.spec.name}: {check.caveat}")
+
+    def _finish(self, found: Eval, attempt: Attempt, record: Record) -> Trial | None:
+        stop = attempt.body.stop
+        trial = attempt.finish(End.INTERRUPTED if isinstance(stop, TrialOver) else None)
+        self._abandoned_any |= stop is not None and not isinstance(stop, NeedsSerial)
+        trial.spent_usd += self._spent_before_redo.pop(attempt.job, 0.0)
+        if isinstance(stop, NeedsSerial):
+            self._to_redo_alone[attempt.job] = str(stop)
+            self._spent_before_redo[attempt.job] = trial.spent_usd
+            return None
+        record(attempt.job, trial)
+        if trial.end is not End.INTERRUPTED:
+            self._log(attempt.item, attempt.reports_for(trial))
+        return trial
+
+    def _log(self, item: pytest.Item, reports: list[pytest.TestReport]) -> None:
+        if not reports:
+            return
+        hook = item.ihook
+        with self._reporting(item):
+            hook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+            for report in reports:
+                hook.pytest_runtest_logreport(report=report)
+            hook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)

@@ -1,0 +1,75 @@
+"""Stops an overlapping trial just before it changes what the others can see.
+
+Patches that are undone out of order stay for good, so finding them afterwards would be too late.
+"""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NoReturn
+
+import pytest
+
+from pytest_agentopt.core.calls import Stop
+from pytest_agentopt.runner import internals
+
+_NEEDS_MAIN_THREAD = re.compile(
+    r"in that same thread|only works in main thread|no current event loop in thread"
+    r"|different (event )?loop"
+)
+_MONKEYPATCHES = ("setattr", "delattr", "setitem", "delitem", "syspath_prepend")
+
+# Set while an overlapping trial's own code runs. It takes the reason, and raises.
+REFUSE: ContextVar[Callable[[str], NoReturn] | None] = ContextVar("agentopt_refuse", default=None)
+
+
+class NeedsSerial(Stop):
+    """The trial did what overlapping trials cannot, and is to be run again alone."""
+
+
+def thread_trouble(error: BaseException | None) -> NeedsSerial | None:
+    """An error that comes of running on a thread is ours, and must not be scored as the agent's."""
+    if isinstance(error, Exception) and _NEEDS_MAIN_THREAD.search(str(error)):
+        return NeedsSerial(f"it uses something that is tied to one thread ({type(error).__name__})")
+    return None
+
+
+@contextmanager
+def refusing_process_wide_changes() -> Iterator[None]:
+    watched: list[tuple[object, str, Callable[..., str]]] = [
+        (os, "putenv", _why_not_set),
+        (os, "unsetenv", _why_not_set),
+        (os, "chdir", lambda *args: "it changes the working directory"),
+        *((pytest.MonkeyPatch, method, _why_not_patched) for method in _MONKEYPATCHES),
+        *((owner, method, _uses(name)) for owner, method, name in internals.patchers()),
+    ]
+    with pytest.MonkeyPatch.context() as patch:
+        for owner, name, why_not in watched:
+            patch.setattr(owner, name, _guarded(getattr(owner, name), why_not))
+        yield
+
+
+def _guarded(change: Callable[..., Any], why_not: Callable[..., str]) -> Callable[..., Any]:
+    def unless_overlapping(*args: Any, **kwargs: Any) -> Any:
+        if (refuse := REFUSE.get()) and (reason := why_not(*args)):
+            refuse(f"{reason}, which is process-wide")
+        return change(*args, **kwargs)
+
+    return unless_overlapping
+
+
+def _uses(name: str) -> Callable[..., str]:
+    return lambda *args: f"it uses {name}"
+
+
+def _why_not_patched(patch: object, target: object = None, *rest: object) -> str:
+    # pytest-asyncio patches the trial's own item and fixtures.
+    return "" if isinstance(target, pytest.Item | pytest.FixtureDef) else "it uses monkeypatch"
+
+
+def _why_not_set(key: bytes | str, value: bytes | str | None = None) -> str:
+    name = os.fsdecode(key)
+    unchanged = os.environ.get(name) == (value and os.fsdecode(value))
+    return "" if unchanged or name == "PYTEST_CURRENT_TEST" else f"it sets the variable {name}"

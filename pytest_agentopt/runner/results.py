@@ -1,0 +1,142 @@
+"""The end of a run: the lockfile, the report files, the exit status and the terminal report."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from pytest_agentopt.gate.lockfile import update_lock
+from pytest_agentopt.report.model import RunReport
+from pytest_agentopt.runner.session import Conductor
+from pytest_agentopt.runtime.errors import AgentoptError
+
+_REPORT_WIDTH = 100
+_NO_EVAL = (
+    "No eval ran. Check the paths, -k, -m and skip markers with"
+    " `pytest --agentopt-{flag} --collect-only`."
+)
+_INTERRUPTED = "The lockfile is unchanged, because the run was interrupted."
+
+
+class Outcome:
+    def __init__(self, config: pytest.Config, conductor: Conductor) -> None:
+        self._config = config
+        self._conductor = conductor
+        self._settings = conductor.settings
+        self._run: RunReport | None = None
+
+    def check_destinations(self) -> None:
+        """A path that cannot be written must not come to light after the money is spent."""
+        paths = list(self._settings.report_paths.values())
+        if len({*paths, self._settings.lock_path}) <= len(paths):
+            raise AgentoptError("two of the reports and the lockfile have the same path")
+        if self._settings.mode in ("search", "rebase"):
+            paths.append(self._settings.lock_path)
+        for path in paths:
+            folder = next(parent for parent in path.parents if parent.exists())
+            if path.is_dir():
+                raise AgentoptError(f"cannot write {path}: it is a folder. Name a file.")
+            if not (folder.is_dir() and os.access(folder, os.W_OK)):
+                raise AgentoptError(
+                    f"cannot write {path}: {folder} is no folder that you can write"
+                )
+
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        conductor, settings = self._conductor, self._settings
+        ended_well = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
+        options = self._config.option
+        if options.collectonly or exitstatus == pytest.ExitCode.USAGE_ERROR:
+            return
+        assert settings.mode is not None
+        run = RunReport(
+            settings.mode,
+            conductor.reports,
+            conductor.budget.spent_usd,
+            settings.budget_usd,
+            conductor.unowned_calls,
+            notes=conductor.notes,
+            include_outputs=settings.include_outputs,
+        )
+        if not run.evals:
+            flag = f"selector={settings.selector}" if settings.mode == "search" else settings.mode
+            no_eval = _NO_EVAL.format(flag=flag) if ended_well else "No eval ran."
+            if settings.mode == "gate":
+                run = replace(run, problems=[no_eval])
+            else:
+                # An earlier run's reports are worth more than empty ones.
+                self._run = replace(run, notes=[no_eval]) if ended_well else None
+                return
+        self._run = run
+        self._write_lockfile()
+        self._write_reports()
+        if self._run.problems and ended_well:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        self._config.hook.pytest_agentopt_report(report=self._run)
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self._run:
+            from pytest_agentopt.report.views import terminal
+
+            terminalreporter.section("agentopt")
+            colour = self._config.get_terminal_writer().hasmarkup
+            shown = terminal.render(self._run, width=_REPORT_WIDTH, colour=colour)
+            terminalreporter.write_line(shown.rstrip("\n"))
+
+    def _write_lockfile(self) -> None:
+        entries = self._conductor.new_entries
+        if not entries:
+            return
+        if self._conductor.interrupted:
+            self._withdraw_lock_notes(_INTERRUPTED)
+        elif not self._attempt(partial(update_lock, self._settings.lock_path, entries)):
+            self._withdraw_lock_notes("The lockfile could not be written.")
+
+    def _withdraw_lock_notes(self, note: str) -> None:
+        assert self._run is not None
+        entries = self._conductor.new_entries
+        evals = [
+            replace(each, lock_notes=[note]) if each.problem.name in entries else each
+            for each in self._run.evals
+        ]
+        self._run = replace(self._run, evals=evals)
+
+    def _write_reports(self) -> None:
+        from pytest_agentopt.report.views.registry import write_reports
+
+        assert self._run is not None
+        written = [
+            self._shown(path)
+            for kind, path in self._settings.report_paths.items()
+            if self._attempt(partial(write_reports, self._run, {kind: path}))
+        ]
+        if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+            self._attempt(partial(self._append_markdown, Path(summary)))
+        if written:
+            self._run = replace(self._run, notes=[*self._run.notes, f"Wrote {', '.join(written)}."])
+
+    def _append_markdown(self, path: Path) -> None:
+        from pytest_agentopt.report.views import markdown
+
+        assert self._run is not None
+        try:
+            with path.open("a", encoding="utf-8", errors="replace") as file:
+                file.write(f"\n{markdown.render(self._run)}\n")
+        except OSError as error:
+            raise AgentoptError(f"cannot write {path}: {error.strerror}") from error
+
+    def _attempt(self, write: Callable[[], object]) -> bool:
+        """One file that cannot be written must not cost the user the others."""
+        assert self._run is not None
+        try:
+            write()
+        except AgentoptError as error:
+            self._run = replace(self._run, problems=[*self._run.problems, str(error)])
+            return False
+        return True
+
+    def _shown(self, path: Path) -> str:
+        here = self._config.invocation_params.dir
+        return str(path.relative_to(here) if path.is_relative_to(here) else path)

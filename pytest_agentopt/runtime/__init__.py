@@ -1,0 +1,1 @@
+"""All that production imports: the lockfile, policies and failover. Needs PyYAML alone."""

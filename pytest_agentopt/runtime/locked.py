@@ -1,0 +1,57 @@
+"""The lockfile as production reads it."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from pytest_agentopt.gate.lockfile import LOCK_NAME, Lock, LockEntry, read_lock
+from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
+
+_HOW_TO_LOCK = "pytest --agentopt-selector=auto"
+
+
+def locked(name: str, path: str | PathLike[str] | None = None) -> Mapping[str, Any]:
+    """The combo that is locked for the eval `name`: each role's label, or a parameter's value.
+
+    `path` is the lockfile or its folder. By default it is the nearest agentopt.lock.yaml in the
+    working directory or above it.
+    """
+    entry, _ = locked_entry(name, path)
+    return entry.typed(entry.combo)
+
+
+def locked_entry(name: str, path: str | PathLike[str] | None = None) -> tuple[LockEntry, Path]:
+    """The entry without its baseline, and the file that holds it."""
+    file = _nearest() if path is None else Path(path).absolute()
+    if file.is_dir():
+        file /= LOCK_NAME
+    try:
+        state = file.stat()
+    except OSError as error:
+        raise AgentoptError(
+            f"cannot read the lockfile {file}: {error.strerror}. "
+            f"Ship it with your code, or write it with: {_HOW_TO_LOCK}"
+        ) from None
+    evals = _read_once(file, (state.st_ino, state.st_mtime_ns, state.st_size)).evals
+    if name not in evals:
+        raise AgentoptError(f"{file}: {unknown_name('eval', name, evals)}")
+    return evals[name], file
+
+
+def _nearest() -> Path:
+    here = Path.cwd()
+    for folder in (here, *here.parents):
+        if (folder / LOCK_NAME).is_file():
+            return folder / LOCK_NAME
+    raise AgentoptError(
+        f"there is no {LOCK_NAME} in {here} or above it. "
+        f"Pass its path to locked(), or write it with: {_HOW_TO_LOCK}"
+    )
+
+
+@lru_cache(maxsize=8)
+def _read_once(file: Path, state: tuple[int, int, int]) -> Lock:
+    """Servers ask on every request, and a lockfile can have thousands of lines."""
+    return read_lock(file, baselines=False)

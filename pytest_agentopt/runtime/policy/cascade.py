@@ -1,0 +1,69 @@
+"""A cascade's steps, and the one walk through them that production and the gate share."""
+
+from collections.abc import Generator, Sequence
+from typing import Any, NamedTuple
+
+from pytest_agentopt.core.space import Combo
+
+
+class Tier(NamedTuple):
+    """Accepts from `accept_at`, escalates under `escalate_below`, else asks the next tier."""
+
+    check: str
+    escalate_below: float
+    accept_at: float
+
+
+class Stage(NamedTuple):
+    """With neither `agreement` nor `tiers`, a stage only gives later ones an answer to match.
+
+    The last stage is always accepted.
+    """
+
+    combo: Combo
+    agreement: bool = False  # Accept an answer that an earlier stage gave too.
+    tiers: tuple[Tier, ...] = ()
+
+
+class Attempt(NamedTuple):
+    """Run this combo. Send back whether it gave a reply."""
+
+    combo: Combo
+
+
+class AskAnswer(NamedTuple):
+    """Send back the latest reply's answer."""
+
+
+class AskCheck(NamedTuple):
+    """Send back what this check says of the latest reply, or `None` if it could not say."""
+
+    name: str
+
+
+Walk = Generator[Attempt | AskAnswer | AskCheck, Any, None]
+"""Ends when the latest attempt is the one to serve."""
+
+
+def walk(stages: Sequence[Stage]) -> Walk:
+    answers: set[str] = set()
+    for index, stage in enumerate(stages[:-1]):
+        if not (yield Attempt(stage.combo)):
+            continue
+        if any(later.agreement for later in stages[index:]):
+            answer = comparable((yield AskAnswer()))
+            if stage.agreement and answer and answer in answers:
+                return
+            answers.add(answer)
+        for tier in stage.tiers:
+            value = yield AskCheck(tier.check)
+            if value is not None and value >= tier.accept_at:
+                return
+            if value is None or not value >= tier.escalate_below:
+                break
+    yield Attempt(stages[-1].combo)
+
+
+def comparable(answer: object) -> str:
+    """Answers agree whatever their letter case and spacing. An empty one agrees with none."""
+    return "" if answer is None else " ".join(str(answer).casefold().split())

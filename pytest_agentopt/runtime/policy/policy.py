@@ -1,0 +1,192 @@
+"""A policy as production uses it."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from pathlib import Path
+from random import Random, SystemRandom
+from typing import Any
+from uuid import uuid4
+
+from pytest_agentopt.core.space import Combo
+from pytest_agentopt.runtime.errors import AgentoptError
+from pytest_agentopt.runtime.files import write_atomically
+from pytest_agentopt.runtime.policy import decision_log
+from pytest_agentopt.runtime.policy.plan import Plan, from_document, to_document
+from pytest_agentopt.runtime.policy.policy_file import read_document
+from pytest_agentopt.runtime.policy.serving import CascadeRun, Steps, take, take_async
+
+_MOST_EXPLORATION = 0.5
+
+
+@dataclass(frozen=True)
+class Decision:
+    id: str  # Names it to `record` and `correct`.
+    combo: dict[str, Any]
+    explored: bool = False
+    reply: Any = None  # From `run`: what the agent returned.
+
+
+@dataclass(frozen=True)
+class Policy:
+    """A router, a cascade or one fixed combo. Threads and tasks may share it."""
+
+    _plan: Plan = field(repr=False)
+    name: str = ""
+    why: str = ""  # From `fit_router`: what it expects to save, or why it does not route.
+    _log: Path | None = field(default=None, repr=False)
+    _explore: float = field(default=0.0, repr=False)
+    _random: Random = field(default_factory=Random, repr=False, compare=False)
+
+    @property
+    def kind(self) -> str:
+        """One of "router", "cascade" and "fixed"."""
+        return self._plan.kind
+
+    def choose(self, text: str) -> dict[str, Any]:
+        """The combo for this query, as role to label."""
+        return self.decide(text).combo
+
+    def decide(self, text: str) -> Decision:
+        """Like `choose`, with the id that an outcome or a correction needs."""
+        _check_text(text)
+        plan = self._plan
+        if plan.earlier:
+            raise AgentoptError(
+                "a cascade chooses as it sees the answers. Call `run(text, agent)` instead."
+            )
+        combos = plan.combos
+        preferred = combos[plan.router.choose(text) if plan.router else 0]
+        others = [combo for combo in combos if combo != preferred]
+        explore = self._explore if others else 0.0
+        explored = self._draw(explore)
+        combo = self._random.choice(others) if explored else preferred
+        decision = Decision(uuid4().hex, plan.typed(combo), explored)
+        if self._log:
+            chances = {each: explore / len(others) for each in others} | {preferred: 1 - explore}
+            options = [
+                {"combo": plan.by_role(each), "probability": chances[each]} for each in combos
+            ]
+            self._log_decision(decision, text, probability=chances[combo], options=options)
+        return decision
+
+    def run(
+        self,
+        text: str,
+        agent: Callable[[dict[str, Any]], Any],
+        *,
+        checks: Mapping[str, Callable[[Any], Any]] | None = None,
+        answer: Callable[[Any], Any] | None = None,
+    ) -> Decision:
+        """Serves a query with `agent(combo)`, whatever the policy's kind.
+
+        `checks` and `answer` get a reply, and give what the eval gave `trial.check` and
+        `trial.answer`. Only a cascade calls them.
+        """
+        return take(self._serve(text, CascadeRun(self._plan, agent, checks or {}, answer)), "arun")
+
+    async def arun(
+        self,
+        text: str,
+        agent: Callable[[dict[str, Any]], Any],
+        *,
+        checks: Mapping[str, Callable[[Any], Any]] | None = None,
+        answer: Callable[[Any], Any] | None = None,
+    ) -> Decision:
+        """`run`, where any of the functions may be async."""
+        run = CascadeRun(self._plan, agent, checks or {}, answer)
+        return await take_async(self._serve(text, run))
+
+    def with_log(
+        self, path: str | PathLike[str], *, explore: float = 0.0, seed: int | None = None
+    ) -> "Policy":
+        """A copy that appends its decisions to `path`, and explores with this probability."""
+        if not 0 <= explore <= _MOST_EXPLORATION:
+            raise AgentoptError(
+                f"explore is a probability from 0 to {_MOST_EXPLORATION}, such as 0.02, "
+                f"not {explore!r}."
+            )
+        log = Path(path).absolute()
+        decision_log.check_writable(log)
+        # Forked workers would all repeat the draws of a seeded generator.
+        random = SystemRandom() if seed is None else Random(seed)
+        return replace(self, _log=log, _explore=explore, _random=random)
+
+    def record(
+        self, decision: Decision | str, score: float, *, combo: Mapping[str, Any] | None = None
+    ) -> None:
+        """Logs how the served reply did, from 0 to 1; with `combo`, how that one's reply did."""
+        self._log_feedback("outcome", decision, score, combo)
+
+    def correct(
+        self,
+        decision: Decision | str,
+        score: float = 0.0,
+        *,
+        combo: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Logs a person's score, which overrides any outcome, and the combo that was needed."""
+        self._log_feedback("correction", decision, score, combo)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        write_atomically(Path(path), json.dumps(to_document(self._plan)) + "\n")
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> "Policy":
+        return cls(from_document(read_document(Path(path)), str(path)))
+
+    def _serve(self, text: str, run: CascadeRun) -> Steps[Decision]:
+        if not self._plan.earlier:
+            decision = self.decide(text)
+            return replace(decision, reply=(yield lambda: run.agent(dict(decision.combo))))
+        _check_text(text)
+        explored = self._draw(self._explore)
+        yield from run.through_every_stage() if explored else run.until_accepted()
+        served = run.tried[-1]
+        decision = Decision(uuid4().hex, self._plan.typed(served.combo), explored, served.reply)
+        attempts = [
+            {"combo": self._plan.by_role(each.combo), "answer": each.answer, "checks": each.checks}
+            for each in run.tried
+        ]
+        probability = self._explore if explored else 1 - self._explore
+        self._log_decision(decision, text, probability=probability, attempts=attempts)
+        return decision
+
+    def _draw(self, probability: float) -> bool:
+        return probability > 0 and self._random.random() < probability
+
+    def _log_decision(self, decision: Decision, text: str, **more: object) -> None:
+        if self._log:
+            combo = self._plan.by_role(self._labels(decision.combo))
+            details = {"eval": self.name, "combo": combo, "explored": decision.explored}
+            decision_log.append(self._log, "decision", decision.id, details | more | {"text": text})
+
+    def _log_feedback(
+        self, event: str, decision: Decision | str, score: float, combo: Mapping[str, Any] | None
+    ) -> None:
+        if not self._log:
+            raise AgentoptError(
+                "this policy keeps no log. Use the one that `with_log(path)` gives."
+            )
+        if not isinstance(decision, Decision | str):
+            raise AgentoptError("give the decision that `decide` or `run` returned, or its id.")
+        if not hasattr(score, "__float__") or not 0 <= score <= 1:
+            raise AgentoptError(f"a score is a number from 0 to 1, not {score!r}.")
+        details: dict[str, object] = {"score": float(score)}
+        if combo is not None:
+            details["combo"] = self._plan.by_role(self._labels(combo))
+        decision_id = decision if isinstance(decision, str) else decision.id
+        decision_log.append(self._log, event, decision_id, details)
+
+    def _labels(self, combo: Mapping[str, Any]) -> Combo:
+        roles = self._plan.roles
+        if not isinstance(combo, Mapping) or set(combo) != set(roles):
+            raise AgentoptError(f"a combo maps each of {', '.join(roles)} to a label: {combo!r}")
+        labels = {(role, repr(value)): label for (role, label), value in self._plan.values.items()}
+        return tuple(labels.get((role, repr(combo[role])), str(combo[role])) for role in roles)
+
+
+def _check_text(text: object) -> None:
+    if not isinstance(text, str):
+        raise AgentoptError(f"a policy takes the query's text, not a {type(text).__name__}.")

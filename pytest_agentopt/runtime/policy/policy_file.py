@@ -1,0 +1,65 @@
+"""The policy file: versioned JSON beside the lockfile, which names it and holds its digest."""
+
+import json
+from collections.abc import Mapping
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from pytest_agentopt.runtime.errors import AgentoptError
+from pytest_agentopt.runtime.files import write_atomically
+from pytest_agentopt.runtime.policy.plan import Plan, from_document
+
+
+class PolicyRef(NamedTuple):
+    """What a lockfile's entry says under `policy`."""
+
+    kind: str
+    file: str  # A name in the lockfile's folder.
+    sha256: str
+
+
+def policy_reference(document: Mapping[str, Any], eval_name: str, lock_path: Path) -> PolicyRef:
+    file = f"{lock_path.stem}.{quote(eval_name, safe='')}.policy.json"
+    return PolicyRef(document["kind"], file, _digest(document))
+
+
+def write_policy(reference: PolicyRef, document: Mapping[str, Any], lock_path: Path) -> None:
+    write_atomically(lock_path.with_name(reference.file), json.dumps(document) + "\n")
+
+
+def read_policy(reference: PolicyRef, lock_path: Path) -> Plan:
+    if Path(reference.file).name != reference.file or not reference.file:
+        raise AgentoptError(
+            f"{lock_path}: the policy's file must be a name in the lockfile's folder, "
+            f"not {reference.file!r}."
+        )
+    path = lock_path.with_name(reference.file)
+    document = read_document(path)
+    plan = from_document(document, str(path))
+    if _digest(document) != reference.sha256:
+        raise AgentoptError(
+            f"{path} is not the policy that {lock_path.name} locked. Restore both from one "
+            f"commit, or search again with --agentopt-policy={reference.kind}."
+        )
+    return plan
+
+
+def read_document(path: Path) -> Any:
+    try:
+        return json.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise AgentoptError(
+            f"cannot read the policy {path}: {error.strerror}. A locked policy's file is "
+            "committed and deployed together with the lockfile."
+        ) from error
+    except (ValueError, RecursionError) as error:
+        raise AgentoptError(
+            f"{path} is not a policy file ({error}). Restore it, or fit the policy again."
+        ) from error
+
+
+def _digest(document: Mapping[str, Any]) -> str:
+    """Of the content, so that a checkout's line endings or a formatter do not change it."""
+    return sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()

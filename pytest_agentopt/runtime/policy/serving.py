@@ -1,0 +1,144 @@
+"""Serves one query, as steps that a plain function and a coroutine can both take."""
+
+import inspect
+import logging
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from math import isfinite
+from typing import Any, TypeVar
+
+from pytest_agentopt.core.space import Combo
+from pytest_agentopt.runtime.errors import AgentoptError
+from pytest_agentopt.runtime.policy.cascade import AskAnswer, Attempt, comparable, walk
+from pytest_agentopt.runtime.policy.plan import Plan
+
+T = TypeVar("T")
+Steps = Generator[Callable[[], Any], Any, T]
+"""Yields the user's functions to call, and is sent what they return or thrown what they raise."""
+
+_logger = logging.getLogger("pytest_agentopt")
+
+
+def take(steps: Steps[T], async_twin: str) -> T:
+    try:
+        step = next(steps)
+        while True:
+            try:
+                value = step()
+            except Exception as error:
+                step = steps.throw(error)
+                continue
+            if inspect.iscoroutine(value):
+                value.close()
+                raise AgentoptError(f"got a coroutine. Use `await {async_twin}(...)` for those.")
+            step = steps.send(value)
+    except StopIteration as finished:
+        return finished.value  # type: ignore[no-any-return]
+
+
+async def take_async(steps: Steps[T]) -> T:
+    try:
+        step = next(steps)
+        while True:
+            try:
+                value = step()
+                if inspect.isawaitable(value):
+                    value = await value
+            except Exception as error:
+                step = steps.throw(error)
+            else:
+                step = steps.send(value)
+    except StopIteration as finished:
+        return finished.value  # type: ignore[no-any-return]
+
+
+@dataclass
+class Tried:
+    combo: Combo
+    reply: Any = None
+    answer: str | None = None
+    checks: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass
+class CascadeRun:
+    plan: Plan
+    agent: Callable[[dict[str, Any]], Any]
+    checks: Mapping[str, Callable[[Any], Any]]
+    answer: Callable[[Any], Any] | None
+    tried: list[Tried] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        for stage in self.plan.earlier:
+            for tier in stage.tiers:
+                if tier.check not in self.checks:
+                    raise AgentoptError(
+                        f"the cascade needs the check {tier.check!r}. Pass "
+                        f"checks={{{tier.check!r}: function_of_the_reply}}, as the eval does."
+                    )
+
+    def until_accepted(self) -> Steps[None]:
+        requests = walk(self.plan.stages)
+        value: object = None
+        while True:
+            try:
+                request = requests.send(value)
+            except StopIteration:
+                return
+            if isinstance(request, Attempt):
+                value = yield from self._attempt(request.combo)
+            elif isinstance(request, AskAnswer):
+                value = yield from self._answer()
+            else:
+                value = yield from self._check(request.name)
+
+    def through_every_stage(self) -> Steps[None]:
+        """What exploring means for a cascade: it sees what it would have missed."""
+        compares = self.answer or any(stage.agreement for stage in self.plan.earlier)
+        for stage in self.plan.stages:
+            if not (yield from self._attempt(stage.combo)):
+                continue
+            if compares or isinstance(self.tried[-1].reply, str):
+                yield from self._answer()
+            for name in self.checks if stage.combo != self.plan.fixed else ():
+                yield from self._check(name)
+
+    def _attempt(self, combo: Combo) -> Steps[bool]:
+        tried = Tried(combo)
+        self.tried.append(tried)
+        try:
+            tried.reply = yield partial(self.agent, self.plan.typed(combo))
+        except Exception:
+            if combo == self.plan.fixed:
+                raise
+            _logger.warning("%s failed: escalating", self.plan.by_role(combo), exc_info=True)
+            return False
+        return True
+
+    def _answer(self) -> Steps[str | None]:
+        tried = self.tried[-1]
+        if self.answer is None and not isinstance(tried.reply, str | int | float | None):
+            raise AgentoptError(
+                f"the cascade compares answers, and the agent gave a {type(tried.reply).__name__}. "
+                "Pass answer=function_of_the_reply, which gives what `trial.answer` gets."
+            )
+        try:
+            answer = (yield partial(self.answer, tried.reply)) if self.answer else tried.reply
+        except Exception:
+            _logger.warning("no answer could be read from a reply: escalating", exc_info=True)
+            answer = None
+        tried.answer = comparable(answer)
+        return tried.answer
+
+    def _check(self, name: str) -> Steps[float | None]:
+        tried = self.tried[-1]
+        try:
+            value = float((yield partial(self.checks[name], tried.reply)))
+        except Exception:
+            _logger.warning("the check %r failed: escalating", name, exc_info=True)
+            return None
+        if not isfinite(value):
+            return None
+        tried.checks[name] = value
+        return value

@@ -1,1 +1,0 @@
-"""The statistical model behind `auto` and `pareto`, and what a further trial is worth to it."""

@@ -1,0 +1,1 @@
+"""The selector `auto`, and the statistical model that it decides by."""

@@ -1,0 +1,51 @@
+"""What each combo costs or how long it takes, also where it has had no trial."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pytest_agentopt.search.evidence import Flags, Floats, Indices
+from pytest_agentopt.search.selectors.auto.panel import Amount, Panel
+
+_USUAL_SPREAD = 0.6  # Of one trial about its row's mean, relative to that mean.
+_SPREAD_WEIGHT = 4  # In trials.
+_RIDGE = 1e-3
+
+
+@dataclass(frozen=True)
+class Amounts:
+    mean: Floats  # A guess where there is no trial, or the amount is unknown.
+    spread: Floats  # The standard deviation of one trial.
+    error: Floats  # The standard error of `mean`.
+    unknown: Flags
+    parts: Floats  # Each candidate's share of the amount.
+    least: float
+
+    def predict(self, codes: Indices) -> Floats:
+        return np.asarray(np.maximum(self.parts[codes].sum(axis=1), self.least))
+
+
+def fit_amounts(panel: Panel, amounts: Sequence[Amount]) -> Amounts:
+    means, squares = np.array(amounts).T
+    known = np.isfinite(means)
+    parts = share_out(panel.indicators[known], means[known], panel.coding.roles)
+    least = float(means[known].min()) / 2 if known.any() else 0.0
+    mean = np.where(known, means, np.maximum(parts[panel.codes].sum(axis=1), least))
+    freedom = np.where(known, np.maximum(panel.scored - 1, 0), 0)
+    pooled = (squares.sum() + _SPREAD_WEIGHT * _USUAL_SPREAD**2) / (freedom.sum() + _SPREAD_WEIGHT)
+    spread = mean * np.sqrt((squares + _SPREAD_WEIGHT * pooled) / (freedom + _SPREAD_WEIGHT))
+    error = np.where(known, spread * np.sqrt(panel.sampling_variance), mean * _USUAL_SPREAD)
+    return Amounts(mean, spread, error, ~known & (panel.scored > 0), parts, least)
+
+
+def share_out(indicators: Floats, means: Floats, roles: int) -> Floats:
+    """Amounts add up over roles. They span orders of magnitude, so errors count relatively."""
+    if not means.any() or not roles:
+        return np.zeros(indicators.shape[1])
+    typical = float(np.median(means[means > 0]))
+    weights = typical / np.maximum(means, typical / 100)
+    lines = indicators * weights[:, None]
+    ridge = _RIDGE * weights.min() ** 2 * np.eye(indicators.shape[1])
+    extra = np.linalg.solve(lines.T @ lines + ridge, lines.T @ ((means - typical) * weights))
+    return np.asarray(extra + typical / roles)

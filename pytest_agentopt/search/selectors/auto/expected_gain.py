@@ -1,0 +1,72 @@
+"""What more trials of each combo are worth: the score that acting on them is expected to gain."""
+
+import numpy as np
+
+from pytest_agentopt.search.evidence import Floats
+from pytest_agentopt.search.selectors.auto.comparisons import Doubts, about_the_limits
+from pytest_agentopt.search.selectors.auto.posterior import Outlook, normal_cdf
+
+# One more trial rarely changes a decision where fifty might, so several amounts are weighed.
+_SHARES_OF_THE_REST = np.array([0.04, 0.12, 0.35, 1.0])
+_MOST_DOUBTS = 100
+
+
+def gain_per_trial(outlook: Outlook, doubts: Doubts, *, separate: bool = False) -> Floats:
+    """The knowledge gradient of each combo, at the number of trials that makes it steepest.
+
+    Doubts about one decision overlap, and the greatest counts. `separate` ones add up.
+    """
+    panel = outlook.panel
+    left = np.maximum(panel.datapoints - panel.tried, 1)
+    counts = np.ceil(_SHARES_OF_THE_REST[:, None] * left)
+    unread = (1 / counts - 1 / left) * (left / panel.datapoints) ** 2
+
+    contrasts, variances = _next_readings(outlook)
+    links = outlook.scores.covariance @ contrasts.T
+    uncertain = np.maximum((contrasts * links.T).sum(axis=1), 1e-12)
+    links = np.vstack([links, np.zeros(len(links))])  # For comparisons with a fixed number.
+    first, second, gaps, stakes = _liveliest(outlook, doubts)
+    moves = (links[first] - links[second]) ** 2 / (uncertain + variances * unread)[:, None, :]
+
+    settled = 1 / (1 + unread / np.maximum(panel.sampling_variance, 1e-12))
+    if outlook.objective.weighted:
+        everyone = np.arange(len(left))
+        involved = (first[:, None] == everyone) ^ (second[:, None] == everyone)
+        moves += involved * (outlook.penalty_variance * settled)[:, None, :]
+    gains = stakes[:, None] * _expected_overshoot(np.abs(gaps)[:, None], np.sqrt(moves))
+    gain = gains.sum(axis=1) if separate else gains.max(axis=1, initial=0.0)
+    if not separate:
+        gain += about_the_limits(outlook) * settled
+    return np.where(panel.complete, 0.0, (gain / counts).max(axis=0))
+
+
+def _next_readings(outlook: Outlook) -> tuple[Floats, Floats]:
+    """The contrast between means that a combo's next cells would read, and their variance.
+
+    It is the combo less what longer lines predict of it. Among lines of one length the best counts
+    as longer, or a pair that moves together would wait for each other for ever.
+    """
+    noise, tried = outlook.scores.noise, outlook.panel.tried
+    unseen = tried[None, :] <= tried[:, None]
+    first_of_its_length = np.append(True, tried[1:] < tried[:-1])
+    unseen[:, first_of_its_length & (tried > 0)] = False
+    np.fill_diagonal(unseen, True)
+    mixing = noise.mixing * unseen
+    return mixing @ noise.unmixing, mixing**2 @ noise.variances
+
+
+def _liveliest(outlook: Outlook, doubts: Doubts) -> Doubts:
+    first, second, gaps, stakes = doubts
+    covariance = np.pad(outlook.scores.covariance, (0, 1))
+    own = covariance.diagonal() + np.append(outlook.penalty_variance, 0.0)
+    variance = np.maximum(own[first] + own[second] - 2 * covariance[first, second], 0.0)
+    risks = stakes * (first != second) * _expected_overshoot(np.abs(gaps), np.sqrt(variance))
+    kept = np.argsort(-risks, kind="stable")[: min(_MOST_DOUBTS, (risks > 1e-6).sum())]
+    return Doubts(first[kept], second[kept], gaps[kept], stakes[kept])
+
+
+def _expected_overshoot(gap: Floats, deviation: Floats) -> Floats:
+    """The mean amount by which a centred normal variable exceeds `gap`."""
+    distance = np.minimum(gap / np.maximum(deviation, 1e-12), 30.0)
+    density = np.exp(-(distance**2) / 2) / np.sqrt(2 * np.pi)
+    return np.asarray(deviation * np.maximum(density - distance * normal_cdf(-distance), 0.0))

@@ -1,0 +1,150 @@
+"""The posterior in the objective's terms: which combo to pick."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pytest_agentopt.core.objective import ROUNDING, Objective
+from pytest_agentopt.search.evidence import Flags, Floats, p95
+from pytest_agentopt.search.selectors.auto.amounts import Amounts
+from pytest_agentopt.search.selectors.auto.panel import Panel
+from pytest_agentopt.search.selectors.auto.scores import Scores
+
+_CAUTION = 0.2  # Standard deviations that an unfinished row gives away to be picked.
+_TOLERANCE_CAUTION = 0.65
+_FINISHING_RETURN = 0.03  # Score for the whole of what brute force costs.
+_SLOW_SHARE = 0.05
+
+
+def normal_cdf(values: Floats) -> Floats:
+    from scipy.special import ndtr
+
+    return np.asarray(ndtr(values))
+
+
+@dataclass(frozen=True)
+class Outlook:
+    panel: Panel
+    objective: Objective
+    scores: Scores
+    score: Floats  # The posterior mean, but exact for a complete row.
+    cost: Amounts
+    latency: Amounts
+
+    @cached_property
+    def merit(self) -> Floats:
+        weights = self.objective.cost_weight, self.objective.latency_weight
+        return self.score - weights[0] * self.cost.mean - weights[1] * self.latency.mean
+
+    @cached_property
+    def penalty_variance(self) -> Floats:
+        """Of the weighted cost and latency, which are taken to be independent of the scores."""
+        by_cost = self.objective.cost_weight * self.cost.error
+        return by_cost**2 + (self.objective.latency_weight * self.latency.error) ** 2
+
+    @cached_property
+    def deviation(self) -> Floats:
+        variance = np.maximum(self.scores.covariance.diagonal(), 0.0)
+        return np.sqrt(np.where(self.panel.complete, 0.0, variance))
+
+    def deviation_from(self, rival: int) -> Floats:
+        """Of each merit less the rival's."""
+        covariance = self.scores.covariance
+        own = covariance.diagonal() + self.penalty_variance
+        variance = np.maximum(own + own[rival] - 2 * covariance[rival], 0.0)
+        variance[self.panel.complete & self.panel.complete[rival]] = 0.0
+        variance[rival] = 0.0
+        return np.asarray(np.sqrt(variance))
+
+    @cached_property
+    def allowed(self) -> Floats:
+        """The chance of meeting `max_cost` and `max_latency`, with nothing needed unknown."""
+        objective, chance = self.objective, np.ones(len(self.score))
+        if objective.max_cost is not None:
+            room = objective.max_cost * (1 + ROUNDING) - self.cost.mean
+            chance *= _chance_of(room, self.cost.error)
+        if objective.max_latency is not None:
+            chance *= self._fast_enough(objective.max_latency)
+        if objective.max_cost is not None or objective.cost_weight:
+            chance[self.cost.unknown] = 0.0
+        if objective.needs_latency:
+            chance[self.latency.unknown] = 0.0
+        return chance
+
+    def _fast_enough(self, limit: float) -> Floats:
+        from scipy.special import betainc
+
+        panel = self.panel
+        slow = np.array([(line.latencies > limit).sum() for line in panel.lines])
+        timed = np.array([len(line.latencies) for line in panel.lines])
+        # Two trials' worth of what the mean and the spread suggest.
+        guess = np.clip(_chance_of(self.latency.mean - limit, 1.5 * self.latency.spread), 0.01, 0.9)
+        seen = np.minimum(panel.tried / panel.datapoints, 1 - 1e-9)
+        left = (_SLOW_SHARE - seen * slow / np.maximum(timed, 1)) / (1 - seen)
+        chance = betainc(slow + 2 * guess, timed - slow + 2 * (1 - guess), np.clip(left, 0, 1))
+        for index in np.flatnonzero(panel.complete & (timed > 0)).tolist():
+            chance[index] = p95(panel.lines[index].latencies.tolist()) <= limit * (1 + ROUNDING)
+        return np.asarray(chance)
+
+    @cached_property
+    def feasible(self) -> Floats:
+        """The chance of meeting every constraint."""
+        works = ~(self.panel.complete & (self.score <= 0))
+        if self.objective.min_score is None:
+            return np.asarray(self.allowed * works)
+        room = self.score - self.objective.min_score + ROUNDING
+        return np.asarray(self.allowed * works * _chance_of(room, self.deviation))
+
+    @cached_property
+    def eligible(self) -> Flags:
+        return (self.feasible >= 0.5) & (self.panel.means > 0)
+
+    @cached_property
+    def ranked_cost(self) -> Floats:
+        return np.where(self.cost.unknown, np.inf, self.cost.mean.round(15))
+
+    @cached_property
+    def best(self) -> int | None:
+        return self._best_among(self.eligible)
+
+    @cached_property
+    def pick(self) -> int | None:
+        return self._pick_among(self.eligible)
+
+    @cached_property
+    def unproven_pick(self) -> int | None:
+        """A combo that would be the pick, but that has yet to score at all."""
+        if not self.panel.means.any():
+            return None
+        pick = self._pick_among(self.feasible >= 0.5)
+        return None if pick is None or self.eligible[pick] else pick
+
+    @cached_property
+    def _finishing(self) -> Floats:
+        """The winner's row has to be completed, and a dear one must promise to repay that."""
+        costs, left = self.cost.mean, 1 - self.panel.tried / self.panel.datapoints
+        if self.objective.tolerance or not costs.any():  # Then the best only sets the bar.
+            return np.zeros(len(costs))
+        return np.asarray(_FINISHING_RETURN * left * costs / costs.sum())
+
+    def _best_among(self, eligible: Flags) -> int | None:
+        if not eligible.any():
+            return None
+        cautious = (self.merit - _CAUTION * self.deviation - self._finishing).round(9)
+        return int(np.lexsort((self.ranked_cost, -cautious, ~eligible))[0])
+
+    def _pick_among(self, eligible: Flags) -> int | None:
+        best = self._best_among(eligible)
+        if best is None or not self.objective.tolerance:
+            return best
+        behind = self.merit[best] - self.merit + _TOLERANCE_CAUTION * self.deviation_from(best)
+        close = eligible & (behind <= self.objective.tolerance + ROUNDING) & ~self.cost.unknown
+        if not close.any():
+            return None
+        return int(np.lexsort((-self.merit, self.ranked_cost, ~close))[0])
+
+
+def _chance_of(room: Floats, error: Floats) -> Floats:
+    """That there is room, given its estimate and standard error."""
+    return np.where(error > 0, normal_cdf(room / np.where(error > 0, error, 1.0)), room >= 0)

@@ -1,0 +1,178 @@
+"""Buys the trials that are worth most for their price, until none is worth it."""
+
+import heapq
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from math import ceil
+
+import numpy as np
+
+from pytest_agentopt.core.objective import Standing
+from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.trial import Cell
+from pytest_agentopt.search.evidence import Floats, Observation
+from pytest_agentopt.search.sampling import covering_sample
+from pytest_agentopt.search.selectors.auto.comparisons import (
+    about_the_frontier,
+    about_the_pick,
+    cheaper_twins,
+    frontier_members,
+)
+from pytest_agentopt.search.selectors.auto.confidence import CLOSE_ENOUGH, chance_of_being_right
+from pytest_agentopt.search.selectors.auto.expected_gain import gain_per_trial
+from pytest_agentopt.search.selectors.auto.model import Tracker
+from pytest_agentopt.search.selectors.auto.posterior import Outlook
+from pytest_agentopt.search.selectors.base import ROUND_WIDTH, Findings, Selector, Setup
+from pytest_agentopt.search.selectors.options import Positive
+
+# Having spent `_USUAL_SPEND` of brute force's cost, trials must gain score at the rate of
+# `_USUAL_RETURN` for the whole of that cost. The bar starts far lower, since early on the model
+# is at its least reliable and underrates what a trial could reveal.
+_USUAL_SPEND = 0.115
+_USUAL_RETURN = 0.04
+_STEEPNESS = 4
+_HIGHEST_BAR = 6.0  # Times the usual return.
+_MOST_COMBOS_PRICED = 200  # A larger space does not make a point of score worth more dollars.
+_LEAST_CELLS_PRICED = 1000  # Nor is a small table worth a wrong answer to save on.
+_TIME_PRICE = 0.02  # Even a free trial takes time: this share of the mean cost.
+_OPENING_COMBOS = 120
+_OPENING_DATAPOINTS = 3
+_GROWTH = 0.3
+_LEAST_STEP = 3
+_PEERS = 0.5  # A round takes every offer that is at least this good beside the best.
+_MOST_ROUNDS_TO_DOUBLE = 20
+
+
+class Auto(Selector):
+    def __init__(self, setup: Setup, *, effort: Positive = 1.0, pareto: bool = False) -> None:
+        super().__init__(setup)
+        self._effort = effort
+        self._pareto = pareto
+        self._seed = setup.seed % 2**64
+        self._tracker = Tracker(self.problem, self.evidence, self.rng, whole_frontier=pareto)
+        self._outlook: Outlook | None = None
+        self._opened = False
+        self._racing: Collection[Combo] | None = None
+
+    def tell(self, observations: Sequence[Observation]) -> None:
+        super().tell(observations)
+        self._outlook = self._tracker.update(dict.fromkeys(seen.combo for seen in observations))
+
+    def drop(self, combos: Collection[Combo]) -> None:
+        super().drop(combos)
+        self._outlook = self._tracker.update(())
+
+    def ask(self) -> Iterable[Cell]:
+        if (not self._opened or self._outlook is None) and (cells := self._opening()):
+            return cells
+        if (outlook := self._outlook) is None:
+            return ()
+        returns = self._returns(outlook)
+        if outlook.unproven_pick is not None:
+            returns[outlook.unproven_pick] = max(returns.max(), 1.0)
+        if returns.max() < 1:
+            return self._loose_ends(outlook)
+        racing = {*np.flatnonzero(returns >= 1).tolist(), outlook.pick}
+        self._racing = [outlook.panel.combos[index] for index in racing if index is not None]
+        return self.evidence.next_cells(_shopping_list(outlook, returns))
+
+    def follow_up(self) -> Iterable[Cell]:
+        return self._loose_ends(self._outlook) if self._outlook else ()
+
+    def _opening(self) -> list[Cell]:
+        """A first look at every candidate, for its cost above all. It goes on until one scores."""
+        self._opened = True
+        running = self.evidence.running(self.space.combos)
+        count = max(_OPENING_COMBOS, *map(len, self.space.candidates.values()))
+        combos = covering_sample(self.space, running, count, self._seed)
+        width = max(_OPENING_DATAPOINTS, ceil(ROUND_WIDTH / max(len(combos), 1)))
+        while not (cells := list(self.evidence.up_to(combos, width))):
+            if self._outlook or width >= len(self.order):
+                break
+            width *= 2
+        return cells
+
+    def _returns(self, outlook: Outlook) -> Floats:
+        """What a trial of each combo would gain for its price. At 1 it is just worth buying."""
+        gains = gain_per_trial(outlook, about_the_pick(outlook))
+        if self._pareto:
+            gains += gain_per_trial(outlook, about_the_frontier(outlook), separate=True)
+        costs = outlook.cost.mean
+        relative = costs / costs.mean() if costs.any() else np.ones(len(costs))
+        cells = max(
+            min(len(self.space), _MOST_COMBOS_PRICED) * len(self.order), _LEAST_CELLS_PRICED
+        )
+        prices = (relative + _TIME_PRICE) / cells
+        spent = max(float(prices @ outlook.panel.scored), 1e-3)
+        bar = _USUAL_RETURN * min((spent / _USUAL_SPEND) ** _STEEPNESS / self._effort, _HIGHEST_BAR)
+        return np.asarray(gains / prices / bar * self._effort)
+
+    def _loose_ends(self, outlook: Outlook) -> list[Cell]:
+        """Rows to run on for what no expected gain in score shows: ties, and the frontier."""
+        panel = outlook.panel
+        if self._pareto and (members := np.flatnonzero(frontier_members(outlook))).size:
+            rows = [panel.combos[index] for index in members.tolist()]
+            if cells := list(self.evidence.up_to(rows, len(self.order))):
+                return cells
+        wanted: list[tuple[Combo, int]] = []
+        for index in cheaper_twins(outlook):
+            length = int(panel.tried[index])
+            wanted.append((panel.combos[index], min(length, panel.datapoints - length)))
+            if sum(count for _, count in wanted) >= ROUND_WIDTH:
+                break
+        return self.evidence.next_cells(wanted)
+
+    def contenders(self) -> Collection[Combo]:
+        return super().contenders() if self._racing is None else self.evidence.running(self._racing)
+
+    def standings(self) -> list[Standing]:
+        if self._outlook is None:
+            return super().standings()
+        scores = dict(zip(self._outlook.panel.combos, self._outlook.score.tolist(), strict=True))
+        return [
+            each._replace(score=scores.get(each.combo, each.score)) if each.score else each
+            for each in super().standings()
+        ]
+
+    def leader(self) -> Standing | None:
+        outlook = self._outlook
+        if outlook is None or outlook.pick is None:
+            return None
+        row = self.evidence.row(outlook.panel.combos[outlook.pick])
+        return row.standing()._replace(score=float(outlook.score[outlook.pick]))
+
+    def reconsidered(self) -> Standing | None:
+        return self.leader()
+
+    def findings(self, chosen: Combo | None) -> Findings:
+        outlook = self._outlook
+        if outlook is None or chosen not in outlook.panel.combos:
+            return Findings()
+        index, rng = outlook.panel.combos.index(chosen), np.random.default_rng(self._seed)
+        chance = chance_of_being_right(outlook, index, rng)
+        if len(outlook.panel.combos) < len(self.evidence.running(self.space.combos)):
+            note = (
+                f"{len(self.evidence.rows):,} of the {len(self.space):,} combos were tried. The "
+                f"confidence is that none of the likeliest is {100 * CLOSE_ENOUGH:g} point better."
+            )
+            return Findings(confidence=chance, notes=[note])
+        return Findings(confidence=chance)
+
+
+def _shopping_list(outlook: Outlook, returns: Floats) -> list[tuple[Combo, int]]:
+    """The best buys and their peers, then the next best until the round is wide enough."""
+    panel = outlook.panel
+    peer_bar = max(_PEERS * returns.max(), 1.0)
+    offers = [(-each, index) for index, each in enumerate(returns.tolist()) if each > 0]
+    heapq.heapify(offers)
+    bought: Counter[int] = Counter()
+    while offers:
+        loss, index = heapq.heappop(offers)
+        wanted_width = panel.tried.sum() // _MOST_ROUNDS_TO_DOUBLE if -loss >= 1 else 0
+        if -loss <= peer_bar and bought.total() >= max(wanted_width, ROUND_WIDTH):
+            break
+        length = int(panel.tried[index]) + bought[index]
+        if step := min(max(int(_GROWTH * length), _LEAST_STEP), panel.datapoints - length):
+            bought[index] += step
+            heapq.heappush(offers, (loss * _PEERS, index))
+    return [(panel.combos[index], count) for index, count in bought.items()]

@@ -1,0 +1,1 @@
+"""Dropping the combos that clearly trail, which several selectors share."""

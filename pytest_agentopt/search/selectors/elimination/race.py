@@ -1,0 +1,133 @@
+"""Compares combos that have seen the same datapoints, pair by pair, under the objective."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from pytest_agentopt.core.objective import ROUNDING, Objective
+from pytest_agentopt.core.problem import Problem
+from pytest_agentopt.core.space import Combo
+from pytest_agentopt.runtime.errors import AgentoptError
+from pytest_agentopt.search.evidence import Evidence, Flags, Floats
+from pytest_agentopt.search.selectors.elimination.bounds import (
+    Bound,
+    bound_for,
+    row_means,
+    standard_errors,
+)
+from pytest_agentopt.search.standings import THIN
+
+_SLOW_SHARE = 0.05  # `max_latency` limits the 95th percentile.
+
+
+def race_bound(problem: Problem, datapoints: int, delta: float | None, z: float) -> Bound:
+    objective = problem.objective
+    if delta is not None and objective.weighted:
+        raise AgentoptError(
+            "delta cannot be guaranteed with cost_weight or latency_weight, as costs and latencies "
+            "have no upper limit. Leave out delta, or use tolerance, max_cost or max_latency."
+        )
+    # Only a false claim about the right answer, or about the best scorer, can do harm.
+    kinds = 3 if objective.tolerance else 1
+    claims = kinds * (len(problem.space) - 1) + (objective.min_score is not None)
+    return bound_for(delta, z, claims=claims, datapoints=datapoints)
+
+
+class Race:
+    def __init__(
+        self,
+        evidence: Evidence,
+        combos: Sequence[Combo],
+        width: int,
+        objective: Objective,
+        bound: Bound,
+    ) -> None:
+        self.width = width
+        self._objective = objective
+        self._bound = bound.among(len(combos))
+        self._datapoints = len(evidence.order)
+        self._score, self._cost, latency = evidence.block(combos, width)
+        self._merit = self._score.copy()
+        if objective.cost_weight:
+            self._merit -= objective.cost_weight * self._cost
+        if objective.latency_weight:
+            self._merit -= objective.latency_weight * latency
+        self.merits = np.nan_to_num(row_means(self._merit), nan=-np.inf)
+        self.costs = np.nan_to_num(row_means(self._cost), nan=np.inf)
+        scored = np.isfinite(self._score)
+        self.out = np.zeros(len(combos), dtype=bool)  # Clearly breaks a constraint.
+        self.safe = scored.sum(axis=1) >= max(THIN * scored.sum(axis=1).max(), 1)  # Clearly none.
+        if objective.max_cost is not None or objective.cost_weight:
+            self.out |= (scored & np.isnan(self._cost)).any(axis=1)
+        if objective.needs_latency:
+            self.out |= (scored & np.isnan(latency)).any(axis=1)
+        self.costs[(scored & np.isnan(self._cost)).any(axis=1)] = np.inf
+        self._apply_constraints(latency)
+        self.safe &= ~self.out
+
+    def _apply_constraints(self, latency: Floats) -> None:
+        objective = self._objective
+        if objective.min_score is not None:
+            self.out |= self._bound.above(-self._score, -objective.min_score)
+            # Otherwise, whatever trails a combo that misses the least score misses it too.
+            if objective.weighted or objective.tolerance:
+                self.safe &= self._bound.above(self._score, objective.min_score - 1e-6, lowest=0)
+        if objective.max_cost is not None:
+            slack = self._slack(self._cost, (self.costs / 2) ** 2)
+            self.out |= self.costs > objective.max_cost * (1 + ROUNDING) + slack
+            self.safe &= self.costs + slack <= objective.max_cost * (1 + ROUNDING)
+        if objective.max_latency is not None:
+            slow = np.where(np.isnan(latency), np.nan, latency > objective.max_latency)
+            slack = self._slack(slow, 0.5)
+            self.out |= row_means(slow) - slack > _SLOW_SHARE + 1 / self._datapoints
+            self.safe &= row_means(slow) + slack <= _SLOW_SHARE
+
+    def _slack(self, values: Floats, prior_squares: Floats | float) -> Floats:
+        prior_squares = np.nan_to_num(prior_squares, posinf=0.0)
+        return max(self._bound.z, 2.0) * standard_errors(values, self._datapoints, prior_squares)
+
+    @cached_property
+    def best_cases(self) -> Floats:
+        errors = standard_errors(self._merit, self._datapoints, prior_squares=0.5)
+        return np.nan_to_num(self.merits + self._bound.z * errors, nan=np.inf)
+
+    def leader(self) -> int | None:
+        """The best of those that clearly meet the constraints, ties to the cheaper."""
+        if not self.safe.any():
+            return None
+        return int(np.lexsort((self.costs, -self.merits.round(9), ~self.safe))[0])
+
+    def trailing(self, rival: int, margin: float = 0.0) -> Flags:
+        """Those that are clearly more than `margin` below `rival`."""
+        return self._bound.above(self._merit[rival] - self._merit, margin)
+
+    def matched(self, rival: int, margin: float) -> Flags:
+        """Those that are clearly less than `margin` above `rival`."""
+        return self._bound.above(self._merit[rival] - self._merit, -margin)
+
+    def dearer(self, rival: int) -> Flags:
+        """Those that clearly cost more than `rival`, or cannot win on cost as it is unknown."""
+        if np.isinf(self.costs[rival]):
+            return np.zeros(len(self.costs), dtype=bool)
+        extra = self._cost - self._cost[rival]
+        gaps = row_means(extra)
+        clear: Flags = (gaps > self._slack(extra, gaps**2)) | np.isinf(self.costs)
+        return clear
+
+    def survivors(self) -> Flags:
+        """Those that may yet be the answer, or may yet show that another is not."""
+        tolerance = self._objective.tolerance
+        alive = ~self.out
+        leader = self.leader()
+        if leader is None:
+            return alive
+        alive &= ~self.trailing(leader, tolerance)
+        if tolerance:
+            alive &= ~(self.trailing(leader) & self.dearer(leader))
+            cheapest = int(np.where(alive, self.costs, np.inf).argmin())
+            open_to_doubt = alive & ~(self.matched(cheapest, tolerance) & self.dearer(cheapest))
+            # The others set the bar for the cheapest, so they can only leave all at once.
+            if self.safe[cheapest] and np.flatnonzero(open_to_doubt).tolist() == [cheapest]:
+                return open_to_doubt
+        return alive

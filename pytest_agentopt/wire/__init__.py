@@ -1,0 +1,1 @@
+"""Providers' HTTP: its stacks, formats and errors. Knows nothing of trials."""

@@ -1,0 +1,95 @@
+"""Anthropic's Messages API, direct and on Vertex."""
+
+import re
+from urllib.parse import unquote
+
+from pytest_agentopt.wire.formats.base import (
+    Json,
+    Reading,
+    Request,
+    Usage,
+    WireFormat,
+    context,
+    count,
+    dig,
+    error_in,
+)
+from pytest_agentopt.wire.formats.usage import extract, reported_cost
+
+_TOOLS_COUNTED_ELSEWHERE = ("web_search", "web_fetch", "tool_search", "advisor")
+_OWN_TURNS = ("message", "fallback_message")
+
+
+class Messages(WireFormat):
+    path = re.compile(r"/messages/?$|/anthropic/models/([^/]+):(?:streamR|r)awPredict$")
+    prompt_fields = ("messages",)
+    notable = re.compile(rb'"(?:message_|error"|server_tool_use")')
+    vendor = "anthropic"
+    marks_output = True
+
+    def model(self, request: Request) -> str | None:
+        on_vertex = self._vertex_model(request)
+        return None if on_vertex == "count-tokens" else on_vertex or super().model(request)
+
+    def seller(self, request: Request) -> str | None:
+        return "google" if self._vertex_model(request) else None
+
+    def read(self, event: Json, reading: Reading) -> None:
+        kind = event.get("type")
+        message = event["message"] if kind == "message_start" else event
+        reading.model = message.get("model") or reading.model
+        reading.error = error_in(event) or reading.error
+        reading.has_output |= kind == "content_block_delta"
+        for block in message.get("content") or [event.get("content_block")]:
+            _read_block(block, reading)
+        if usage := message.get("usage"):
+            # A delta's figures are totals so far, and replace the earlier ones.
+            totals = reading.notes.setdefault("usage", {})
+            totals.update({k: v for k, v in usage.items() if v is not None})
+            reading.usage = _usage(totals, reading)
+        if reason := dig(event, "delta", "stop_reason") or message.get("stop_reason"):
+            reading.stop_reason = reason
+            reading.usage_is_final = reading.usage_is_next = True
+        if kind == "message_stop":
+            reading.complete = reading.ended = True
+
+    def _vertex_model(self, request: Request) -> str:
+        found = self.path.search(request.path)
+        return unquote(found[1] or "") if found else ""
+
+
+def _read_block(block: object, reading: Reading) -> None:
+    kind = dig(block, "type")
+    reading.has_output |= bool(dig(block, "text")) or kind not in (None, "text", "thinking")
+    if kind == "server_tool_use":
+        name = str(dig(block, "name"))
+        if not name.startswith(_TOOLS_COUNTED_ELSEWHERE):
+            unit = "code_executions" if name.endswith("code_execution") else "hosted_tool_calls"
+            tools = reading.notes.setdefault("tools", {})
+            tools[unit] = tools.get(unit, 0) + 1
+
+
+def _usage(usage: Json, reading: Reading) -> Usage | None:
+    if not (totals := _counts(usage)):
+        return None
+    steps = usage.get("iterations") or ()
+    # The totals leave out compaction and advisors, and a model that declined before a fallback.
+    server = next((s.get("model") for s in steps if s.get("type") == "fallback_message"), None)
+    reading.model = server or reading.model
+    others = [
+        step
+        for step in steps
+        if step.get("type") not in _OWN_TURNS
+        or (server and step.get("model") not in (None, server) and count(step, "output_tokens"))
+    ]
+    tier = context(usage, "service_tier", "speed", "inference_geo")
+    return Usage(
+        totals | reading.notes.get("tools", {}),
+        tier,
+        reported_cost(usage),
+        tuple((step.get("model") or "", Usage(_counts(step), tier)) for step in others),
+    )
+
+
+def _counts(usage: Json) -> dict[str, int]:
+    return extract("anthropic", "default", {"output_tokens": 0, **usage})

@@ -1,0 +1,143 @@
+"""What a wire format is given, and what it fills in. Plugins subclass `WireFormat`."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pytest_agentopt.core.calls import Tokens
+
+Json = Mapping[str, Any]
+
+
+@dataclass(slots=True)
+class Request:
+    """A POST whose body is a JSON object."""
+
+    url: str
+    scheme: str
+    host: str  # With its port.
+    hostname: str
+    path: str  # Still percent-encoded.
+    query: str
+    headers: Mapping[str, str]  # Names are in lower case.
+    body: Json
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """`counts` has the names of genai-prices, such as `input_tokens` and `cache_read_tokens`.
+
+    Input includes cache reads and writes, and output includes reasoning. Hosted tools that it has
+    no name for are `image_generations` and `hosted_tool_calls`.
+    """
+
+    counts: dict[str, int]
+    context: dict[str, str] = field(default_factory=dict)  # What picks a price: the service tier.
+    cost_usd: float | None = None  # Where the provider says what it charged.
+    others: "tuple[tuple[str, Usage], ...]" = ()  # Further steps by model; "" is the reply's own.
+
+    @property
+    def tokens(self) -> Tokens:
+        get = self.counts.get
+        return Tokens(
+            get("input_tokens", 0),
+            get("output_tokens", 0),
+            get("cache_read_tokens", 0),
+            get("cache_write_tokens", 0),
+            get("output_reasoning_tokens", 0),
+        )
+
+
+@dataclass(slots=True)
+class Reading:
+    """What has been learned from a reply so far."""
+
+    model: str = ""
+    usage: Usage | None = None
+    error: Any = None  # What the provider sent in place of an answer, in a 200.
+    has_output: bool = False
+    stop_reason: str = ""  # In the provider's own word.
+    job: str = ""  # The id of a background response, whose usage comes with a later poll.
+    # The rest matter only in a stream.
+    usage_is_final: bool = False
+    usage_is_next: bool = False  # The answer is over, and only its usage is still to come.
+    complete: bool = False  # Nothing would be missing if the stream ended here.
+    ended: bool = False  # Nothing follows.
+    notes: dict[str, Any] = field(default_factory=dict)  # The format's own, between events.
+
+
+class WireFormat(ABC):
+    path: re.Pattern[str]
+    """Searched for in a request's path. Only then is its body read."""
+
+    prompt_fields: tuple[str, ...] = ()
+    """If any are given, a body with none of them is not a call to a model."""
+
+    notable: re.Pattern[bytes] | None = None
+    """If given, a stream's events that lack it are not parsed while the answer is under way."""
+
+    vendor: str = ""
+    """Whose API this is. A limit on calls in flight by this name also covers unknown hosts."""
+
+    marks_output: bool = False
+    """Whether `read` sets `has_output` for every answer, so that a reply without it is empty."""
+
+    def has_prompt(self, request: Request) -> bool:
+        return not self.prompt_fields or any(name in request.body for name in self.prompt_fields)
+
+    def model(self, request: Request) -> str | None:
+        """The model asked for, or None if this is not a call in this format after all."""
+        model = request.body.get("model")
+        return model if isinstance(model, str) else None
+
+    @abstractmethod
+    def read(self, event: Json, reading: Reading) -> None:
+        """Takes in a whole reply, or one event of a stream."""
+
+    def read_headers(self, headers: Mapping[str, str], reading: Reading) -> None:  # noqa: B027
+        """Called before the body, for a provider that reports usage in headers."""
+
+    def seller(self, request: Request) -> str | None:
+        """The genai-prices provider whose list applies even on an unknown host."""
+        return None
+
+    def cacheable(self, request: Request) -> bool:
+        return True
+
+    def asking_for_usage(self, request: Request) -> Json | None:
+        """The body to send instead, if this one would bring a stream with no usage."""
+        return None
+
+    def is_only_usage(self, event: Json) -> bool:
+        """Whether this is the event that `asking_for_usage` added."""
+        return False
+
+
+def dig(value: Any, *keys: str) -> Any:
+    """A nested field, or None: compatible servers leave out or null whatever they like."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def count(value: Any, *keys: str) -> int:
+    found = dig(value, *keys)
+    return int(found) if isinstance(found, int | float) and found > 0 else 0
+
+
+def counts(input_tokens: int, output_tokens: int, **details: int) -> dict[str, int]:
+    found = {name: value for name, value in details.items() if value}
+    return {"input_tokens": input_tokens, "output_tokens": output_tokens, **found}
+
+
+def error_in(event: Json) -> Any:
+    """The error that a 200 holds in place of an answer, in the shapes that servers share."""
+    if "error" in (event.get("object"), event.get("type")):
+        return event.get("error") or event
+    return event.get("error")
+
+
+def context(source: Any, *names: str) -> dict[str, str]:
+    return {name: value for name in names if isinstance(value := dig(source, name), str)}

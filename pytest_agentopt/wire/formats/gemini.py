@@ -1,0 +1,55 @@
+"""Gemini's API and Vertex AI."""
+
+import re
+from urllib.parse import unquote
+
+from pytest_agentopt.wire.formats.base import Json, Reading, Request, Usage, WireFormat, dig
+from pytest_agentopt.wire.formats.usage import extract
+
+_VERTEX_TIERS = {"ON_DEMAND_PRIORITY": "priority", "ON_DEMAND_FLEX": "flex"}
+_ONE_FEE_PER_PROMPT = re.compile(r"gemini-[12]\.")  # Later models pay for each query.
+
+
+class Gemini(WireFormat):
+    path = re.compile(r"/([^/]+)(?::|%3A)(?:generateContent|streamGenerateContent)$")
+    vendor = "google"
+    marks_output = True
+
+    def model(self, request: Request) -> str | None:
+        found = self.path.search(request.path)
+        return unquote(found[1]) if found else None
+
+    def read(self, event: Json, reading: Reading) -> None:
+        reading.model = event.get("modelVersion") or reading.model
+        reading.error = event.get("error") or reading.error
+        reason = dig(event, "promptFeedback", "blockReason") and "blocked"
+        for candidate in event.get("candidates") or ():
+            parts = dig(candidate, "content", "parts") or ()
+            reading.has_output |= any(part != {"text": ""} for part in parts)
+            reason = candidate.get("finishReason") or reason
+            if grounding := candidate.get("groundingMetadata"):
+                _read_grounding(grounding, reading)
+        if reason:
+            reading.stop_reason, reading.complete = reason, True
+        usage = event.get("usageMetadata") or {}
+        if "input_tokens" in (counts := extract("google", "default", usage)):
+            tier = _VERTEX_TIERS.get(usage.get("trafficType", "")) or usage.get("serviceTier")
+            reading.usage = Usage(counts, {"service_tier": tier.lower()} if tier else {})
+        if reading.usage:
+            reading.usage.counts.update(reading.notes.get("tools", {}))
+
+
+class GeminiEmbeddings(Gemini):
+    path = re.compile(r"/([^/]+)(?::|%3A)(?:embedContent|batchEmbedContents)$")
+    marks_output = False
+
+
+def _read_grounding(grounding: Json, reading: Reading) -> None:
+    tools = reading.notes.setdefault("tools", {})
+    queries = reading.notes.setdefault("queries", set())
+    queries.update(filter(None, grounding.get("webSearchQueries") or ()))
+    if queries:
+        tools["web_searches"] = 1 if _ONE_FEE_PER_PROMPT.search(reading.model) else len(queries)
+    sources = grounding.get("groundingChunks") or ()
+    if grounding.get("retrievalQueries") or any("maps" in source for source in sources):
+        tools["hosted_tool_calls"] = 1

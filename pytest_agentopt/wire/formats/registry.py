@@ -1,0 +1,57 @@
+"""The built-in formats, and recognising a request by its path and body on any host."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from pytest_agentopt.wire.formats.anthropic import Messages
+from pytest_agentopt.wire.formats.base import Request, WireFormat
+from pytest_agentopt.wire.formats.bedrock import Converse, Invoke
+from pytest_agentopt.wire.formats.cohere import Cohere
+from pytest_agentopt.wire.formats.gemini import Gemini, GeminiEmbeddings
+from pytest_agentopt.wire.formats.ollama import Ollama, OllamaEmbeddings
+from pytest_agentopt.wire.formats.openai import Chat, Embeddings, Responses
+
+EMBEDDINGS = (Embeddings(), GeminiEmbeddings(), OllamaEmbeddings())
+BUILT_IN = (Chat(), Responses(), Messages(), Gemini(), Converse(), Invoke(), Ollama(), Cohere())
+
+PAID_BUT_UNREAD = re.compile(
+    r"(/v1|/deployments/[^/]+)/(images/(generations|edits|variations)|videos|(messages/)?batches"
+    r"|audio/(speech|transcriptions|translations))$"
+    r"|/v[12]/(rerank|embed)$|/v1beta/interactions$"
+    r"|/models/[^/]+:(predict|predictLongRunning|batchGenerateContent)$"
+)
+"""Model endpoints whose cost no format reads, so that a trial's cost would be too low."""
+
+
+class Recognised(NamedTuple):
+    request: Request
+    format: WireFormat
+    model: str
+
+
+def recognise(
+    formats: Sequence[WireFormat], url: str, headers: Mapping[str, str], content: bytes
+) -> Recognised | None:
+    try:
+        body = json.loads(content)
+    except ValueError:
+        return None
+    if not isinstance(body, dict):
+        return None
+    request = Request(url, *_parts_of(url), headers, body)
+    for each in formats:
+        fits = each.path.search(request.path) and each.has_prompt(request)
+        if fits and (model := each.model(request)) is not None:
+            return Recognised(request, each, model)
+    return None
+
+
+@lru_cache(maxsize=256)
+def _parts_of(url: str) -> tuple[str, str, str, str, str]:
+    parts = urlsplit(url)
+    host = parts.netloc.rpartition("@")[2]
+    return parts.scheme, host, parts.hostname or "", parts.path, parts.query

@@ -1,0 +1,59 @@
+"""Usage, by the extractors of genai-prices, and the charge that a gateway reports beside it."""
+
+from functools import cache
+from typing import Any
+
+from pytest_agentopt.wire.formats.base import dig
+
+_XAI_TICKS_PER_USD = 1e10
+
+
+def extract(provider: str, flavor: str, usage: Any) -> dict[str, int]:
+    """Empty if `usage` is none. Some servers say that with zeros.
+
+    It follows the extractor's table of fields, which takes a tenth of the time of calling it.
+    """
+    required, fields = _table(provider, flavor)
+    counts: dict[str, int] = {}
+    if isinstance(usage, dict) and all(usage.get(name) is not None for name in required):
+        for name in usage.keys() & fields.keys():
+            for path, unit in fields[name]:
+                value = usage[name]
+                for step in path:
+                    value = dig(value, step) if isinstance(step, str) else step.extract(value or ())
+                if isinstance(value, int | float) and value > 0:
+                    counts[unit] = counts.get(unit, 0) + int(value)
+    return counts
+
+
+@cache
+def _table(provider: str, flavor: str) -> tuple[list[str], dict[str, list[tuple[list[Any], str]]]]:
+    """The fields that must be there and, under each field, the way to each count in it."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    extractors = get_snapshot().find_provider(None, provider, None).extractors or ()
+    required, fields = [], dict[str, list[tuple[list[Any], str]]]()
+    for mapping in next(each for each in extractors if each.api_flavor == flavor).mappings:
+        name, *path = [mapping.path] if isinstance(mapping.path, str) else mapping.path
+        fields.setdefault(str(name), []).append((path, mapping.dest))
+        required += [str(name)] if mapping.required else []
+    return required, fields
+
+
+def reported_cost(usage: Any) -> float | None:
+    if "cost" not in usage and "cost_in_usd_ticks" not in usage:
+        return None
+    if ticks := _amount(dig(usage, "cost_in_usd_ticks")):
+        return ticks / _XAI_TICKS_PER_USD
+    # OpenRouter's is a number, and Perplexity's an object.
+    cost = _amount(dig(usage, "cost", "total_cost") or dig(usage, "cost"))
+    if cost is None:
+        return None
+    # With the customer's own key, `cost` is only OpenRouter's fee, a small part of the provider's.
+    upstream = _amount(dig(usage, "cost_details", "upstream_inference_cost")) or 0.0
+    own_key = usage.get("is_byok")
+    return cost + upstream if (cost < upstream / 2 if own_key is None else own_key) else cost
+
+
+def _amount(value: Any) -> float | None:
+    return float(value) if isinstance(value, int | float) and value >= 0 else None

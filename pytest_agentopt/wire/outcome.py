@@ -1,0 +1,76 @@
+"""How a call ended, from its reply or from the error that took its place."""
+
+from dataclasses import dataclass
+
+from pytest_agentopt.core.calls import CallStatus, Fault
+from pytest_agentopt.wire.blame import blame, never_connected, words_of
+from pytest_agentopt.wire.formats.base import Usage
+from pytest_agentopt.wire.formats.framing import parse
+from pytest_agentopt.wire.reply import Reply
+
+_STATUSES = {
+    Fault.REQUEST: CallStatus.REJECTED,
+    Fault.PROVIDER: CallStatus.FAILED,
+    Fault.EVAL: CallStatus.FAILED,
+}
+
+
+@dataclass(slots=True)
+class Outcome:
+    status: CallStatus
+    message: str = ""
+    fault: Fault | None = None
+    may_be_billed: bool = True
+    model: str = ""  # As the reply names it.
+    usage: Usage | None = None
+    usage_is_final: bool = False
+    hit_token_limit: bool = False
+    is_blank: bool = False  # As when a filter or a limit kept the whole answer back.
+    sent_at: float = 0.0
+    latency_s: float = 0.0
+    first_token_s: float | None = None
+    replayed: bool = False
+
+
+def outcome_of(reply: Reply | None, error: BaseException | None, *, exhausted: bool) -> Outcome:
+    """`error` is what ended the call, if anything was raised."""
+    broke = f"{type(error).__name__}: {error}" if isinstance(error, Exception) else ""
+    if reply is None:
+        if error is None or not broke:
+            return Outcome(CallStatus.INCOMPLETE, "the call was given up before its reply came")
+        fault = blame(error) or Fault.PROVIDER
+        return _failure(fault, broke, may_be_billed=not never_connected(error))
+    if reply.status >= 400:
+        sent = parse(reply.body) or reply.body.decode(errors="replace")
+        message = f"HTTP {reply.status}: {words_of(sent)}"
+        return _failure(blame(sent, reply.status), message, may_be_billed=False)
+    reading = reply.reading
+    if reading.error:
+        message = f"error in the reply: {words_of(reading.error)}"
+        began = reading.has_output or reading.usage is not None
+        outcome = _failure(blame(reading.error), message, may_be_billed=began)
+    elif reading.complete and reading.job:
+        outcome = Outcome(CallStatus.OK, "it ran in the background, and no poll saw it end")
+    elif reading.complete and reply.is_empty and not reading.stop_reason:
+        outcome = Outcome(CallStatus.INCOMPLETE, "the reply holds no answer", Fault.PROVIDER)
+    elif reading.complete:
+        outcome = Outcome(CallStatus.OK)
+    elif broke or exhausted:
+        message = f"the reply was cut short ({broke})" if broke else "the reply was cut short"
+        outcome = Outcome(CallStatus.INCOMPLETE, message, Fault.PROVIDER)
+    else:
+        outcome = Outcome(CallStatus.INCOMPLETE, "the agent stopped reading the reply early")
+    outcome.model = reading.model if isinstance(reading.model, str) else ""
+    outcome.usage_is_final = reading.complete or reading.usage_is_final
+    outcome.hit_token_limit, outcome.is_blank = reply.hit_token_limit, reply.is_blank
+    if reply.unreadable:
+        outcome.message = f"its reply could not be read ({reply.unreadable})"
+    else:
+        outcome.usage = reply.usage
+    return outcome
+
+
+def _failure(fault: Fault | None, message: str, *, may_be_billed: bool) -> Outcome:
+    assert fault is not None
+    status = _STATUSES.get(fault, CallStatus.REFUSED)
+    return Outcome(status, message.removesuffix(": "), fault, may_be_billed)

@@ -1,0 +1,153 @@
+"""Reads a copy of a reply as its bytes pass through to the agent."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from pytest_agentopt.wire.formats.base import Reading, Usage, WireFormat
+from pytest_agentopt.wire.formats.framing import DONE, AwsFrames, Lines, parse
+
+Decode = Callable[[bytes], bytes]
+
+_LONGEST_DONE = 32  # Bytes of the event that ends a chat stream, which is not JSON.
+_AT_THE_LIMIT = ("length", "max_tokens", "max_output_tokens", "model_length")
+_WITHHELD = re.compile(r"filter|refusal|block|safety|guardrail|prohibited|recitation|spii", re.I)
+_GATEWAYS_CHARGE = "x-litellm-response-cost"
+
+
+class Reply:
+    """With `hides_usage`, the agent gets decoded bytes without the event it did not ask for."""
+
+    def __init__(
+        self,
+        wire_format: WireFormat,
+        status: int,
+        headers: Mapping[str, str],
+        decode: Decode | None = None,
+        hides_usage: bool = False,
+    ) -> None:
+        self.status = status
+        self.headers = headers
+        self.reading = Reading()
+        self.unreadable = ""  # Why the format could not make sense of it.
+        self.events = 0
+        self._format = wire_format
+        self._decode = decode
+        self._body: list[bytes] = []
+        self._is_notable: Callable[[bytes], object] | None = None  # While the answer is under way.
+        self._held: list[bytes] = []
+        self._framer = _framer_for(headers.get("content-type", "")) if status < 300 else None
+        self.hides_usage = hides_usage and self._framer is not None
+        self._guarded(wire_format.read_headers, headers)
+
+    @property
+    def is_stream(self) -> bool:
+        return self._framer is not None
+
+    @property
+    def body(self) -> bytes:
+        """Decoded, as the agent saw it."""
+        return b"".join(self._body)
+
+    @property
+    def hit_token_limit(self) -> bool:
+        return str(self.reading.stop_reason).lower() in _AT_THE_LIMIT
+
+    @property
+    def is_blank(self) -> bool:
+        return self._format.marks_output and not self.reading.has_output
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it holds no answer, and gives no limit or filter as the reason."""
+        if not self.is_blank:
+            return False
+        return not (self.hit_token_limit or _WITHHELD.search(str(self.reading.stop_reason)))
+
+    @property
+    def usage(self) -> Usage | None:
+        usage, charge = self.reading.usage, self.headers.get(_GATEWAYS_CHARGE)
+        # It says 0 for a model that it has no price for, and before a stream has run.
+        if usage and charge and usage.cost_usd is None and not self.is_stream:
+            usd = parse(charge.encode())
+            if isinstance(usd, int | float) and 0 < usd < math.inf:
+                return replace(usage, cost_usd=usd)
+        return usage
+
+    def feed(self, chunk: bytes) -> bytes:
+        """Returns what to pass on now."""
+        decoded = self._decode(chunk) if self._decode else chunk
+        shown = self._read(self._framer.feed(decoded)) if self._framer else b""
+        self._body.append(shown if self.hides_usage else decoded)
+        self._held.append(shown if self.hides_usage else chunk)
+        # An agent may stop reading at the finish reason, so fetch the usage behind it first.
+        if self.reading.usage_is_next and not self.reading.ended and not self.reading.error:
+            return b""
+        return self.release()
+
+    def release(self) -> bytes:
+        held, self._held = self._held, []
+        return b"".join(held)
+
+    def end(self) -> bytes:
+        """The body is over. Returns the last bytes to pass on."""
+        if self._framer:
+            shown = self._read(self._framer.end())
+            if self.hides_usage:
+                self._body.append(shown)
+                self._held.append(shown)
+        elif self.status < 300:
+            self._read_whole()
+        return self.release()
+
+    def _read_whole(self) -> None:
+        body = self.body
+        document = parse(body)
+        if document is None:  # A stream that did not say so.
+            lines = Lines()
+            documents = [lines.read(event) for event in lines.feed(body) + lines.end()]
+        else:  # A list is Gemini's stream, without `alt=sse`.
+            documents = document if isinstance(document, list) else [document]
+        for each in documents:
+            self._read_one(each)
+        self.reading.complete |= isinstance(document, dict)
+
+    def _read(self, events: list[bytes]) -> bytes:
+        """Returns the events to show."""
+        assert self._framer
+        reading, notable = self.reading, self._format.notable
+        self.events += len(events)
+        shown, is_notable = [], self._is_notable
+        for event in events:
+            if not is_notable or len(event) < _LONGEST_DONE or is_notable(event):
+                data = self._framer.read(event)
+                is_json = self._read_one(data)
+                under_way = reading.has_output and not (reading.usage_is_next or reading.complete)
+                is_notable = self._is_notable = notable.search if under_way and notable else None
+                if is_json and self.hides_usage and self._format.is_only_usage(data):
+                    continue
+            shown.append(event)
+        return b"".join(shown)
+
+    def _read_one(self, data: Any) -> bool:
+        if data is DONE:
+            self.reading.complete = self.reading.ended = True
+        elif isinstance(data, dict):
+            self._guarded(self._format.read, data)
+        return isinstance(data, dict)
+
+    def _guarded(self, read: Callable[[Any, Reading], None], source: object) -> None:
+        try:
+            read(source, self.reading)
+        except Exception as error:  # An odd reply must not look like the agent's bug.
+            self.unreadable = f"{type(error).__name__}: {error}"
+
+
+def _framer_for(content_type: str) -> Lines | AwsFrames | None:
+    if "amazon.eventstream" in content_type:
+        return AwsFrames()
+    if any(kind in content_type for kind in ("event-stream", "ndjson", "jsonl", "stream+json")):
+        return Lines()
+    return None

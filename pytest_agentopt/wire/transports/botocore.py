@@ -1,0 +1,44 @@
+"""boto3, for Bedrock. Its requests are signed, so they are never changed."""
+
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from pytest_agentopt.metering import interception
+from pytest_agentopt.wire.patches import Patches
+from pytest_agentopt.wire.transports.mocks import mock_in_force
+from pytest_agentopt.wire.transports.sockets import watched
+from pytest_agentopt.wire.transports.urllib3 import Tap, as_bytes, from_memory, lower_case
+
+
+def patch(httpsession: ModuleType, patches: Patches) -> None:
+    patches.wrap(httpsession.URLLib3Session, "send", watched(_send))
+
+
+def _send(original: Callable[..., Any], session: Any, request: Any) -> Any:
+    exchange = None
+    if interception.watches(request.method, request.url.partition("?")[0]):
+        content = as_bytes(request.body)
+        exchange = interception.begin(
+            request.url, lower_case(request.headers), content, mock_in_force()
+        )
+    if exchange is None:
+        return original(session, request)
+    if recording := exchange.admit():
+        raw = from_memory(recording.status, recording.headers, recording.body)
+        response_type = sys.modules["botocore.awsrequest"].AWSResponse
+        return response_type(request.url, recording.status, raw.headers, raw)
+    try:
+        response = original(session, request)
+    except BaseException as error:
+        exchange.finish(error)
+        raise
+    reply = exchange.respond(
+        response.status_code, lower_case(response.headers), by_network=True, decode=None
+    )
+    if not request.stream_output:
+        list(exchange.relay([response.content]))
+    else:
+        response.raw = Tap(response.raw, exchange, read_ahead=not reply.is_stream)
+    return response

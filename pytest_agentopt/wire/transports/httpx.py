@@ -1,0 +1,195 @@
+"""httpx and httpx2, which carry nearly every SDK.
+
+`_send_single_request` is private, but it alone runs once for each request on the wire, after auth
+and before the body is read, whatever transport is below it.
+"""
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from datetime import timedelta
+from types import ModuleType
+from typing import Any
+
+from pytest_agentopt.metering import interception
+from pytest_agentopt.metering.cache.responses import Recording
+from pytest_agentopt.metering.exchange.exchange import Exchange
+from pytest_agentopt.metering.patches.threads import SENDING
+from pytest_agentopt.wire.patches import Patches
+from pytest_agentopt.wire.reply import Decode
+from pytest_agentopt.wire.transports.mocks import mock_in_force
+from pytest_agentopt.wire.transports.sockets import watched
+
+_IN_PROCESS_TRANSPORTS = ("MockTransport", "ASGITransport", "WSGITransport")
+
+
+def patch(httpx: ModuleType, patches: Patches) -> None:
+    if hasattr(httpx, "Client"):
+        adapter = _Adapter(httpx)
+        patches.wrap(httpx.Client, "_send_single_request", watched(adapter.send))
+        patches.wrap(httpx.AsyncClient, "_send_single_request", watched(adapter.send_async))
+
+
+class _Tap:
+    def __init__(self, stream: Any, exchange: Exchange) -> None:
+        self._stream = stream
+        self._exchange = exchange
+        self.chunks: list[bytes] | None = None  # The body, if it has been read ahead.
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)  # httpx2 finds `elapsed` here.
+
+
+class _SyncTap(_Tap):
+    def __iter__(self) -> Iterator[bytes]:
+        return self._exchange.relay(self._stream) if self.chunks is None else iter(self.chunks)
+
+    def close(self) -> None:
+        try:
+            self._stream.close()
+        finally:
+            self._exchange.finish()
+
+
+class _AsyncTap(_Tap):
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        if self.chunks is None:
+            return self._exchange.relay_async(self._stream)
+        return _each(self.chunks)
+
+    async def aclose(self) -> None:
+        self._exchange.finish()
+        await self._stream.aclose()
+
+
+class _Adapter:
+    def __init__(self, httpx: ModuleType) -> None:
+        self._httpx = httpx
+        self._sync_tap = type("Tap", (_SyncTap, httpx.SyncByteStream), {})
+        self._async_tap = type("Tap", (_AsyncTap, httpx.AsyncByteStream), {})
+
+    def send(self, original: Callable[..., Any], client: Any, request: Any) -> Any:
+        exchange = None
+        if interception.watches(request.method, request.url.path):
+            exchange = _begin(client, request, request.read(), "handle_request")
+        if exchange is None:
+            return original(client, request)
+        if recording := exchange.admit():
+            return self._replay(recording, client, request)
+        token = SENDING.set(exchange)
+        try:
+            response = original(client, self._outgoing(exchange, request))
+            if exchange.should_resend_as_written(response.status_code):
+                response.close()
+                response = original(client, request)
+        except BaseException as error:
+            exchange.finish(error)
+            raise
+        finally:
+            SENDING.reset(token)
+        tap = self._tap(self._sync_tap, exchange, request, response)
+        if tap and not response.is_success:  # An SDK may retry without reading why it failed.
+            try:
+                tap.chunks = list(tap)
+            finally:
+                tap.close()
+        return response
+
+    async def send_async(self, original: Callable[..., Any], client: Any, request: Any) -> Any:
+        exchange = None
+        if interception.watches(request.method, request.url.path):
+            exchange = _begin(client, request, await request.aread(), "handle_async_request")
+        if exchange is None:
+            return await original(client, request)
+        if recording := await exchange.admit_async():
+            return self._replay(recording, client, request)
+        token = SENDING.set(exchange)
+        try:
+            response = await original(client, self._outgoing(exchange, request))
+            if exchange.should_resend_as_written(response.status_code):
+                await response.aclose()
+                response = await original(client, request)
+        except BaseException as error:
+            exchange.finish(error)
+            raise
+        finally:
+            SENDING.reset(token)
+        tap = self._tap(self._async_tap, exchange, request, response)
+        if tap and not response.is_success:
+            try:
+                tap.chunks = [chunk async for chunk in tap]
+            finally:
+                await tap.aclose()
+        return response
+
+    def _outgoing(self, exchange: Exchange, request: Any) -> Any:
+        content = exchange.ask_for_usage()
+        if content is None:
+            return request
+        amended = object.__new__(type(request))  # The constructor would check it all again.
+        headers = request.headers.copy()
+        if "transfer-encoding" not in headers:
+            headers["Content-Length"] = str(len(content))
+        stream = self._httpx.ByteStream(content)
+        vars(amended).update(vars(request), headers=headers, stream=stream, _content=content)
+        return amended
+
+    def _tap(self, kind: type, exchange: Exchange, request: Any, response: Any) -> Any:
+        response.request = request
+        headers = _plain(response.headers)
+        was_read = response.is_closed  # As a mock's reply may be.
+        reply = exchange.respond(
+            response.status_code,
+            headers,
+            by_network="network_stream" in response.extensions,
+            decode=None if was_read else self._decoder(headers.get("content-encoding")),
+        )
+        if reply.hides_usage:
+            for name in headers.keys() & {"content-encoding", "content-length"}:
+                del response.headers[name]
+        if was_read:
+            response._content = b"".join(exchange.relay([response.content]))
+            return None
+        response.stream = kind(response.stream, exchange)
+        return response.stream
+
+    def _decoder(self, encoding: str | None) -> Decode | None:
+        """The client's own decoder, so that whatever it can offer, we can read."""
+        if encoding is None:
+            return None
+        blank = self._httpx.Response(200, headers={"content-encoding": encoding}, stream=())
+        decoder = blank._get_content_decoder()
+
+        def decode(chunk: bytes) -> bytes:
+            decoded = decoder.decode(chunk)
+            return decoded if isinstance(decoded, bytes) else b"".join(decoded)
+
+        return decode
+
+    def _replay(self, recording: Recording, client: Any, request: Any) -> Any:
+        response = self._httpx.Response(
+            recording.status,
+            headers=recording.headers,
+            stream=self._httpx.ByteStream(recording.body),
+            request=request,
+            default_encoding=client._default_encoding,
+        )
+        response.elapsed = timedelta(seconds=recording.latency_s)
+        return response
+
+
+def _begin(client: Any, request: Any, content: bytes, method: str) -> Exchange | None:
+    transport = client._transport_for_url(request.url)
+    name = type(transport).__name__
+    pool = getattr(transport, "_pool", None)
+    mock = mock_in_force(
+        client._transport_for_url, getattr(transport, method, None), getattr(pool, method, None)
+    ) or (name if name in _IN_PROCESS_TRANSPORTS else "")
+    return interception.begin(str(request.url), _plain(request.headers), content, mock)
+
+
+def _plain(headers: Any) -> dict[str, str]:
+    return {name.decode("latin-1"): value.decode("latin-1") for _, name, value in headers._list}
+
+
+async def _each(chunks: list[bytes]) -> AsyncIterator[bytes]:
+    for chunk in chunks:
+        yield chunk

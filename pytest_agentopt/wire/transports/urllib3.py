@@ -1,0 +1,112 @@
+"""The body of a urllib3 response, as botocore and requests both use it."""
+
+import io
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pytest_agentopt.metering.exchange.exchange import Exchange
+
+
+class Tap(io.RawIOBase):
+    """Stands in for the response, and gives out decoded bytes.
+
+    With `read_ahead`, the call is metered even if the agent never reads the body. An error is
+    then kept until it does.
+    """
+
+    def __init__(self, raw: Any, exchange: Exchange, *, read_ahead: bool) -> None:
+        self._raw = raw
+        self._exchange = exchange
+        self._chunks = exchange.relay(_arriving(raw))
+        self._rest = memoryview(b"")
+        self._given = 0
+        if read_ahead:
+            self._chunks = _read_ahead(self._chunks)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._raw, name)
+
+    def stream(self, amt: int | None = None, decode_content: bool | None = None) -> Iterator[bytes]:
+        while chunk := self._next(amt):
+            yield chunk
+
+    def read(self, amt: int | None = None, decode_content: bool | None = None) -> bytes:
+        if amt is None or amt < 0:
+            return b"".join(self.stream())
+        data = b""
+        while len(data) < amt and (chunk := self._next(amt - len(data))):
+            data += chunk
+        return data
+
+    def readinto(self, buffer: Any) -> int:
+        chunk = self._next(len(buffer))
+        buffer[: len(chunk)] = chunk
+        return len(chunk)
+
+    def readable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._given
+
+    def close(self) -> None:
+        self._exchange.finish()
+        self._raw.close()
+        super().close()
+
+    def _next(self, most: int | None) -> bytes:
+        rest = self._rest or memoryview(next(self._chunks, b""))
+        chunk = bytes(rest[:most])
+        self._rest = rest[len(chunk) :]
+        self._given += len(chunk)
+        return chunk
+
+
+def from_memory(status: int, headers: Mapping[str, str], body: bytes) -> Any:
+    from urllib3 import HTTPResponse
+
+    headers = {**headers, "content-length": str(len(body))}
+    return HTTPResponse(io.BytesIO(body), headers, status, preload_content=False)
+
+
+def as_bytes(body: Any) -> bytes:
+    """A request's body. One that cannot be read twice is left alone, and so is not metered."""
+    if isinstance(body, str):
+        return body.encode()
+    if hasattr(body, "seek"):
+        position, content = body.tell(), body.read()
+        body.seek(position)
+        return as_bytes(content)
+    return bytes(body) if isinstance(body, bytes | bytearray) else b""
+
+
+def lower_case(headers: Any) -> dict[str, str]:
+    return {
+        name.lower(): value.decode("latin-1") if isinstance(value, bytes) else value
+        for name, value in headers.items()
+    }
+
+
+def _arriving(raw: Any) -> Iterator[bytes]:
+    if getattr(raw, "chunked", True) or not hasattr(raw, "read1"):
+        yield from raw.stream(2**16, decode_content=True)
+    else:  # `stream` would wait for a full buffer.
+        while chunk := raw.read1(2**16, decode_content=True):
+            yield chunk
+
+
+def _read_ahead(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    arrived = []
+    failure = None
+    try:
+        for chunk in chunks:
+            arrived.append(chunk)
+    except Exception as error:
+        failure = error
+
+    def again() -> Iterator[bytes]:
+        yield from arrived
+        if failure:
+            raise failure
+
+    return again()
