@@ -17,7 +17,9 @@ from pathlib import Path
 
 import httpx2
 
-from pytest_agentopt.metering.meter import Meter, PriceBook, Scope
+from pytest_agentopt.metering.meter import Meter
+from pytest_agentopt.metering.pricing.price_book import PriceBook
+from pytest_agentopt.metering.scope import Scope
 
 MODEL = "gpt-4o-mini"
 CALLS_PER_TRIAL = 2

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from pytest_agentopt.core.calls import Call, CallStatus, Rates, Tokens
+from pytest_agentopt.core.calls import Call, Rates
 from pytest_agentopt.core.problem import Datapoint, Problem
 from pytest_agentopt.core.space import Space
 from pytest_agentopt.core.trial import End, Trial
@@ -26,6 +26,8 @@ from pytest_agentopt.report.views import terminal
 from pytest_agentopt.report.views.registry import write_reports
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.search.loop import plan_search, run_search
+from pytest_agentopt.wire.formats.base import Tokens
+from pytest_agentopt.wire.outcome import CallStatus
 
 # Simulated models: USD per million input tokens, skill as planner, skill as solver, seconds.
 MODELS = {

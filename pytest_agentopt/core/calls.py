@@ -1,33 +1,16 @@
-"""What metering hands upward: plain records of calls, and the signals that end a trial."""
+"""The record of one call to a model: who made it, how it ended and what it cost."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
+from pytest_agentopt.wire.blame import Fault
+from pytest_agentopt.wire.formats.base import Tokens
+from pytest_agentopt.wire.outcome import CallStatus
+
 AGENT = "agent"
 JUDGE = "judge"
 LOST = "lost"  # To a fault in the eval's own code: it may be spend, but is no combo's cost.
-
-
-class CallStatus(StrEnum):
-    OK = "ok"
-    INCOMPLETE = "incomplete"  # Closed early, or cut short.
-    FAILED = "failed"  # The provider's fault, worth another try: 429, 5xx, network.
-    REFUSED = "refused"  # Will never work: a bad key, an unknown model.
-    REJECTED = "rejected"  # This request's fault: too long, malformed.
-
-
-class Fault(StrEnum):
-    """What a failed call comes down to, and so whose fault it is."""
-
-    REQUEST = "request"  # The agent's.
-    PROVIDER = "provider"
-    MODEL = "model"  # The provider's: it has no such model, or has retired it.
-    UNEXPLAINED = "unexplained"  # A refusal that may be of the model, the key or this one request.
-    KEY = "key"  # The account's.
-    FUNDS = "funds"  # The account's: a spend cap, a quota or no credit.
-    EVAL = "eval"  # Its own code's.
 
 
 class Bounds(NamedTuple):
@@ -58,17 +41,6 @@ class Unowned(StrEnum):
     SHARED = "shared"  # A wide-scoped fixture made it, for many trials.
     LATE = "late"  # It was in flight when its trial ended.
     STRAY = "stray"  # Nothing tells whose it is, so some trial's cost may be too low.
-
-
-@dataclass(frozen=True, slots=True)
-class Tokens:
-    """`input` includes cache reads and writes, and `output` includes reasoning."""
-
-    input: int = 0
-    output: int = 0
-    cache_read: int = 0
-    cache_write: int = 0
-    reasoning: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,57 +96,3 @@ class Refusal:
     roles: tuple[str, ...]  # Empty where no role owns the model: a judge, a hard-coded name.
     message: str
     fault: Fault = field(default=Fault.MODEL, compare=False)
-
-
-class Stop(BaseException):
-    """Ends a trial from inside a call. Not an `Exception`, which SDKs would catch and retry."""
-
-
-class BudgetSpent(Stop):
-    """The run's budget is used up, or a call's spend cannot be known so it cannot be held."""
-
-
-class LimitPassed(Stop):
-    """The trial passed its limit on dollars, calls or seconds."""
-
-
-class TimedOut(LimitPassed):
-    """The limit was the one on seconds."""
-
-
-class OutOfFunds(Stop):
-    """The account has met a spend cap or a quota, or has no credit."""
-
-
-class CacheMiss(Stop):
-    """A call had to be replayed, and the store does not have it."""
-
-
-class StoreFailed(Stop):
-    """What was paid for cannot be kept: the disk is full or the store is corrupt."""
-
-
-class TrialOver(Stop):
-    """The trial was abandoned, and its thread may not go on spending."""
-
-
-@dataclass(slots=True)
-class Bill:
-    """Everything that metering knows about one finished trial."""
-
-    calls: tuple[Call, ...] = ()
-    cost_usd: float | None = None  # The agent's calls and `add_cost`.
-    spent_usd: float = 0.0  # The known part of what was paid, judges included.
-    unknown_cost: str = ""  # Why `cost_usd` is None, and the fix.
-    latency_s: float = 0.0  # Without judges and our own waits; replays count as recorded.
-    failure: str = ""  # A provider failure that the agent did not recover from.
-    refusal: Refusal | None = None  # Likewise.
-    judge_failure: str = ""  # Why a judge's call got no answer, if it never did.
-    stop: Stop | None = None  # Kept even if the agent swallowed it.
-    warnings: tuple[str, ...] = ()
-    added_usd: Mapping[str, float] = field(default_factory=dict)  # `add_cost`, by purpose.
-    cost_bounds: Bounds | None = None
-    failed_models: frozenset[str] = frozenset()  # Those of `failure` and `refusal`.
-    own_fault: str = ""  # A call that the eval's own code kept from working, not recovered from.
-    unseen: str = ""  # A sign that it paid for calls that were not metered.
-    started_child: bool = False  # One that is not metered.

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from pytest_agentopt.core.calls import AGENT, Bounds, Call, Fault, Refusal
+from pytest_agentopt.core.calls import AGENT, Bounds, Call, Refusal
 from pytest_agentopt.core.space import Combo
+from pytest_agentopt.wire.blame import Fault
 
 
 class End(StrEnum):

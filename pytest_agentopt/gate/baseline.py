@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pytest_agentopt.core.calls import AGENT, Bounds, Call, CallStatus
+from pytest_agentopt.core.calls import AGENT, Bounds, Call
 from pytest_agentopt.core.problem import Datapoint, Problem
 from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.gate.prices import Prices, cost_range_at, prices_used
+from pytest_agentopt.wire.outcome import CallStatus
 
 NO_ROLE = "(no role)"
 _FINGERPRINT_LENGTH = 8

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from pytest_agentopt.core.calls import AGENT, Bounds, Call, Rates, Tokens
+from pytest_agentopt.core.calls import AGENT, Bounds, Call, Rates
 from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.gate.verdict import PriceChange
+from pytest_agentopt.wire.formats.base import Tokens
 
 Prices = Mapping[str, Sequence[Rates]]
 """By model. One model can have several: on two providers, or at two times of day."""

@@ -2,7 +2,7 @@
 
 import threading
 
-from pytest_agentopt.core.calls import BudgetSpent
+from pytest_agentopt.metering.stops import BudgetSpent
 
 _ROUNDING_USD = 1e-12  # Ten calls of $0.10 must use up $1, whatever their float sum.
 

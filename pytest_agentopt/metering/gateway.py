@@ -14,9 +14,8 @@ from urllib.parse import unquote
 
 import httpx
 
-from pytest_agentopt.core.calls import Stop
-from pytest_agentopt.metering.ledger import Ledger
-from pytest_agentopt.metering.patches.threads import Owner, owned_by
+from pytest_agentopt.metering.ledger import Ledger, Owner, owned_by
+from pytest_agentopt.metering.stops import Stop
 
 # Each base-URL variable, and where its SDK goes without it. None: redirected only if it is set.
 UPSTREAMS = {

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pytest_agentopt.core import real_time
-from pytest_agentopt.core.calls import AGENT, JUDGE, Bill, TimedOut
-from pytest_agentopt.metering.ledger import Ledger
+from pytest_agentopt.core.calls import AGENT, JUDGE
+from pytest_agentopt.metering.ledger import Bill, Ledger
+from pytest_agentopt.metering.stops import TimedOut
 
 # What code raises on reading a reply that is not as it expects.
 _MISREADS = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError)

@@ -3,38 +3,24 @@
 from __future__ import annotations
 
 import math
-import re
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from numbers import Number
-from typing import TYPE_CHECKING, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
-from pytest_agentopt.core.calls import (
-    AGENT,
-    Bill,
-    Bounds,
-    Call,
-    Fault,
-    LimitPassed,
-    Refusal,
-    Stop,
-    TimedOut,
-)
-from pytest_agentopt.metering import interception
+from pytest_agentopt.core.calls import AGENT, Bounds, Call, Refusal
 from pytest_agentopt.metering.cache.replays import Replays
-from pytest_agentopt.metering.cache.tape import Playback, Taped
+from pytest_agentopt.metering.cache.tape import Taped
 from pytest_agentopt.metering.clock import TrialClock
-from pytest_agentopt.metering.patches.threads import OWNER, Owner, owned_by
-from pytest_agentopt.metering.pricing.price_book import PriceBook
+from pytest_agentopt.metering.run_state import OpenCall, RunState
+from pytest_agentopt.metering.scope import Scope
+from pytest_agentopt.metering.stops import LimitPassed, Stop, TimedOut
 from pytest_agentopt.runtime.errors import AgentoptError
+from pytest_agentopt.wire.blame import Fault
 
-if TYPE_CHECKING:
-    from pytest_agentopt.metering.exchange.exchange import Exchange
-    from pytest_agentopt.metering.meter import Meter
-
-DEFAULT_TRIAL_SECONDS = 3600.0
 _ROUNDING_USD = 1e-12
 NO_CALL = (
     "no model call was seen. If the agent runs in a child process, set children=True on the "
@@ -42,28 +28,26 @@ NO_CALL = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class TrialLimits:
-    """On the agent's own calls. Replays count, so that a trial ends the same with any cache."""
+@dataclass(slots=True)
+class Bill:
+    """Everything that metering knows about one finished trial."""
 
-    usd: float | None = None
-    calls: int | None = None
-    seconds: float | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Scope:
-    # Role to its candidate's model name, or to None for an object that does not tell.
-    roles: Mapping[str, str | None] = field(default_factory=dict)
-    prices: PriceBook = field(default_factory=PriceBook)
-    sample: str = ""  # Trials with the same sample share identical calls.
-    limits: TrialLimits = TrialLimits()
-    replay_only: bool = False
-    children: bool = False
-    ignored: tuple[re.Pattern[str], ...] = ()  # What the cache leaves out of a request's key.
-    live: bool = False  # Neither replays nor stores.
-    taped: bool = False
-    playback: Playback | None = None  # Answers every call, in place of the cache and the network.
+    calls: tuple[Call, ...] = ()
+    cost_usd: float | None = None  # The agent's calls and `add_cost`.
+    spent_usd: float = 0.0  # The known part of what was paid, judges included.
+    unknown_cost: str = ""  # Why `cost_usd` is None, and the fix.
+    latency_s: float = 0.0  # Without judges and our own waits; replays count as recorded.
+    failure: str = ""  # A provider failure that the agent did not recover from.
+    refusal: Refusal | None = None  # Likewise.
+    judge_failure: str = ""  # Why a judge's call got no answer, if it never did.
+    stop: Stop | None = None  # Kept even if the agent swallowed it.
+    warnings: tuple[str, ...] = ()
+    added_usd: Mapping[str, float] = field(default_factory=dict)  # `add_cost`, by purpose.
+    cost_bounds: Bounds | None = None
+    failed_models: frozenset[str] = frozenset()  # Those of `failure` and `refusal`.
+    own_fault: str = ""  # A call that the eval's own code kept from working, not recovered from.
+    unseen: str = ""  # A sign that it paid for calls that were not metered.
+    started_child: bool = False  # One that is not metered.
 
 
 class Setback(NamedTuple):
@@ -77,10 +61,44 @@ class Setback(NamedTuple):
     of_judge: bool
 
 
+class Owner(NamedTuple):
+    """Whose the running code is."""
+
+    ledger: Ledger
+    role: str | None = None
+    purpose: str = AGENT
+    in_branch: bool = False  # In a thread that the trial's clock counts.
+    is_stray: bool = False
+
+
+OWNER: ContextVar[Owner | None] = ContextVar("agentopt_owner", default=None)
+
+
+@contextmanager
+def owned_by(owner: Owner | None) -> Iterator[None]:
+    before = OWNER.get()
+    OWNER.set(owner)
+    try:
+        yield
+    finally:
+        OWNER.set(before)  # Not `reset`: an async fixture may end in another context.
+
+
 class Ledger:
-    def __init__(self, meter: Meter, scope: Scope) -> None:
-        self.meter = meter
+    def __init__(
+        self,
+        run: RunState,
+        scope: Scope,
+        nobody: Ledger | None = None,
+        on_close: Callable[[Ledger], None] = lambda ledger: None,
+        on_abandon: Callable[[Ledger], None] = lambda ledger: None,
+    ) -> None:
+        """`nobody` is the ledger for calls with no owner. Without one, this is it."""
+        self.run = run
         self.scope = scope
+        self.nobody = nobody or self
+        # Gives a child process an environment whose calls are metered, if the scope asks for that.
+        self.redirect: Callable[[Mapping[str, str], Owner], dict[str, str]] | None = None
         self.clock = TrialClock()
         self.stop: Stop | None = None
         self.abandoned = False
@@ -88,13 +106,15 @@ class Ledger:
         self.lock = threading.RLock()  # Re-entrant: the garbage collector closes streams.
         self.calls: list[Call] = []
         self.tape: list[Taped] = []
-        self.open_calls: dict[Exchange, None] = {}
+        self.open_calls: dict[OpenCall, None] = {}
         self.setbacks: list[Setback] = []
         self.retry_from: dict[str, float] = {}  # By request: the clock when its last try failed.
         self.unmetered: dict[str, str] = {}  # By purpose: a paid call whose cost cannot be read.
         self.started_child = False
         self.judge_unanswered = ""  # Why the latest call of a judge was rejected or blank.
-        self.replays = Replays(meter.cache, scope.sample, scope.limits.seconds)
+        self.replays = Replays(run.cache, scope.sample, scope.limits.seconds)
+        self._on_close = on_close
+        self._on_abandon = on_abandon
         self._asked_of_frameworks: set[int] = set()
         self._next_occurrence: dict[str, int] = {}
         self._free_occurrences: dict[str, list[int]] = {}
@@ -132,7 +152,14 @@ class Ledger:
             with self.lock:
                 self._entered -= 1
             if self.abandoned:
-                interception.watch_while_running(self)
+                self._on_abandon(self)
+
+    @contextmanager
+    def unowned(self) -> Iterator[None]:
+        """For work that serves many trials, such as a wide-scoped fixture."""
+        owner = OWNER.get()
+        with owner.ledger.clock.paused() if owner else nullcontext(), owned_by(Owner(self.nobody)):
+            yield
 
     def timing(self) -> AbstractContextManager[None]:
         return self.clock.timing()
@@ -152,11 +179,11 @@ class Ledger:
         usd, purpose = float(usd), self._owner().purpose
         try:
             self.check()
-            self.meter.budget.check()
+            self.run.budget.check()
         except Stop as stop:
             self.halt(stop)
         finally:  # The money is gone either way.
-            self.meter.spend(usd)
+            self.run.spend(usd)
             with self.lock:
                 self._added[purpose] = self._added.get(purpose, 0.0) + usd
                 self._spent_usd += usd
@@ -166,7 +193,7 @@ class Ledger:
     def abandon(self, stop: Stop) -> None:
         self.stop = self.stop or stop
         self.abandoned = True
-        interception.watch_while_running(self)
+        self._on_abandon(self)
 
     def close(self) -> Bill:
         if self._bill is None:
@@ -178,7 +205,7 @@ class Ledger:
                 self._bill = self._total()
             if isinstance(self.stop, TimedOut):
                 self.replays.forget_slowest()
-            self.meter.forget(self)
+            self._on_close(self)
         return self._bill
 
     def warn(self, message: str) -> None:
@@ -187,6 +214,10 @@ class Ledger:
     def halt(self, stop: Stop) -> NoReturn:
         self.stop = self.stop or stop
         raise self.stop.with_traceback(None)
+
+    def stop_the_run(self, stop: Stop) -> None:
+        self.run.cannot_spend = self.run.cannot_spend or stop
+        self.stop = self.stop or self.run.cannot_spend
 
     def check(self) -> None:
         self._check_seconds()
@@ -231,7 +262,8 @@ class Ledger:
                 return False
             if replacing:
                 self.calls = [each for each in self.calls if each is not replacing]
-            self.calls.append(call)
+            if self is not self.nobody:
+                self.calls.append(call)
             self._spent_usd += spent_usd
             if call.purpose == AGENT:
                 self._use(used_usd)

@@ -2,9 +2,10 @@
 
 import os
 
-from pytest_agentopt.core.calls import Bill
-from pytest_agentopt.metering.meter import Meter, Scope
+from pytest_agentopt.metering.ledger import Bill
+from pytest_agentopt.metering.meter import Meter
 from pytest_agentopt.metering.pricing.price_book import PriceBook
+from pytest_agentopt.metering.scope import Scope
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.wire.formats.base import dig
 

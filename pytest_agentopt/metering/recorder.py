@@ -8,19 +8,17 @@ from contextlib import AbstractContextManager
 from inspect import isawaitable
 from typing import Any, SupportsFloat
 
-from pytest_agentopt.core.calls import (
-    AGENT,
-    JUDGE,
-    Bill,
+from pytest_agentopt.core.calls import AGENT, JUDGE
+from pytest_agentopt.core.trial import Check, End, Job, Trial
+from pytest_agentopt.metering.grading import Grading
+from pytest_agentopt.metering.ledger import Bill, Ledger
+from pytest_agentopt.metering.stops import (
     BudgetSpent,
     CacheMiss,
     LimitPassed,
     OutOfFunds,
     StoreFailed,
 )
-from pytest_agentopt.core.trial import Check, End, Job, Trial
-from pytest_agentopt.metering.grading import Grading
-from pytest_agentopt.metering.ledger import Ledger
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.wire.blame import SHARED_CLIENT_FIX, is_on_the_wrong_loop
 

@@ -8,9 +8,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from pytest_agentopt.core.calls import AGENT, Bounds, Call, CallStatus
+from pytest_agentopt.core.calls import AGENT, Bounds, Call
 from pytest_agentopt.core.space import Space
 from pytest_agentopt.core.trial import End, Job, Trial
+from pytest_agentopt.wire.outcome import CallStatus
 
 _RERUNS_TO_BE_SURE = 6  # An agent may also leave a call out by chance.
 _RAN_TO_ITS_END = (End.PASSED, End.WRONG)

@@ -7,8 +7,9 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
-from pytest_agentopt.core.calls import Call, CallStatus
+from pytest_agentopt.core.calls import Call
 from pytest_agentopt.core.trial import Cell, End, Job, Trial
+from pytest_agentopt.wire.outcome import CallStatus
 
 _MOST_UNTRIED_CONTROLS = 2
 _MOST_PASSING_FAILURES = 0.1  # Past this share, a request can fail every try by bad luck.

@@ -11,10 +11,10 @@ from itertools import cycle, islice
 from typing import NamedTuple
 
 from pytest_agentopt.core import real_time
-from pytest_agentopt.core.calls import CallStatus
 from pytest_agentopt.core.trial import End, Job, Trial
 from pytest_agentopt.metering.cache.tape import Playback, Taped
 from pytest_agentopt.rounds.rounds import Ending, Halt
+from pytest_agentopt.wire.outcome import CallStatus
 
 Rerun = Callable[[Job, Playback], Trial]
 

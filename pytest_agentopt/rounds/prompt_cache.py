@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from pytest_agentopt.core.calls import AGENT, Bounds, Call, Prefixes, Tokens
+from pytest_agentopt.core.calls import AGENT, Bounds, Call, Prefixes
 from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.metering.cache.prompt_prefixes import CACHEABLE_CHARS, chars_within
+from pytest_agentopt.wire.formats.base import Tokens
 
 _CACHEABLE_TOKENS = 1024
 _CHARS_PER_TOKEN = 4

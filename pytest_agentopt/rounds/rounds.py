@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from pytest_agentopt.core import real_time
-from pytest_agentopt.core.calls import Call, Fault
+from pytest_agentopt.core.calls import Call
 from pytest_agentopt.core.problem import Datapoint
 from pytest_agentopt.core.space import Combo, Space
 from pytest_agentopt.core.trial import Cell, End, Job, Trial
@@ -22,6 +22,7 @@ from pytest_agentopt.rounds.ordering import Ordering
 from pytest_agentopt.rounds.prompt_cache import PromptCache, may_be_repriced
 from pytest_agentopt.rounds.same_crash import SameCrash
 from pytest_agentopt.rounds.unmetered_spend import UnseenSpend
+from pytest_agentopt.wire.blame import Fault
 
 Execute = Callable[[Iterator[Job], Callable[[Job, Trial], None]], None]
 """Draws jobs one at a time, hands each back with its trial, and returns when all are back."""

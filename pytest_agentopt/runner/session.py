@@ -12,7 +12,7 @@ import pytest
 from pytest_agentopt.commands.history import History
 from pytest_agentopt.commands.spec import Study
 from pytest_agentopt.core import real_time
-from pytest_agentopt.core.calls import BudgetSpent, Call
+from pytest_agentopt.core.calls import Call
 from pytest_agentopt.core.trial import Job, Trial
 from pytest_agentopt.gate.lock_update import entry_after_search
 from pytest_agentopt.gate.lockfile import LockEntry, read_lock
@@ -20,6 +20,7 @@ from pytest_agentopt.metering.budget import Budget
 from pytest_agentopt.metering.meter import Meter
 from pytest_agentopt.metering.pricing.price_book import PriceBook
 from pytest_agentopt.metering.proposer import ask_model
+from pytest_agentopt.metering.stops import BudgetSpent
 from pytest_agentopt.policies.fit import check_policy, fit_policy
 from pytest_agentopt.report.model import EvalReport
 from pytest_agentopt.rounds.rounds import Ending, Halt, Rounds

@@ -5,9 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from pytest_agentopt.core.calls import Fault
 from pytest_agentopt.runtime.policy.serving import Steps
-from pytest_agentopt.wire.blame import blame
+from pytest_agentopt.wire.blame import Fault, blame
 
 _WORTH_A_FALLBACK = (Fault.PROVIDER, Fault.MODEL, Fault.FUNDS)
 

@@ -12,10 +12,11 @@ from traceback import extract_tb
 from typing import Any
 
 from pytest_agentopt.core import real_time
-from pytest_agentopt.core.calls import Stop, TimedOut, TrialOver
 from pytest_agentopt.core.trial import End, Job, Trial
-from pytest_agentopt.metering.ledger import DEFAULT_TRIAL_SECONDS, Ledger
+from pytest_agentopt.metering.ledger import Ledger
 from pytest_agentopt.metering.recorder import TrialRecorder
+from pytest_agentopt.metering.scope import DEFAULT_TRIAL_SECONDS
+from pytest_agentopt.metering.stops import Stop, TimedOut, TrialOver
 from pytest_agentopt.script.inputs import Pair
 
 

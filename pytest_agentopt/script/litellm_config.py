@@ -6,8 +6,9 @@ from urllib.parse import urlsplit
 
 import yaml
 
-from pytest_agentopt.core.calls import Call, CallStatus
+from pytest_agentopt.core.calls import Call
 from pytest_agentopt.runtime.errors import AgentoptError
+from pytest_agentopt.wire.outcome import CallStatus
 
 # From the price list's name for a provider, or a framework's prefix, to LiteLLM's.
 _PROVIDERS = {

@@ -21,8 +21,9 @@ from pytest_agentopt.core.trial import Job
 from pytest_agentopt.metering.budget import Budget
 from pytest_agentopt.metering.cache.request_key import read_ignored
 from pytest_agentopt.metering.cache.tape import Playback
-from pytest_agentopt.metering.meter import Meter, Scope, TrialLimits
+from pytest_agentopt.metering.meter import Meter
 from pytest_agentopt.metering.proposer import ask_model
+from pytest_agentopt.metering.scope import Scope, TrialLimits
 from pytest_agentopt.report.model import EvalReport, RunReport
 from pytest_agentopt.rounds.ordering import opening_of
 from pytest_agentopt.rounds.rounds import Ending, Rounds

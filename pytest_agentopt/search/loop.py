@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from pytest_agentopt.core.calls import BudgetSpent, CacheMiss
 from pytest_agentopt.core.objective import Standing
 from pytest_agentopt.core.problem import Problem
 from pytest_agentopt.core.space import Combo
 from pytest_agentopt.core.summary import summarise, summarise_combo
 from pytest_agentopt.core.trial import Cell
+from pytest_agentopt.metering.stops import BudgetSpent, CacheMiss
 from pytest_agentopt.rounds.not_called import why_not_called
 from pytest_agentopt.rounds.rounds import Ending, Halt, Rounds
 from pytest_agentopt.runtime.errors import AgentoptError

@@ -12,7 +12,7 @@ if sys.platform != "win32":
     import fcntl
 
 
-class Flights:
+class RequestLocks:
     """Locks one byte of an empty file for each request. The kernel frees a dead process's locks.
 
     Where locks are not to be had, every claim succeeds: two processes may then both pay.

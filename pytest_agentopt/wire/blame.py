@@ -6,9 +6,9 @@ Production imports this, so it needs nothing beyond the standard library.
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from enum import StrEnum
 from typing import Any
 
-from pytest_agentopt.core.calls import Fault
 from pytest_agentopt.wire.formats.base import dig
 from pytest_agentopt.wire.formats.framing import parse
 
@@ -71,6 +71,18 @@ _NETWORK = _NEVER_CONNECTED | {
 _IN_A_STREAM = {"APIError", "EventStreamError", "ResponseError"}
 _MISUSE = {"UnsupportedProtocol", "LocalProtocolError", "InvalidURL"}
 _WRONG_LOOP = re.compile(r"event loop is closed|different (event )?loop", re.I)
+
+
+class Fault(StrEnum):
+    """What a failed call comes down to, and so whose fault it is."""
+
+    REQUEST = "request"  # The agent's.
+    PROVIDER = "provider"
+    MODEL = "model"  # The provider's: it has no such model, or has retired it.
+    UNEXPLAINED = "unexplained"  # A refusal that may be of the model, the key or this one request.
+    KEY = "key"  # The account's.
+    FUNDS = "funds"  # The account's: a spend cap, a quota or no credit.
+    EVAL = "eval"  # Its own code's.
 
 
 def blame(error: Any, status: int | None = None) -> Fault | None:

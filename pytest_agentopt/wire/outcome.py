@@ -1,12 +1,21 @@
 """How a call ended, from its reply or from the error that took its place."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 
-from pytest_agentopt.core.calls import CallStatus, Fault
-from pytest_agentopt.wire.blame import blame, never_connected, words_of
+from pytest_agentopt.wire.blame import Fault, blame, never_connected, words_of
 from pytest_agentopt.wire.formats.base import Usage
 from pytest_agentopt.wire.formats.framing import parse
 from pytest_agentopt.wire.reply import Reply
+
+
+class CallStatus(StrEnum):
+    OK = "ok"
+    INCOMPLETE = "incomplete"  # Closed early, or cut short.
+    FAILED = "failed"  # The provider's fault, worth another try: 429, 5xx, network.
+    REFUSED = "refused"  # Will never work: a bad key, an unknown model.
+    REJECTED = "rejected"  # This request's fault: too long, malformed.
+
 
 _STATUSES = {
     Fault.REQUEST: CallStatus.REJECTED,

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_agentopt.core.calls import Call, CallStatus, Rates, Tokens
+from pytest_agentopt.core.calls import Call, Rates
 from pytest_agentopt.core.objective import Objective
 from pytest_agentopt.core.problem import Datapoint, Problem
 from pytest_agentopt.core.space import Space
@@ -15,6 +15,8 @@ from pytest_agentopt.gate.run import rebase, run_gate
 from pytest_agentopt.report.views.verdict_text import verdict_text
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.search.loop import plan_search, run_search
+from pytest_agentopt.wire.formats.base import Tokens
+from pytest_agentopt.wire.outcome import CallStatus
 
 LOCK = Path(LOCK_NAME)
 OUTAGE = {"end": End.PROVIDER_ERROR, "score": 0.0, "cost_usd": None, "message": "HTTP 503"}

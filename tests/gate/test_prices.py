@@ -2,8 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from pytest_agentopt.core.calls import JUDGE, Rates, Tokens
+from pytest_agentopt.core.calls import JUDGE, Rates
 from pytest_agentopt.gate.verdict import Cause
+from pytest_agentopt.wire.formats.base import Tokens
 from tests.gate.scripted import billed, call, causes, change, gate, lock, problem_of, text
 
 PROBLEM = problem_of(10)

@@ -9,7 +9,7 @@ import anyio
 import pytest
 
 from pytest_agentopt.core.calls import JUDGE
-from pytest_agentopt.metering.meter import Scope
+from pytest_agentopt.metering.scope import Scope
 from pytest_agentopt.runtime.errors import AgentoptError
 from tests.support.agents import run_trial
 from tests.support.providers import MINI_USD

@@ -5,8 +5,8 @@ import httpx2
 import pytest
 
 from pytest_agentopt.core.calls import JUDGE, Refusal
-from pytest_agentopt.metering.meter import Scope
 from pytest_agentopt.metering.rate_limits import retry_after_s
+from pytest_agentopt.metering.scope import Scope
 from tests.support.agents import question, run_trial
 from tests.support.providers import KEY, MINI_USD
 

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 import pytest
 import yaml
 
-from pytest_agentopt.metering.meter import Scope
+from pytest_agentopt.metering.scope import Scope
 from pytest_agentopt.script import litellm_config
 from tests.support import sdks
 from tests.support.agents import run_trial

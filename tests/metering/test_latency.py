@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 
 from pytest_agentopt.core.calls import JUDGE
-from pytest_agentopt.metering.meter import Scope
+from pytest_agentopt.metering.scope import Scope
 from pytest_agentopt.store.responses import _checksum
 from tests.support.agents import question, run_trial
 

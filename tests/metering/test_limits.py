@@ -7,9 +7,12 @@ from itertools import count
 
 import pytest
 
-from pytest_agentopt.core.calls import JUDGE, BudgetSpent, LimitPassed, Stop, TrialOver
-from pytest_agentopt.metering.meter import Budget, Meter, Scope, TrialLimits
+from pytest_agentopt.core.calls import JUDGE
+from pytest_agentopt.metering.budget import Budget
+from pytest_agentopt.metering.meter import Meter
 from pytest_agentopt.metering.rate_limits import Backoff
+from pytest_agentopt.metering.scope import Scope, TrialLimits
+from pytest_agentopt.metering.stops import BudgetSpent, LimitPassed, Stop, TrialOver
 from pytest_agentopt.runtime.errors import AgentoptError
 from tests.support import sdks
 from tests.support.agents import run_trial

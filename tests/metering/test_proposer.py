@@ -1,8 +1,9 @@
 import pytest
 
-from pytest_agentopt.core.calls import BudgetSpent
-from pytest_agentopt.metering.meter import Budget, PriceBook
+from pytest_agentopt.metering.budget import Budget
+from pytest_agentopt.metering.pricing.price_book import PriceBook
 from pytest_agentopt.metering.proposer import ask_model
+from pytest_agentopt.metering.stops import BudgetSpent
 from pytest_agentopt.runtime.errors import AgentoptError
 from tests.support.dialects import TEXT
 

@@ -4,7 +4,7 @@ import json
 import random
 from pathlib import Path
 
-from pytest_agentopt.core.calls import Call, CallStatus, Rates, Tokens
+from pytest_agentopt.core.calls import Call, Rates
 from pytest_agentopt.core.objective import Objective
 from pytest_agentopt.core.problem import Datapoint, Problem
 from pytest_agentopt.core.space import Space
@@ -20,6 +20,8 @@ from pytest_agentopt.report.views import json_report, terminal
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.search.loop import plan_search, run_search
 from pytest_agentopt.search.result import SearchResult
+from pytest_agentopt.wire.formats.base import Tokens
+from pytest_agentopt.wire.outcome import CallStatus
 
 
 def call(role, model, cost=0.001, **fields):

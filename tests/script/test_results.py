@@ -7,8 +7,9 @@ import pytest
 import yaml
 
 from pytest_agentopt import AgentoptError, replay
-from pytest_agentopt.core.calls import Call, CallStatus
+from pytest_agentopt.core.calls import Call
 from pytest_agentopt.script import litellm_config
+from pytest_agentopt.wire.outcome import CallStatus
 
 
 def test_the_best_combo_has_agentopts_attributes(selector, capsys):

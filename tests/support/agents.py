@@ -4,8 +4,8 @@ from contextlib import suppress
 
 import httpx2
 
-from pytest_agentopt.core.calls import Stop
-from pytest_agentopt.metering.meter import Scope
+from pytest_agentopt.metering.scope import Scope
+from pytest_agentopt.metering.stops import Stop
 from tests.support.providers import KEY
 
 HEADERS = {"authorization": f"Bearer {KEY}"}

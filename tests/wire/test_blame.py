@@ -7,8 +7,8 @@ import httpx2
 import openai
 import pytest
 
-from pytest_agentopt.core.calls import Fault, OutOfFunds
-from pytest_agentopt.wire.blame import blame
+from pytest_agentopt.metering.stops import OutOfFunds
+from pytest_agentopt.wire.blame import Fault, blame
 from tests.support import sdks
 from tests.support.agents import question, run_trial
 from tests.support.dialects import frame, sse

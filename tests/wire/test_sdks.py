@@ -4,8 +4,8 @@ from contextlib import suppress
 
 import pytest
 
-from pytest_agentopt.core.calls import CallStatus
-from pytest_agentopt.metering.meter import PriceBook
+from pytest_agentopt.metering.pricing.price_book import PriceBook
+from pytest_agentopt.wire.outcome import CallStatus
 from tests.support import sdks
 from tests.support.agents import run_trial
 from tests.support.dialects import TEXT

@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_agentopt.core.calls import CallStatus
-from pytest_agentopt.metering.meter import Budget, PriceBook
+from pytest_agentopt.metering.budget import Budget
+from pytest_agentopt.metering.pricing.price_book import PriceBook
 from pytest_agentopt.wire.formats import anthropic, bedrock, gemini, ollama, openai
+from pytest_agentopt.wire.outcome import CallStatus
 from pytest_agentopt.wire.reply import Reply
 from tests.support import dialects, sdks
 from tests.support.agents import run_trial

@@ -1,44 +1,21 @@
-"""Decides whether a request has been paid for already, or is being paid for right now."""
+"""The replies that this run may replay, by the key of their request."""
 
 from __future__ import annotations
 
-import re
-import threading
-from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
 
 from pytest_agentopt.core import real_time
 from pytest_agentopt.metering.cache.request_key import Fingerprint, digest
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 from pytest_agentopt.store.database import StoreError
-from pytest_agentopt.store.request_locks import Flights
+from pytest_agentopt.store.request_locks import RequestLocks
 from pytest_agentopt.store.responses import ResponseStore
 from pytest_agentopt.wire.formats.base import Usage
-
-if TYPE_CHECKING:
-    from pytest_agentopt.metering.exchange.exchange import Exchange
+from pytest_agentopt.wire.recording import Recording
 
 MODES = ("on", "off", "refresh", "only")
-
-_REPLAYED_HEADER = re.compile(r"content-type|x-amzn-bedrock-.*|(x-|x-amzn-)?request-?id")
-_is_replayed = lru_cache(maxsize=1024)(_REPLAYED_HEADER.fullmatch)
-
-
-class Recording(NamedTuple):
-    status: int
-    headers: dict[str, str]
-    body: bytes
-    model: str
-    usage: Usage | None
-    sent_at: float
-    latency_s: float
-    awaited_s: float  # The part of `latency_s` that the agent did not spend on chunks it had.
-    first_token_s: float | None
-    hit_token_limit: bool | None = None  # None in one of version 0.1, which is read again.
-    is_blank: bool = False
 
 
 class Cache:
@@ -51,9 +28,7 @@ class Cache:
         self.directory = directory
         self._since = real_time.timestamp() if mode == "refresh" else 0.0
         self._responses = ResponseStore(directory, only_reads=mode == "only")
-        self._flights = Flights(directory)
-        self._leaders: dict[bytes, Exchange] = {}
-        self._lock = threading.RLock()
+        self.locks = RequestLocks(directory)
 
     def get(self, key: bytes) -> Recording | None:
         found = self._responses.get(key, self._since)
@@ -94,23 +69,6 @@ class Cache:
     def _retired(self) -> set[str]:
         return self._responses.retired()
 
-    def claim(self, key: bytes, exchange: Exchange) -> bool:
-        """Makes `exchange` the one to pay for this request, unless another already is."""
-        with self._lock:
-            if key in self._leaders or not self._flights.claim(key):
-                return False
-            self._leaders[key] = exchange
-            return True
-
-    def leader(self, key: bytes) -> Exchange | None:
-        return self._leaders.get(key)
-
-    def release(self, key: bytes, exchange: Exchange) -> None:
-        with self._lock:
-            if self._leaders.get(key) is exchange:
-                del self._leaders[key]
-                self._flights.release(key)
-
     def is_empty(self) -> bool:
         return self._responses.is_empty()
 
@@ -124,13 +82,9 @@ class Cache:
 
     def close(self) -> None:
         self._responses.close()
-        self._flights.close()
+        self.locks.close()
 
     @cached_property
     def _earlier_rows(self) -> dict[str, str]:
         """Read at the first miss, so before this run has stored any."""
         return {} if self._since else self._responses.rows_by_sample()
-
-
-def replayed_headers(headers: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in headers.items() if _is_replayed(name)}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pytest_agentopt.metering.cache.prompt_prefixes import Parts
 from pytest_agentopt.metering.cache.request_key import digest
-from pytest_agentopt.metering.cache.responses import Recording
+from pytest_agentopt.wire.recording import Recording
 
 # What an agent takes from a clock or makes up, and so differs in any second run.
 _MADE_UP = re.compile(

@@ -6,17 +6,14 @@ Written once for sync and async callers: it yields the seconds to sleep, and the
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING
 
 from pytest_agentopt.core import real_time
-from pytest_agentopt.core.calls import CacheMiss
 from pytest_agentopt.metering.cache.prompt_prefixes import CACHEABLE_CHARS
-from pytest_agentopt.metering.cache.responses import Recording
+from pytest_agentopt.metering.exchange.state import CallState
 from pytest_agentopt.metering.prefix_warming import FirstSend
+from pytest_agentopt.metering.stops import CacheMiss
 from pytest_agentopt.wire.model_names import naming
-
-if TYPE_CHECKING:
-    from pytest_agentopt.metering.exchange.exchange import Exchange
+from pytest_agentopt.wire.recording import Recording
 
 _FIRST_POLL_S = 0.002
 _SLOWEST_POLL_S = 0.02
@@ -25,12 +22,11 @@ _LONGEST_WAIT_FOR_ANOTHER_PROCESS_S = 300.0  # It may be suspended, or in a debu
 
 
 class Admission:
-    def __init__(self, exchange: Exchange, key: bytes | None) -> None:
-        self._exchange = exchange
-        self._ledger = exchange.ledger
-        self._meter = exchange.ledger.meter
-        self._key = key
-        self._places: tuple[str, ...] = ()
+    def __init__(self, call: CallState) -> None:
+        self._call = call
+        self._ledger = call.ledger
+        self._run = call.run
+        self._key = call.key
         self._first_send: FirstSend | None = None
         self._poll_s = _FIRST_POLL_S
         self._next_sweep_at = 0.0
@@ -38,13 +34,13 @@ class Admission:
     def run(self) -> Generator[float, None, Recording | None]:
         """Returns the reply to replay, or None once the request may be sent."""
         if playback := self._ledger.scope.playback:
-            exchange = self._exchange
-            request, model = exchange.fingerprint.whole, exchange.found.model
-            if recording := playback.find(request, model, exchange.parts):
+            call = self._call
+            request, model = call.fingerprint.whole, call.found.model
+            if recording := playback.find(request, model, call.parts):
                 return recording
             raise CacheMiss("the trial did not make this request before")
-        if self._ledger.scope.replay_only or self._meter.cache.mode == "only":
-            if self._key and (recording := self._exchange.recall()):
+        if self._ledger.scope.replay_only or self._run.cache.mode == "only":
+            if self._key and (recording := self._recall()):
                 return recording
             raise CacheMiss(self._explain_miss())
         if self._key and (recording := (yield from self._share(self._key))):
@@ -62,59 +58,56 @@ class Admission:
     def release(self) -> None:
         self.answered()
         if self._key:
-            self._meter.cache.release(self._key, self._exchange)
-        self.release_places()
+            self._run.release(self._key, self._call)
+        self._call.release_places()
 
-    def release_places(self) -> None:
-        with self._ledger.lock:
-            places, self._places = self._places, ()
-        if places:
-            self._meter.in_flight.release(places)
-            self._meter.holders.discard(self._exchange)
+    def _recall(self) -> Recording | None:
+        call = self._call
+        assert call.key
+        return self._ledger.replays.find(call.key, call.found, call.parts, call.occurrence)
 
     def _share(self, key: bytes) -> Generator[float, None, Recording | None]:
-        cache = self._meter.cache
         give_up_at = real_time.monotonic() + _LONGEST_WAIT_FOR_ANOTHER_PROCESS_S
-        while not cache.claim(key, self._exchange):
-            leader = cache.leader(key)
-            if not (leader and leader.is_sent) and (recording := self._exchange.recall()):
+        while not self._run.claim(key, self._call):
+            payer = self._run.payers.get(key)
+            if not (payer and payer.is_sent) and (recording := self._recall()):
                 return recording
             if (
-                leader.is_stuck_behind(self._exchange)
-                if leader
+                payer.is_stuck_behind(self._call.blocked_thread)
+                if payer
                 else real_time.monotonic() > give_up_at
             ):
                 break
             yield from self._pause()
-        return self._exchange.recall()
+        return self._recall()
 
     def _look_into_miss(self) -> None:
         """Once for each datapoint, at its first miss, which is the likely cause of the others."""
-        exchange, meter, sample = self._exchange, self._meter, self._ledger.scope.sample
-        if self._ledger.replays.were_stored and sample not in meter.explained:
-            meter.explained.add(sample)
+        call, run, sample = self._call, self._run, self._ledger.scope.sample
+        if self._ledger.replays.were_stored and sample not in run.explained:
+            run.explained.add(sample)
             replays = self._ledger.replays
-            exchange.not_replayed = replays.what_changed(exchange.fingerprint, exchange.parts)
+            call.not_replayed = replays.what_changed(call.fingerprint, call.parts)
 
     def _let_the_prefix_warm(self) -> Iterator[float]:
-        exchange, warming = self._exchange, self._meter.warming
-        if exchange.prefixes.size < CACHEABLE_CHARS or not exchange.tariff.rewards_a_warm_cache:
+        call, warming = self._call, self._run.warming
+        if call.prefixes.size < CACHEABLE_CHARS or not call.tariff.rewards_a_warm_cache:
             return
-        while not (first_send := warming.claim(exchange.prefixes, self._ledger)):
+        while not (first_send := warming.claim(call.prefixes, self._ledger)):
             yield from self._pause()
         self._first_send = first_send
 
     def _queue(self) -> Iterator[float]:
-        meter, names = self._meter, self._limited_names()
+        run, names = self._run, self._limited_names()
         while True:
-            meter.check_spending()
-            if meter.backoff.remaining_s(self._exchange.request.host) <= 0:
+            run.check_spending()
+            if run.backoff.remaining_s(self._call.request.host) <= 0:
                 if not names:
                     return
-                if meter.in_flight.acquire(names):
-                    self._places = names
-                    meter.holders.add(self._exchange)
-                    meter.check_spending()  # The call that gave up this place has been charged.
+                if run.in_flight.acquire(names):
+                    self._call.places = names
+                    run.holders.add(self._call)
+                    run.check_spending()  # The call that gave up this place has been charged.
                     return
                 self._free_stuck_places()
             yield from self._pause()
@@ -122,9 +115,9 @@ class Admission:
     def _free_stuck_places(self) -> None:
         if real_time.monotonic() >= self._next_sweep_at:
             self._next_sweep_at = real_time.monotonic() + _SWEEP_EVERY_S
-            for holder in list(self._meter.holders):
-                if holder.is_stuck_behind(self._exchange):
-                    holder.admission.release_places()
+            for holder in list(self._run.holders):
+                if holder.is_stuck_behind(self._call.blocked_thread):
+                    holder.release_places()
 
     def _pause(self) -> Iterator[float]:
         yield self._poll_s
@@ -132,11 +125,11 @@ class Admission:
         self._ledger.check()
 
     def _limited_names(self) -> tuple[str, ...]:
-        limits = self._meter.in_flight.limits
+        limits = self._run.in_flight.limits
         if not limits:
             return ()
-        request, route = self._exchange.request, self._exchange.route
-        provider = route.seller or self._exchange.format.vendor
+        request, route = self._call.request, self._call.route
+        provider = route.seller or self._call.format.vendor
         places = {provider, request.host.lower(), request.hostname}
         if provider == "aws":
             places.add("bedrock")
@@ -145,22 +138,22 @@ class Admission:
         names = tuple(
             name for name in limits if name.lower() in places or naming(route.model, {name: name})
         )
-        self._meter.unused_limits.difference_update(names)
+        self._run.unused_limits.difference_update(names)
         return names
 
     def _explain_miss(self) -> str:
-        exchange = self._exchange
+        call = self._call
         if self._ledger.scope.replay_only:
             return "the call is not in the cache"  # Expected, and too common to look into.
-        if exchange.mock:
-            why = f"calls under {exchange.mock} are never cached"
+        if call.mock:
+            why = f"calls under {call.mock} are never cached"
         elif self._key is None:
             why = "it depends on state that the provider holds"
-        elif self._meter.cache.is_retired(exchange.request.host, exchange.found.model):
+        elif self._run.cache.is_retired(call.request.host, call.found.model):
             why = "the provider has since said that there is no such model"
         else:
-            why = self._ledger.replays.why_none(exchange.fingerprint, exchange.parts)
+            why = self._ledger.replays.why_none(call.fingerprint, call.parts)
         return (
-            f"the cache has no reply for a call to {exchange.route.model!r}: {why}. "
+            f"the cache has no reply for a call to {call.route.model!r}: {why}. "
             "Run once with --agentopt-cache=on, and a key, to store it."
         )

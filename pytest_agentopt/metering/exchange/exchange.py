@@ -1,83 +1,38 @@
-"""One call to a model, from the request to its last byte, whichever HTTP stack carries it.
-
-A transport calls `admit`. Unless that gives a recording to replay, it sends `content`, calls
-`respond`, and passes the body through `relay`. It calls `finish` on an error or a close.
-"""
-
-from __future__ import annotations
+"""One metered call, as a transport drives it. See `wire.transports.base.Exchange`."""
 
 import json
-import threading
 from collections.abc import AsyncIterable, AsyncIterator, Generator, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
 
 from pytest_agentopt.core import real_time
-from pytest_agentopt.core.calls import (
-    AGENT,
-    Call,
-    CallStatus,
-    Fault,
-    Stop,
-    StoreFailed,
-)
-from pytest_agentopt.metering.cache.request_key import Fingerprint, parts_of
-from pytest_agentopt.metering.cache.responses import Recording
+from pytest_agentopt.core.calls import AGENT
 from pytest_agentopt.metering.exchange.admission import Admission
 from pytest_agentopt.metering.exchange.recording import keep, put_on_tape
 from pytest_agentopt.metering.exchange.settlement import settle
-from pytest_agentopt.metering.exchange.stopwatch import Stopwatch
-from pytest_agentopt.metering.patches.threads import Owner
-from pytest_agentopt.metering.pricing.price_book import Route
+from pytest_agentopt.metering.exchange.state import CallState
+from pytest_agentopt.metering.ledger import Owner
 from pytest_agentopt.metering.rate_limits import THROTTLING, retry_after_s
+from pytest_agentopt.metering.stops import Stop, StoreFailed
 from pytest_agentopt.store.database import StoreError
+from pytest_agentopt.wire.blame import Fault
 from pytest_agentopt.wire.formats.registry import Recognised
-from pytest_agentopt.wire.outcome import Outcome, outcome_of
+from pytest_agentopt.wire.outcome import CallStatus, Outcome, outcome_of
+from pytest_agentopt.wire.recording import Recording
 from pytest_agentopt.wire.reply import Decode, Reply
 
-_UNREAD_STREAM_IS_STUCK_S = 1.0
-_STEPS_TOLD_APART = 4
+SENDING: ContextVar["MeteredCall | None"] = ContextVar("agentopt_sending", default=None)
+"""The call that one HTTP stack is sending, which may itself be built on a patched one."""
 
 
-class Exchange:
+class MeteredCall(CallState):
     def __init__(self, owner: Owner, found: Recognised, content: bytes, mock: str) -> None:
-        self.owner = owner
-        self.ledger = ledger = owner.ledger
-        self.found = found
-        self.request, self.format, model = found
-        self.content = content
-        self.mock = mock  # The in-process mock that is in force, if any.
-        self.reply: Reply | None = None
+        super().__init__(owner, found, content, mock)
         self.recording: Recording | None = None
-        self.entered: Call | None = None
-        self.not_replayed = ""
         self.asks_for_usage = False
-        self._meter = meter = ledger.meter
-        self.prices = meter.prices if ledger is meter.nobody else ledger.scope.prices
-        # No call is timed while prices load.
-        with nullcontext() if (self.prices, model) in meter.loaded else self._loading():
-            self.route = Route.of(self.request, model, self.format.seller(self.request))
-            self.tariff = self.prices.tariff(self.route, model, meter.price_hooks)
-        self.parts = parts_of(self.request.body)
-        self.fingerprint = Fingerprint.of(self.request, model, self.parts, ledger.scope.ignored)
-        self.prefixes = meter.prompts.mark(
-            self.parts,
-            served_by=f"{self.request.host} {model}",
-            step=(model, owner.purpose, min(len(ledger.calls), _STEPS_TOLD_APART)),
-            datapoint=ledger.scope.sample.rpartition("#")[0],
-        )
-        self.retries = [s for s in ledger.setbacks if s.prompt == self.fingerprint.prompt]
-        self.timed = owner.purpose == AGENT and ledger.clock.is_timing
-        self._thread = threading.get_ident()
-        self._blocks_thread = True
         self._finished = False
         self._resent = False
-        self.came_by_network = False
-        self._watch = Stopwatch(ledger.clock.now if self.timed else real_time.perf_counter)
         self._open()
-
-    @property
-    def is_sent(self) -> bool:
-        return bool(self._watch.sent_at)
 
     def admit(self) -> Recording | None:
         with closing(self._admit(has_siblings=False)) as sleeps:
@@ -88,7 +43,7 @@ class Exchange:
     async def admit_async(self) -> Recording | None:
         import asyncio
 
-        self._blocks_thread = False
+        self.blocked_thread = None
         try:
             sleep, has_siblings = asyncio.sleep, len(asyncio.all_tasks()) > 1
         except RuntimeError:  # Trio, under which httpx brings anyio.
@@ -103,26 +58,33 @@ class Exchange:
                 await sleep(seconds)
         return self.recording
 
-    def recall(self) -> Recording | None:
-        assert self._key
-        return self.ledger.replays.find(self._key, self.found, self.parts, self._occurrence)
-
     def ask_for_usage(self) -> bytes | None:
         """The body to send instead, if the stream would otherwise report no usage."""
         signed = self.request.headers.get("authorization", "").startswith("AWS4-")
         # A cassette would keep the extra event, and show it to an agent that runs without us.
-        if signed or self.mock == "vcrpy" or self.request.host in self._meter.strict_hosts:
+        if signed or self.mock == "vcrpy" or self.request.host in self.run.strict_hosts:
             return None
         body = self.format.asking_for_usage(self.request)
         self.asks_for_usage = body is not None
         return None if body is None else json.dumps(body).encode()
+
+    @contextmanager
+    def sending(self) -> Iterator[None]:
+        token = SENDING.set(self)
+        try:
+            yield
+        except BaseException as error:
+            self.finish(error)
+            raise
+        finally:
+            SENDING.reset(token)
 
     def should_resend_as_written(self, status: int) -> bool:
         """Whether our own addition to the request may be what the server rejected."""
         if not self.asks_for_usage or status not in (400, 422):
             return False
         self.asks_for_usage, self._resent = False, True
-        self._watch.start()
+        self.watch.start()
         return True
 
     def respond(
@@ -130,20 +92,20 @@ class Exchange:
     ) -> Reply:
         self.came_by_network |= by_network
         if self._resent and status < 300:
-            self._meter.strict_hosts.add(self.request.host)
+            self.run.strict_hosts.add(self.request.host)
         self.reply = Reply(self.format, status, headers, decode, self.asks_for_usage)
-        self._watch.hand_over()
+        self.watch.hand_over()
         if self.timed and not self._finished:
-            self.ledger.clock.set(self._start + self._watch.awaited_s)
+            self.ledger.clock.set(self._start + self.watch.awaited_s)
         return self.reply
 
     def relay(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         try:
-            self._watch.await_more()
+            self.watch.await_more()
             for chunk in chunks:
                 if shown := self._take(chunk):
                     yield shown
-                    self._watch.await_more()
+                    self.watch.await_more()
         except BaseException as error:
             if held := self._break_off(error):
                 yield held
@@ -153,11 +115,11 @@ class Exchange:
 
     async def relay_async(self, chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
         try:
-            self._watch.await_more()
+            self.watch.await_more()
             async for chunk in chunks:
                 if shown := self._take(chunk):
                     yield shown
-                    self._watch.await_more()
+                    self.watch.await_more()
         except BaseException as error:
             if held := self._break_off(error):
                 yield held
@@ -168,20 +130,20 @@ class Exchange:
     def finish(self, error: BaseException | None = None, *, exhausted: bool = False) -> None:
         if not self._claim_finish():
             return
-        self._watch.await_more()
-        self._watch.stop()
+        self.watch.await_more()
+        self.watch.stop()
         outcome = outcome_of(self.reply, error, exhausted=exhausted)
-        outcome.sent_at, outcome.first_token_s = self._watch.sent_at, self._watch.first_token_s
-        outcome.latency_s = self._watch.latency_s
+        outcome.sent_at, outcome.first_token_s = self.watch.sent_at, self.watch.first_token_s
+        outcome.latency_s = self.watch.latency_s
         end = self._start + outcome.latency_s
         redirected = self.reply is not None and 300 <= self.reply.status < 400
         try:
             if not redirected:
-                keep(self, outcome, self._key, self._watch.awaited_s)
+                keep(self, outcome)
                 self._pace(outcome)
                 settle(self, outcome)
             if self.reply and (job := self.reply.reading.job) and not outcome.usage:
-                self._meter.background[job] = self
+                self.run.background[job] = self
             if outcome.fault not in (None, Fault.REQUEST) and self.timed:
                 self.ledger.retry_from[self.fingerprint.whole] = end
         finally:
@@ -189,48 +151,31 @@ class Exchange:
             counted = not redirected and outcome.status is not CallStatus.FAILED
             self._close(end, answered=answered, counted=counted)
 
-    def discount(self, seconds: float) -> None:
-        self._watch.discount(seconds)
-
     def dissolve(self) -> None:
         """Its transport has turned out to be a front, which makes the real calls itself."""
         if self._claim_finish():
             self._close(None, answered=False, counted=False)
 
     def outlive_trial(self) -> None:
-        """The trial is over. A reply that is still awaited may yet be stored and charged."""
-        if self._watch.unread_for_s is not None:
-            self._watch.stop()  # The agent never came back for it.
+        if self.watch.unread_for_s is not None:
+            self.watch.stop()  # The agent never came back for it.
             self.finish()
         elif self.is_sent and not self._finished:
             outcome = Outcome(CallStatus.INCOMPLETE, "it was still in flight when the trial ended")
-            outcome.sent_at, outcome.latency_s = self._watch.sent_at, self._watch.latency_s
-            self.ledger.replays.note(self._key or b"", outcome.latency_s)
+            outcome.sent_at, outcome.latency_s = self.watch.sent_at, self.watch.latency_s
+            self.ledger.replays.note(self.key or b"", outcome.latency_s)
             settle(self, outcome)
         self.admission.release()
-
-    def is_stuck_behind(self, waiter: Exchange) -> bool:
-        """Whether this call cannot be counted on to end while `waiter` waits for it."""
-        if waiter._blocks_thread and waiter._thread == self._thread:
-            return True
-        return (self._watch.unread_for_s or 0.0) > _UNREAD_STREAM_IS_STUCK_S
-
-    @contextmanager
-    def _loading(self) -> Iterator[None]:
-        with self.ledger.clock.paused(), self.ledger.clock.waiting(), self._meter.loading:
-            yield
-            self._meter.loaded.add((self.prices, self.found.model))
 
     def _open(self) -> None:
         ledger, request = self.ledger, self.fingerprint.whole
         with ledger.lock:
             ledger.count_call(self.owner.purpose == AGENT)
-            self._occurrence = ledger.take_occurrence(request)
-            self._key = None
-            cached = self._meter.cache.mode != "off" and not (self.mock or ledger.scope.live)
+            self.occurrence = ledger.take_occurrence(request)
+            cached = self.run.cache.mode != "off" and not (self.mock or ledger.scope.live)
             if cached and self.format.cacheable(self.request):
-                self._key = self.fingerprint.key(ledger.scope.sample, self._occurrence)
-            self.admission = Admission(self, self._key)
+                self.key = self.fingerprint.key(ledger.scope.sample, self.occurrence)
+            self.admission = Admission(self)
             retry_of = ledger.retry_from.pop(request, None) if self.retries else None
             self._start = ledger.clock.begin_call(retry_of) if self.timed else 0.0
             ledger.open_calls[self] = None
@@ -254,7 +199,7 @@ class Exchange:
         if self.recording:
             yield from self._replay(self.recording, has_siblings)
         else:
-            self._watch.start()
+            self.watch.start()
 
     def _replay(self, recording: Recording, has_siblings: bool) -> Iterator[float]:
         self._claim_finish()
@@ -262,13 +207,7 @@ class Exchange:
         put_on_tape(self, recording)
         end = None
         try:
-            outcome = Outcome(CallStatus.OK, model=recording.model, usage=recording.usage)
-            outcome.usage_is_final = outcome.replayed = True
-            outcome.sent_at, outcome.latency_s = recording.sent_at, recording.latency_s
-            outcome.first_token_s = recording.first_token_s
-            outcome.hit_token_limit = bool(recording.hit_token_limit)
-            outcome.is_blank = recording.is_blank
-            settle(self, outcome)
+            settle(self, recording.outcome())
             due = self._start + recording.awaited_s
             if self.timed:
                 yield from self.ledger.clock.hold_replay(
@@ -283,27 +222,27 @@ class Exchange:
         shown = self.reply.feed(chunk)
         reading = self.reply.reading
         if reading.has_output:
-            self._watch.first_token()
+            self.watch.first_token()
             self.admission.answered()
         if reading.ended or reading.error:
             self._finish_unless_stopped()
         elif self.reply.is_stream and self.ledger.abandoned:
             self.ledger.check()
         if shown:
-            self._watch.hand_over()
+            self.watch.hand_over()
         return shown
 
     def _end(self) -> bytes:
         assert self.reply
-        self._watch.stop()  # Reading a long reply is our work, and no part of its latency.
+        self.watch.stop()  # Reading a long reply is our work, and no part of its latency.
         rest = self.reply.end()
         self._finish_unless_stopped()
         return rest
 
     def _finish_unless_stopped(self) -> None:
-        could_spend = self._meter.cannot_spend is None
+        could_spend = self.run.cannot_spend is None
         self.finish(exhausted=True)
-        if could_spend and self._meter.cannot_spend is self.ledger.stop is not None:
+        if could_spend and self.run.cannot_spend is self.ledger.stop is not None:
             self.ledger.check()
 
     def _break_off(self, error: BaseException) -> bytes:
@@ -311,7 +250,7 @@ class Exchange:
         return self.reply.release() if self.reply and isinstance(error, Exception) else b""
 
     def _pace(self, outcome: Outcome) -> None:
-        reply, backoff = self.reply, self._meter.backoff
+        reply, backoff = self.reply, self.run.backoff
         if outcome.status is CallStatus.OK:
             backoff.served(self.request.host)
         elif reply and reply.status in THROTTLING and outcome.status is CallStatus.FAILED:
@@ -329,7 +268,7 @@ class Exchange:
         with ledger.lock:
             del ledger.open_calls[self]
             if not answered:
-                ledger.return_occurrence(self.fingerprint.whole, self._occurrence)
+                ledger.return_occurrence(self.fingerprint.whole, self.occurrence)
             if not counted and self.owner.purpose == AGENT:
                 ledger.count_call(-1)
         if self.timed:

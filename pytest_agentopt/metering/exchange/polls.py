@@ -3,15 +3,15 @@
 from collections.abc import Generator, Mapping
 from dataclasses import replace
 
-from pytest_agentopt.metering.exchange.exchange import Exchange
+from pytest_agentopt.metering.exchange.exchange import MeteredCall
 from pytest_agentopt.metering.exchange.settlement import settle
-from pytest_agentopt.metering.patches.threads import Owner
+from pytest_agentopt.metering.ledger import Owner
 from pytest_agentopt.wire.outcome import outcome_of
 
 
-class Poll(Exchange):
+class Poll(MeteredCall):
     def __init__(
-        self, owner: Owner, job_id: str, job: Exchange, url: str, headers: Mapping[str, str]
+        self, owner: Owner, job_id: str, job: MeteredCall, url: str, headers: Mapping[str, str]
     ) -> None:
         self._job_id, self._job = job_id, job
         request = replace(job.request, url=url, headers=headers, body={})
@@ -23,7 +23,7 @@ class Poll(Exchange):
             return
         outcome = outcome_of(reply, error, exhausted=exhausted)
         has_ended = reply.reading.error or (outcome.usage and outcome.usage_is_final)
-        if has_ended and self._meter.background.pop(self._job_id, None):
+        if has_ended and self.run.background.pop(self._job_id, None):
             outcome.sent_at, outcome.latency_s = first.sent_at, first.latency_s
             self._job.reply = reply
             settle(self._job, outcome)
@@ -33,7 +33,7 @@ class Poll(Exchange):
 
     def _admit(self, has_siblings: bool) -> Generator[float, None, None]:
         self.ledger.check()
-        self._watch.start()
+        self.watch.start()
         yield from ()
 
     def _close(self, end: float | None, *, answered: bool, counted: bool) -> None:

@@ -5,32 +5,19 @@ from __future__ import annotations
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING
 
 from pytest_agentopt.core import real_time
-from pytest_agentopt.core.calls import (
-    AGENT,
-    JUDGE,
-    LOST,
-    BudgetSpent,
-    Call,
-    CallStatus,
-    Fault,
-    OutOfFunds,
-    Refusal,
-    Unowned,
-)
+from pytest_agentopt.core.calls import AGENT, JUDGE, LOST, Call, Refusal, Unowned
+from pytest_agentopt.metering.exchange.state import CallState
 from pytest_agentopt.metering.ledger import Setback
 from pytest_agentopt.metering.pricing.bounds import bounded, sets_no_output_limit
 from pytest_agentopt.metering.pricing.tariff import Quote
-from pytest_agentopt.wire.blame import SHARED_CLIENT_FIX
+from pytest_agentopt.metering.stops import BudgetSpent, OutOfFunds
+from pytest_agentopt.wire.blame import SHARED_CLIENT_FIX, Fault
 from pytest_agentopt.wire.formats.base import Usage, counts
 from pytest_agentopt.wire.formats.registry import EMBEDDINGS
 from pytest_agentopt.wire.model_names import naming, undated
-from pytest_agentopt.wire.outcome import Outcome
-
-if TYPE_CHECKING:
-    from pytest_agentopt.metering.exchange.exchange import Exchange
+from pytest_agentopt.wire.outcome import CallStatus, Outcome
 
 _LONGEST_MESSAGE = 500
 _DAY_S = 86400
@@ -38,14 +25,14 @@ _USUAL_BYTES_PER_TOKEN = 4
 _REFUSALS = (Fault.MODEL, Fault.UNEXPLAINED, Fault.KEY)
 
 
-def settle(exchange: Exchange, outcome: Outcome) -> None:
+def settle(exchange: CallState, outcome: Outcome) -> None:
     """Charges the call, and enters it in its trial's ledger, in place of any earlier entry."""
-    ledger, meter, earlier = exchange.ledger, exchange.ledger.meter, exchange.entered
+    ledger, run, earlier = exchange.ledger, exchange.run, exchange.entered
     quote = _price(exchange, outcome)
     call = exchange.entered = _describe(exchange, outcome, quote)
     spent_usd = 0.0 if outcome.replayed else quote.known_usd - (earlier.known_usd if earlier else 0)
     if not outcome.replayed:
-        meter.spend(spent_usd, quote.held_usd - (earlier.held_usd if earlier else 0.0))
+        run.spend(spent_usd, quote.held_usd - (earlier.held_usd if earlier else 0.0))
         _stop_if_need_be(exchange, outcome, call)
     if quote.usd is not None and quote.note:
         ledger.warn(quote.note)
@@ -56,13 +43,13 @@ def settle(exchange: Exchange, outcome: Outcome) -> None:
         ledger.judge_unanswered = _why_unanswered(outcome, call)
     used_usd = _against_the_trials_limit(exchange, outcome, quote)
     if not ledger.enter(call, spent_usd, used_usd, timed=exchange.timed, replacing=earlier):
-        meter.report_unowned(replace(call, unowned=Unowned.LATE))
-    elif ledger is meter.nobody:
+        run.report_unowned(replace(call, unowned=Unowned.LATE))
+    elif ledger is ledger.nobody:
         why = Unowned.STRAY if exchange.owner.is_stray else Unowned.SHARED
-        meter.report_unowned(replace(call, unowned=why))
+        run.report_unowned(replace(call, unowned=why))
 
 
-def _describe(exchange: Exchange, outcome: Outcome, quote: Quote) -> Call:
+def _describe(exchange: CallState, outcome: Outcome, quote: Quote) -> Call:
     owner, ledger, request = exchange.owner, exchange.ledger, exchange.request
     model = exchange.route.model or outcome.model
     roles = _roles(exchange, outcome.model)
@@ -86,7 +73,7 @@ def _describe(exchange: Exchange, outcome: Outcome, quote: Quote) -> Call:
         latency_s=outcome.latency_s,
         first_token_s=outcome.first_token_s,
         replayed=outcome.replayed,
-        message=ledger.meter.redact(message)[:_LONGEST_MESSAGE],
+        message=ledger.run.redact(message)[:_LONGEST_MESSAGE],
         cost_bounds=quote.bounds,
         held_usd=0.0 if outcome.replayed else quote.held_usd,
         hit_token_limit=outcome.hit_token_limit,
@@ -100,17 +87,17 @@ def _describe(exchange: Exchange, outcome: Outcome, quote: Quote) -> Call:
     )
 
 
-def _price(exchange: Exchange, outcome: Outcome) -> Quote:
+def _price(exchange: CallState, outcome: Outcome) -> Quote:
     if not outcome.may_be_billed:
         return Quote(0.0)
-    meter, route = exchange.ledger.meter, exchange.route
+    run, route = exchange.run, exchange.route
     if outcome.model:
-        meter.answered_by[route] = outcome.model
+        run.answered_by[route] = outcome.model
     # Without a reply, a deployment's name is priced as the model that it last stood for.
-    model = outcome.model or meter.answered_by.get(route, "")
+    model = outcome.model or run.answered_by.get(route, "")
     if outcome.usage and outcome.usage_is_final:
         return _quote(exchange, outcome, outcome.model, outcome.usage)
-    entry = exchange.prices.tariff(route, model or route.model, meter.price_hooks).entry
+    entry = exchange.prices.tariff(route, model or route.model, run.price_hooks).entry
     quote = bounded(
         exchange.found,
         exchange.content,
@@ -131,10 +118,10 @@ def _price(exchange: Exchange, outcome: Outcome) -> Quote:
     return quote._replace(note=f"the usage of a call to {route.model!r} is unknown: {why}.{fix}")
 
 
-def _quote(exchange: Exchange, outcome: Outcome, model: str, usage: Usage) -> Quote:
+def _quote(exchange: CallState, outcome: Outcome, model: str, usage: Usage) -> Quote:
     # Today's list, at the time of day when the call was made: some providers charge less at night.
     when = _at(real_time.timestamp() // _DAY_S * _DAY_S + outcome.sent_at % _DAY_S // 60 * 60)
-    hooks = exchange.ledger.meter.price_hooks
+    hooks = exchange.run.price_hooks
     return exchange.prices.quote(exchange.route, model, usage, when, hooks)
 
 
@@ -143,7 +130,7 @@ def _at(timestamp: float) -> datetime:
     return datetime.fromtimestamp(timestamp, UTC)
 
 
-def _against_the_trials_limit(exchange: Exchange, outcome: Outcome, quote: Quote) -> float:
+def _against_the_trials_limit(exchange: CallState, outcome: Outcome, quote: Quote) -> float:
     """Not the upper bound: a trial must not score 0 for what it may never have spent."""
     if quote.bounds is None or outcome.usage or outcome.fault or not exchange.reply:
         return quote.known_usd
@@ -151,19 +138,19 @@ def _against_the_trials_limit(exchange: Exchange, outcome: Outcome, quote: Quote
     return _quote(exchange, outcome, outcome.model, Usage(likely)).known_usd
 
 
-def _stop_if_need_be(exchange: Exchange, outcome: Outcome, call: Call) -> None:
-    ledger, meter = exchange.ledger, exchange.ledger.meter
+def _stop_if_need_be(exchange: CallState, outcome: Outcome, call: Call) -> None:
+    ledger, run = exchange.ledger, exchange.run
     if outcome.fault is Fault.FUNDS:
         why = f"the account at {call.provider} can pay for no more ({call.message})"
-        meter.stop_spending(OutOfFunds(why), ledger)
+        ledger.stop_the_run(OutOfFunds(why))
     # Any other model is counted as the dearest there is. A candidate would soon use a budget up.
     is_candidate = call.roles or not ledger.scope.roles
     has_no_price = call.cost_usd is None and call.cost_bounds is None and exchange.reply
-    if has_no_price and is_candidate and meter.budget.limit_usd is not None:
-        meter.stop_spending(BudgetSpent(f"the budget cannot be held: {call.message}"), ledger)
+    if has_no_price and is_candidate and run.budget.limit_usd is not None:
+        ledger.stop_the_run(BudgetSpent(f"the budget cannot be held: {call.message}"))
 
 
-def _roles(exchange: Exchange, reported: str) -> tuple[str, ...]:
+def _roles(exchange: CallState, reported: str) -> tuple[str, ...]:
     """The roles whose candidate the call's model could be."""
     scope, owner, model = exchange.ledger.scope, exchange.owner, exchange.route.model
     if owner.purpose != AGENT or not scope.roles:
@@ -190,12 +177,12 @@ def _why_unanswered(outcome: Outcome, call: Call) -> str:
     return call.message if call.status is CallStatus.REJECTED else ""
 
 
-def _track_recovery(exchange: Exchange, outcome: Outcome, call: Call) -> None:
+def _track_recovery(exchange: CallState, outcome: Outcome, call: Call) -> None:
     """The agent has recovered from a setback once a later call gets the same prompt answered."""
     ledger, fault = exchange.ledger, outcome.fault
-    if ledger is ledger.meter.nobody or not (fault or exchange.retries):
+    if ledger is ledger.nobody or not (fault or exchange.retries):
         return
-    message = ledger.meter.redact(outcome.message)[:_LONGEST_MESSAGE]
+    message = ledger.run.redact(outcome.message)[:_LONGEST_MESSAGE]
     is_stale = call.status in (CallStatus.REJECTED, CallStatus.REFUSED) and (
         ledger.replays.forget_if_stale(exchange.content, outcome.message)
     )

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from pytest_agentopt.metering.patches.threads import OWNER
+from pytest_agentopt.metering.ledger import OWNER
 from pytest_agentopt.wire.patches import Patches
 
 
@@ -38,7 +38,7 @@ def _system(original: Callable[..., int], command: str) -> int:
 
 def _start(original: Callable[..., None], *args: Any, **kwargs: Any) -> Any:
     owner = OWNER.get()
-    if owner is None or not owner.ledger.scope.children:
+    if owner is None or not owner.ledger.redirect:
         return _start_unmetered(original, *args, **kwargs)
     if owner.ledger.closed:
         owner.ledger.check()
@@ -50,5 +50,5 @@ def _start(original: Callable[..., None], *args: Any, **kwargs: Any) -> Any:
         os.fsdecode(name): os.fsdecode(value)
         for name, value in (os.environ if given is None else given).items()
     }
-    call.arguments["env"] = owner.ledger.meter.gateway().redirect(environment, owner)
+    call.arguments["env"] = owner.ledger.redirect(environment, owner)
     return original(*call.args, **call.kwargs)

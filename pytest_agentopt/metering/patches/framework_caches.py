@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
-from pytest_agentopt.metering.patches.threads import OWNER
+from pytest_agentopt.metering.ledger import OWNER
 from pytest_agentopt.wire.patches import Patches
 
 # One lookup may go through several methods: an async one, then a sync one, then a parent's.
@@ -46,7 +46,7 @@ def _confine(
 ) -> None:
     def is_new(*args: Any, **kwargs: Any) -> bool:
         owner = OWNER.get()
-        if owner is None or _LOOKING.get() or owner.ledger is owner.ledger.meter.nobody:
+        if owner is None or _LOOKING.get() or owner.ledger is owner.ledger.nobody:
             return False
         try:
             request = hash(repr(key(*args, **kwargs)))

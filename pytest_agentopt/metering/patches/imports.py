@@ -7,7 +7,8 @@ from types import ModuleType
 from typing import Any
 
 from pytest_agentopt.core.real_time import perf_counter
-from pytest_agentopt.metering.patches.threads import OWNER, SENDING
+from pytest_agentopt.metering.exchange.exchange import SENDING
+from pytest_agentopt.metering.ledger import OWNER
 from pytest_agentopt.wire.patches import Patches
 
 _IMPORTING: ContextVar[bool] = ContextVar("agentopt_importing", default=False)
@@ -33,5 +34,5 @@ def _load(original: Callable[..., Any], name: str, *args: Any, **kwargs: Any) ->
     # Afterwards, and not by a pause, so that an import that hangs still meets the deadline.
     clock.rewind(before)
     if sending := SENDING.get():
-        sending.discount(perf_counter() - began)
+        sending.watch.discount(perf_counter() - began)
     return module

@@ -1,4 +1,4 @@
-"""Who owns the code that is running, carried into the threads and pools that it uses.
+"""Carries the owner of the running code into the threads and pools that it uses.
 
 Tasks copy context variables by themselves. Only ours is carried into threads, so that the agent's
 own behave as they do without us.
@@ -6,42 +6,12 @@ own behave as they do without us.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
-from pytest_agentopt.core.calls import AGENT
-
-if TYPE_CHECKING:
-    from pytest_agentopt.metering.exchange.exchange import Exchange
-    from pytest_agentopt.metering.ledger import Ledger
-    from pytest_agentopt.wire.patches import Patches
-
-
-class Owner(NamedTuple):
-    ledger: Ledger
-    role: str | None = None
-    purpose: str = AGENT
-    in_branch: bool = False  # In a thread that the trial's clock counts.
-    is_stray: bool = False
-
-
-OWNER: ContextVar[Owner | None] = ContextVar("agentopt_owner", default=None)
-
-SENDING: ContextVar[Exchange | None] = ContextVar("agentopt_sending", default=None)
-"""The call that httpx has handed to its transport, which may itself be built on a patched stack."""
-
-
-@contextmanager
-def owned_by(owner: Owner | None) -> Iterator[None]:
-    before = OWNER.get()
-    OWNER.set(owner)
-    try:
-        yield
-    finally:
-        OWNER.set(before)  # Not `reset`: an async fixture may end in another context.
+from pytest_agentopt.metering.ledger import OWNER, Owner, owned_by
+from pytest_agentopt.wire.patches import Patches
 
 
 def _carrying(function: Callable[..., Any], owner: Owner | None) -> Callable[..., Any]:

@@ -4,10 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from pytest_agentopt.core.calls import Call, CallStatus
+from pytest_agentopt.core.calls import Call
 from pytest_agentopt.core.text import count, excerpt, listed
 from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.report.model import EvalReport
+from pytest_agentopt.wire.outcome import CallStatus
 
 _FAILURES = {
     End.AGENT_ERROR: "The agent raised in {}, scored 0",

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from pytest_agentopt.core.calls import AGENT, Call, CallStatus
+from pytest_agentopt.core.calls import AGENT, Call
 from pytest_agentopt.core.space import Combo
 from pytest_agentopt.core.text import count, plain, rerun_command
 from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.report.analysis.digest import Digest
+from pytest_agentopt.wire.outcome import CallStatus
 
 _SHORTENED = " [shortened]"
 _BYTES_PER_TRIAL = 160  # Kept for each listed trial, whatever its texts and calls need.

@@ -14,7 +14,7 @@ from pytest_agentopt.core.objective import Objective
 from pytest_agentopt.core.space import Combo, Space, check_roles
 from pytest_agentopt.gate.limits import GateLimits
 from pytest_agentopt.metering.cache.request_key import read_ignored
-from pytest_agentopt.metering.ledger import DEFAULT_TRIAL_SECONDS, TrialLimits
+from pytest_agentopt.metering.scope import DEFAULT_TRIAL_SECONDS, TrialLimits
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 
 MAX_REPEATS = 1000

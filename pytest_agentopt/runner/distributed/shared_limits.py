@@ -8,9 +8,9 @@ from queue import SimpleQueue
 from typing import Any
 
 from pytest_agentopt.core import real_time
-from pytest_agentopt.core.calls import TrialOver
 from pytest_agentopt.metering.budget import Budget
 from pytest_agentopt.metering.rate_limits import InFlight
+from pytest_agentopt.metering.stops import TrialOver
 from pytest_agentopt.runner.distributed.channel import Link, Message
 from pytest_agentopt.runner.distributed.worker_pool import Member
 

@@ -10,9 +10,9 @@ import pytest
 from pytest_agentopt.core.text import without_ci_commands
 from pytest_agentopt.core.trial import End, Job, Trial
 from pytest_agentopt.metering.cache.tape import Playback
-from pytest_agentopt.metering.ledger import DEFAULT_TRIAL_SECONDS
-from pytest_agentopt.metering.meter import Meter, Scope
+from pytest_agentopt.metering.meter import Meter
 from pytest_agentopt.metering.recorder import TrialRecorder
+from pytest_agentopt.metering.scope import DEFAULT_TRIAL_SECONDS, Scope
 from pytest_agentopt.runner import internals
 from pytest_agentopt.runner.collect.evals import Eval
 from pytest_agentopt.runner.execute.alarm import Alarm

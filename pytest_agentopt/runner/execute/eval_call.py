@@ -14,9 +14,9 @@ from typing import Any
 import pytest
 
 from pytest_agentopt.core import real_time
-from pytest_agentopt.core.calls import Stop, TimedOut
 from pytest_agentopt.metering.ledger import Ledger
 from pytest_agentopt.metering.recorder import TrialRecorder
+from pytest_agentopt.metering.stops import Stop, TimedOut
 
 
 class Body:

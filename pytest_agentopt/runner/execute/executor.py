@@ -8,11 +8,11 @@ from itertools import chain, groupby
 
 import pytest
 
-from pytest_agentopt.core.calls import TrialOver
 from pytest_agentopt.core.text import without_ci_commands
 from pytest_agentopt.core.trial import End, Job, Trial
 from pytest_agentopt.metering.cache.tape import Playback
 from pytest_agentopt.metering.meter import Meter
+from pytest_agentopt.metering.stops import TrialOver
 from pytest_agentopt.rounds.overlap import OverlapCheck
 from pytest_agentopt.runner import internals
 from pytest_agentopt.runner.collect.evals import Eval

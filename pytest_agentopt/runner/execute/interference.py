@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 import pytest
 
-from pytest_agentopt.core.calls import Stop
+from pytest_agentopt.metering.stops import Stop
 from pytest_agentopt.runner import internals
 
 _NEEDS_MAIN_THREAD = re.compile(

@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from pytest_agentopt.metering.patches.threads import OWNER
+from pytest_agentopt.metering.ledger import OWNER
 from pytest_agentopt.runner.execute.attempt import ATTEMPT
 from pytest_agentopt.runner.execute.interference import REFUSE
 
@@ -47,7 +47,7 @@ class TrialHooks:
         owner = OWNER.get()
         guard = REFUSE.set(None)  # pytest would keep a refusal as the fixture's error for good.
         try:
-            with owner.ledger.meter.unowned() if owner else nullcontext():
+            with owner.ledger.unowned() if owner else nullcontext():
                 return (yield)
         finally:
             REFUSE.reset(guard)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 from pytest_agentopt.core import real_time
-from pytest_agentopt.core.calls import Stop, TrialOver
+from pytest_agentopt.metering.stops import Stop, TrialOver
 from pytest_agentopt.runner.execute.attempt import Attempt
 from pytest_agentopt.runner.execute.background_trial import Flight
 from pytest_agentopt.runner.execute.interference import NeedsSerial

@@ -4,19 +4,28 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from pkgutil import resolve_name
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from pytest_agentopt.wire.formats.anthropic import Messages
 from pytest_agentopt.wire.formats.base import Request, WireFormat
-from pytest_agentopt.wire.formats.bedrock import Converse, Invoke
-from pytest_agentopt.wire.formats.cohere import Cohere
-from pytest_agentopt.wire.formats.gemini import Gemini, GeminiEmbeddings
-from pytest_agentopt.wire.formats.ollama import Ollama, OllamaEmbeddings
-from pytest_agentopt.wire.formats.openai import Chat, Embeddings, Responses
 
-EMBEDDINGS = (Embeddings(), GeminiEmbeddings(), OllamaEmbeddings())
-BUILT_IN = (Chat(), Responses(), Messages(), Gemini(), Converse(), Invoke(), Ollama(), Cohere())
+
+def _load(*names: str) -> tuple[WireFormat, ...]:
+    return tuple(resolve_name(f"{__package__}.{name}")() for name in names)
+
+
+BUILT_IN = _load(
+    "openai:Chat",
+    "openai:Responses",
+    "anthropic:Messages",
+    "gemini:Gemini",
+    "bedrock:Converse",
+    "bedrock:Invoke",
+    "ollama:Ollama",
+    "cohere:Cohere",
+)
+EMBEDDINGS = _load("openai:Embeddings", "gemini:GeminiEmbeddings", "ollama:OllamaEmbeddings")
 
 PAID_BUT_UNREAD = re.compile(
     r"(/v1|/deployments/[^/]+)/(images/(generations|edits|variations)|videos|(messages/)?batches"

@@ -7,11 +7,9 @@ from types import ModuleType
 from typing import Any
 from urllib.parse import unquote
 
-from pytest_agentopt.metering import interception
-from pytest_agentopt.metering.cache.responses import Recording
-from pytest_agentopt.metering.exchange.exchange import Exchange
-from pytest_agentopt.metering.patches.threads import SENDING
 from pytest_agentopt.wire.patches import Patches
+from pytest_agentopt.wire.recording import Recording
+from pytest_agentopt.wire.transports.base import Exchange, Listener
 from pytest_agentopt.wire.transports.mocks import mock_in_force
 from pytest_agentopt.wire.transports.sockets import watched
 from pytest_agentopt.wire.transports.urllib3 import as_bytes, lower_case
@@ -19,8 +17,8 @@ from pytest_agentopt.wire.transports.urllib3 import as_bytes, lower_case
 _BUFFER_LIMIT = 2**16
 
 
-def patch(aiohttp: ModuleType, patches: Patches) -> None:
-    patches.wrap(aiohttp.ClientSession, "_request", watched(_Adapter(aiohttp).request))
+def patch(aiohttp: ModuleType, patches: Patches, listener: Listener) -> None:
+    patches.wrap(aiohttp.ClientSession, "_request", watched(_Adapter(aiohttp, listener).request))
 
 
 class _NoFlowControl:
@@ -51,7 +49,8 @@ class _Pulling:
 
 
 class _Adapter:
-    def __init__(self, aiohttp: ModuleType) -> None:
+    def __init__(self, aiohttp: ModuleType, listener: Listener) -> None:
+        self._listener = listener
         self._aiohttp = aiohttp
         self._pulling_reader = type("Tap", (_Pulling, aiohttp.StreamReader), {})
 
@@ -59,16 +58,16 @@ class _Adapter:
         self, original: Callable[..., Any], session: Any, method: str, str_or_url: Any, **kw: Any
     ) -> Any:
         mock = mock_in_force(original)
-        above = SENDING.get()
+        above = self._listener.being_sent()
         if above and unquote(above.request.url) == unquote(str(str_or_url)):
             above.came_by_network = not mock  # It is httpx's transport, and is metered there.
             return await original(session, method, str_or_url, **kw)
         exchange = None
-        if interception.watches(method.upper(), str(str_or_url).partition("?")[0]):
+        if self._listener.watches(method.upper(), str(str_or_url).partition("?")[0]):
             url = session._build_url(str_or_url).extend_query(kw.get("params") or {})
             headers = lower_case(session._prepare_headers(kw.get("headers")))
             body = kw.get("data") if kw.get("json") is None else session.json_serialize(kw["json"])
-            exchange = interception.begin(str(url), headers, as_bytes(body), mock)
+            exchange = self._listener.begin(str(url), headers, as_bytes(body), mock)
         if exchange is None:
             return await original(session, method, str_or_url, **kw)
         if recording := await exchange.admit_async():
@@ -77,14 +76,11 @@ class _Adapter:
         check = kw.get("raise_for_status")
         check = session._raise_for_status if check is None else check
         kw["raise_for_status"] = False
-        try:
+        with exchange.sending():
             response = await original(session, method, str_or_url, **_outgoing(exchange, kw))
             if exchange.should_resend_as_written(response.status):
                 response.close()
                 response = await original(session, method, str_or_url, **kw)
-        except BaseException as error:
-            exchange.finish(error)
-            raise
         await self._tap(exchange, response, by_network=not mock)
         if callable(check):
             await check(response)

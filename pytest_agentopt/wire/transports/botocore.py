@@ -2,25 +2,26 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import Any
 
-from pytest_agentopt.metering import interception
 from pytest_agentopt.wire.patches import Patches
+from pytest_agentopt.wire.transports.base import Listener
 from pytest_agentopt.wire.transports.mocks import mock_in_force
 from pytest_agentopt.wire.transports.sockets import watched
 from pytest_agentopt.wire.transports.urllib3 import Tap, as_bytes, from_memory, lower_case
 
 
-def patch(httpsession: ModuleType, patches: Patches) -> None:
-    patches.wrap(httpsession.URLLib3Session, "send", watched(_send))
+def patch(httpsession: ModuleType, patches: Patches, listener: Listener) -> None:
+    patches.wrap(httpsession.URLLib3Session, "send", watched(partial(_send, listener)))
 
 
-def _send(original: Callable[..., Any], session: Any, request: Any) -> Any:
+def _send(listener: Listener, original: Callable[..., Any], session: Any, request: Any) -> Any:
     exchange = None
-    if interception.watches(request.method, request.url.partition("?")[0]):
+    if listener.watches(request.method, request.url.partition("?")[0]):
         content = as_bytes(request.body)
-        exchange = interception.begin(
+        exchange = listener.begin(
             request.url, lower_case(request.headers), content, mock_in_force()
         )
     if exchange is None:
@@ -29,11 +30,8 @@ def _send(original: Callable[..., Any], session: Any, request: Any) -> Any:
         raw = from_memory(recording.status, recording.headers, recording.body)
         response_type = sys.modules["botocore.awsrequest"].AWSResponse
         return response_type(request.url, recording.status, raw.headers, raw)
-    try:
+    with exchange.sending():
         response = original(session, request)
-    except BaseException as error:
-        exchange.finish(error)
-        raise
     reply = exchange.respond(
         response.status_code, lower_case(response.headers), by_network=True, decode=None
     )

@@ -9,21 +9,19 @@ from datetime import timedelta
 from types import ModuleType
 from typing import Any
 
-from pytest_agentopt.metering import interception
-from pytest_agentopt.metering.cache.responses import Recording
-from pytest_agentopt.metering.exchange.exchange import Exchange
-from pytest_agentopt.metering.patches.threads import SENDING
 from pytest_agentopt.wire.patches import Patches
+from pytest_agentopt.wire.recording import Recording
 from pytest_agentopt.wire.reply import Decode
+from pytest_agentopt.wire.transports.base import Exchange, Listener
 from pytest_agentopt.wire.transports.mocks import mock_in_force
 from pytest_agentopt.wire.transports.sockets import watched
 
 _IN_PROCESS_TRANSPORTS = ("MockTransport", "ASGITransport", "WSGITransport")
 
 
-def patch(httpx: ModuleType, patches: Patches) -> None:
+def patch(httpx: ModuleType, patches: Patches, listener: Listener) -> None:
     if hasattr(httpx, "Client"):
-        adapter = _Adapter(httpx)
+        adapter = _Adapter(httpx, listener)
         patches.wrap(httpx.Client, "_send_single_request", watched(adapter.send))
         patches.wrap(httpx.AsyncClient, "_send_single_request", watched(adapter.send_async))
 
@@ -61,30 +59,25 @@ class _AsyncTap(_Tap):
 
 
 class _Adapter:
-    def __init__(self, httpx: ModuleType) -> None:
+    def __init__(self, httpx: ModuleType, listener: Listener) -> None:
+        self._listener = listener
         self._httpx = httpx
         self._sync_tap = type("Tap", (_SyncTap, httpx.SyncByteStream), {})
         self._async_tap = type("Tap", (_AsyncTap, httpx.AsyncByteStream), {})
 
     def send(self, original: Callable[..., Any], client: Any, request: Any) -> Any:
         exchange = None
-        if interception.watches(request.method, request.url.path):
-            exchange = _begin(client, request, request.read(), "handle_request")
+        if self._listener.watches(request.method, request.url.path):
+            exchange = _begin(self._listener, client, request, request.read(), "handle_request")
         if exchange is None:
             return original(client, request)
         if recording := exchange.admit():
             return self._replay(recording, client, request)
-        token = SENDING.set(exchange)
-        try:
+        with exchange.sending():
             response = original(client, self._outgoing(exchange, request))
             if exchange.should_resend_as_written(response.status_code):
                 response.close()
                 response = original(client, request)
-        except BaseException as error:
-            exchange.finish(error)
-            raise
-        finally:
-            SENDING.reset(token)
         tap = self._tap(self._sync_tap, exchange, request, response)
         if tap and not response.is_success:  # An SDK may retry without reading why it failed.
             try:
@@ -95,23 +88,19 @@ class _Adapter:
 
     async def send_async(self, original: Callable[..., Any], client: Any, request: Any) -> Any:
         exchange = None
-        if interception.watches(request.method, request.url.path):
-            exchange = _begin(client, request, await request.aread(), "handle_async_request")
+        if self._listener.watches(request.method, request.url.path):
+            exchange = _begin(
+                self._listener, client, request, await request.aread(), "handle_async_request"
+            )
         if exchange is None:
             return await original(client, request)
         if recording := await exchange.admit_async():
             return self._replay(recording, client, request)
-        token = SENDING.set(exchange)
-        try:
+        with exchange.sending():
             response = await original(client, self._outgoing(exchange, request))
             if exchange.should_resend_as_written(response.status_code):
                 await response.aclose()
                 response = await original(client, request)
-        except BaseException as error:
-            exchange.finish(error)
-            raise
-        finally:
-            SENDING.reset(token)
         tap = self._tap(self._async_tap, exchange, request, response)
         if tap and not response.is_success:
             try:
@@ -176,14 +165,16 @@ class _Adapter:
         return response
 
 
-def _begin(client: Any, request: Any, content: bytes, method: str) -> Exchange | None:
+def _begin(
+    listener: Listener, client: Any, request: Any, content: bytes, method: str
+) -> Exchange | None:
     transport = client._transport_for_url(request.url)
     name = type(transport).__name__
     pool = getattr(transport, "_pool", None)
     mock = mock_in_force(
         client._transport_for_url, getattr(transport, method, None), getattr(pool, method, None)
     ) or (name if name in _IN_PROCESS_TRANSPORTS else "")
-    return interception.begin(str(request.url), _plain(request.headers), content, mock)
+    return listener.begin(str(request.url), _plain(request.headers), content, mock)
 
 
 def _plain(headers: Any) -> dict[str, str]:

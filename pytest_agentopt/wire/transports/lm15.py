@@ -2,45 +2,40 @@
 
 from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
+from functools import partial
 from http import HTTPStatus
 from types import ModuleType
 from typing import Any
 
-from pytest_agentopt.metering import interception
-from pytest_agentopt.metering.cache.responses import Recording
-from pytest_agentopt.metering.exchange.exchange import Exchange
 from pytest_agentopt.wire.patches import Patches
+from pytest_agentopt.wire.recording import Recording
+from pytest_agentopt.wire.transports.base import Exchange, Listener
 from pytest_agentopt.wire.transports.sockets import watched
 from pytest_agentopt.wire.transports.urllib3 import lower_case
 
 
-def patch(module: ModuleType, patches: Patches) -> None:
-    def send(original: Callable[..., Any], transport: Any, request: Any) -> Any:
-        return _send(original, transport, request, module.TransportResponse)
-
-    async def send_async(original: Callable[..., Any], transport: Any, request: Any) -> Any:
-        return await _send_async(original, transport, request, module.AsyncTransportResponse)
-
+def patch(module: ModuleType, patches: Patches, listener: Listener) -> None:
     if hasattr(module, "StdlibTransport"):
+        send = partial(_send, listener, module.TransportResponse)
         patches.wrap(module.StdlibTransport, "stream", watched(send))
     else:
-        patches.wrap(module.StdlibAsyncTransport, "_do_stream", watched(send_async))
+        send = partial(_send_async, listener, module.AsyncTransportResponse)
+        patches.wrap(module.StdlibAsyncTransport, "_do_stream", watched(send))
 
 
-def _send(original: Callable[..., Any], transport: Any, request: Any, response_type: type) -> Any:
-    exchange = _begin(request)
+def _send(
+    listener: Listener, kind: type, original: Callable[..., Any], transport: Any, request: Any
+) -> Any:
+    exchange = _begin(listener, request)
     if exchange is None:
         return original(transport, request)
     if recording := exchange.admit():
-        return response_type(**_head(recording), chunks=iter([recording.body]), release=bool)
-    try:
+        return kind(**_head(recording), chunks=iter([recording.body]), release=bool)
+    with exchange.sending():
         response = original(transport, _outgoing(exchange, request))
         if exchange.should_resend_as_written(response.status):
             response.read()
             response = original(transport, request)
-    except BaseException as error:
-        exchange.finish(error)
-        raise
     _respond(exchange, response)
     release = response._release
 
@@ -53,21 +48,18 @@ def _send(original: Callable[..., Any], transport: Any, request: Any, response_t
 
 
 async def _send_async(
-    original: Callable[..., Any], transport: Any, request: Any, response_type: type
+    listener: Listener, kind: type, original: Callable[..., Any], transport: Any, request: Any
 ) -> Any:
-    exchange = _begin(request)
+    exchange = _begin(listener, request)
     if exchange is None:
         return await original(transport, request)
     if recording := await exchange.admit_async():
-        return response_type(**_head(recording), chunks=_whole(recording.body), release=_nothing)
-    try:
+        return kind(**_head(recording), chunks=_whole(recording.body), release=_nothing)
+    with exchange.sending():
         response = await original(transport, _outgoing(exchange, request))
         if exchange.should_resend_as_written(response.status):
             await response.read()
             response = await original(transport, request)
-    except BaseException as error:
-        exchange.finish(error)
-        raise
     _respond(exchange, response)
     release = response._release
 
@@ -79,10 +71,10 @@ async def _send_async(
     return response
 
 
-def _begin(request: Any) -> Exchange | None:
-    if not interception.watches(request.method, request.url.partition("?")[0]):
+def _begin(listener: Listener, request: Any) -> Exchange | None:
+    if not listener.watches(request.method, request.url.partition("?")[0]):
         return None
-    return interception.begin(request.url, lower_case(dict(request.headers)), request.body, "")
+    return listener.begin(request.url, lower_case(dict(request.headers)), request.body, "")
 
 
 def _outgoing(exchange: Exchange, request: Any) -> Any:

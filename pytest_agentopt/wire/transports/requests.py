@@ -1,40 +1,44 @@
 """requests, for agents that post to a provider by hand and for Vertex with mutual TLS."""
 
 from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import Any
 
-from pytest_agentopt.metering import interception
-from pytest_agentopt.metering.exchange.exchange import Exchange
 from pytest_agentopt.wire.patches import Patches
+from pytest_agentopt.wire.transports.base import Exchange, Listener
 from pytest_agentopt.wire.transports.mocks import mock_in_force
 from pytest_agentopt.wire.transports.sockets import watched
 from pytest_agentopt.wire.transports.urllib3 import Tap, as_bytes, from_memory, lower_case
 
 
-def patch(adapters: ModuleType, patches: Patches) -> None:
-    patches.wrap(adapters.HTTPAdapter, "send", watched(_send))
+def patch(adapters: ModuleType, patches: Patches, listener: Listener) -> None:
+    patches.wrap(adapters.HTTPAdapter, "send", watched(partial(_send, listener)))
 
 
-def _send(original: Callable[..., Any], adapter: Any, request: Any, *args: Any, **kw: Any) -> Any:
+def _send(
+    listener: Listener,
+    original: Callable[..., Any],
+    adapter: Any,
+    request: Any,
+    *args: Any,
+    **kw: Any,
+) -> Any:
     exchange = None
     mock = mock_in_force(original)
-    if interception.watches(request.method, request.url.partition("?")[0]):
+    if listener.watches(request.method, request.url.partition("?")[0]):
         content = as_bytes(request.body)
-        exchange = interception.begin(request.url, lower_case(request.headers), content, mock)
+        exchange = listener.begin(request.url, lower_case(request.headers), content, mock)
     if exchange is None:
         return original(adapter, request, *args, **kw)
     if recording := exchange.admit():
         raw = from_memory(recording.status, recording.headers, recording.body)
         return adapter.build_response(request, raw)
-    try:
+    with exchange.sending():
         response = original(adapter, _outgoing(exchange, request), *args, **kw)
         if exchange.should_resend_as_written(response.status_code):
             response.close()
             response = original(adapter, request, *args, **kw)
-    except BaseException as error:
-        exchange.finish(error)
-        raise
     reply = exchange.respond(
         response.status_code, lower_case(response.headers), by_network=not mock, decode=None
     )

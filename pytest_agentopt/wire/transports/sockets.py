@@ -3,13 +3,13 @@
 import re
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import partial
 from inspect import iscoroutinefunction
 from types import ModuleType
 from typing import Any
 
-from pytest_agentopt.metering import interception
-from pytest_agentopt.metering.patches.threads import OWNER
 from pytest_agentopt.wire.patches import Patches
+from pytest_agentopt.wire.transports.base import Listener
 
 _IN_AN_ADAPTER: ContextVar[bool] = ContextVar("agentopt_in_an_adapter", default=False)
 
@@ -42,21 +42,26 @@ def watched(around: Callable[..., Any]) -> Callable[..., Any]:
     return call_async if iscoroutinefunction(around) else call
 
 
-def patch(module: ModuleType, patches: Patches) -> None:
+def patch(module: ModuleType, patches: Patches, listener: Listener) -> None:
+    send = partial(_send, listener)
     if module.__name__ == "ssl":
-        patches.wrap(module.SSLSocket, "send", _send)
-        patches.wrap(module.SSLObject, "write", _send)
+        patches.wrap(module.SSLSocket, "send", send)
+        patches.wrap(module.SSLObject, "write", send)
     else:
-        patches.wrap(module.socket, "send", _send)
-        patches.wrap(module.socket, "sendall", _send)
+        patches.wrap(module.socket, "send", send)
+        patches.wrap(module.socket, "sendall", send)
 
 
-def _send(original: Callable[..., Any], socket: Any, data: Any, *args: Any, **kwargs: Any) -> Any:
-    if not _IN_AN_ADAPTER.get() and (owner := OWNER.get()) and not owner.ledger.closed:
-        start = (
-            bytes(data[:_LONGEST_LINE]) if isinstance(data, bytes | bytearray | memoryview) else b""
-        )
-        if found := _REQUEST_LINE.match(start):
-            route = "over a WebSocket" if found[2] else "through this HTTP library"
-            interception.note_unmetered(owner, f"{(found[1] or found[2]).decode()} {route}")
+def _send(
+    listener: Listener,
+    original: Callable[..., Any],
+    socket: Any,
+    data: Any,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    is_unseen = not _IN_AN_ADAPTER.get() and isinstance(data, bytes | bytearray | memoryview)
+    if is_unseen and (found := _REQUEST_LINE.match(bytes(data[:_LONGEST_LINE]))):
+        route = "over a WebSocket" if found[2] else "through this HTTP library"
+        listener.notice(f"{(found[1] or found[2]).decode()} {route}")
     return original(socket, data, *args, **kwargs)

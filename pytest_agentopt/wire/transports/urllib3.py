@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pytest_agentopt.metering.exchange.exchange import Exchange
+from pytest_agentopt.wire.transports.base import Exchange
 
 
 class Tap(io.RawIOBase):

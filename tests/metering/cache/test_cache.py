@@ -11,8 +11,8 @@ from itertools import count
 import openai
 import pytest
 
-from pytest_agentopt.core.calls import CacheMiss, StoreFailed
 from pytest_agentopt.metering.meter import Meter
+from pytest_agentopt.metering.stops import CacheMiss, StoreFailed
 from pytest_agentopt.runtime.errors import AgentoptError
 from tests.support.agents import Asker, question, run_trial
 from tests.support.providers import KEY, MINI_USD, Providers

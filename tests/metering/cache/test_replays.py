@@ -11,7 +11,7 @@ from contextlib import closing
 import pytest
 
 from pytest_agentopt.metering.cache.request_key import Fingerprint, parts_of, read_ignored
-from pytest_agentopt.metering.meter import TrialLimits
+from pytest_agentopt.metering.scope import TrialLimits
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.wire.formats.registry import BUILT_IN, recognise
 from tests.support.agents import question, run_trial

@@ -12,8 +12,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from pytest_agentopt.core.calls import BudgetSpent
-from pytest_agentopt.metering.meter import Budget, TrialLimits
+from pytest_agentopt.metering.budget import Budget
+from pytest_agentopt.metering.scope import TrialLimits
+from pytest_agentopt.metering.stops import BudgetSpent
 from tests.support import sdks
 from tests.support.agents import question, run_trial
 from tests.support.providers import MINI_USD

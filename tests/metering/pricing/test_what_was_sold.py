@@ -8,7 +8,8 @@ from functools import reduce
 import pytest
 from genai_prices.data_snapshot import get_snapshot
 
-from pytest_agentopt.metering.meter import Budget, PriceBook
+from pytest_agentopt.metering.budget import Budget
+from pytest_agentopt.metering.pricing.price_book import PriceBook
 from pytest_agentopt.wire.formats.usage import extract
 from tests.metering.pricing.test_prices import CHAT, chat
 from tests.support.agents import question, run_trial

@@ -3,13 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from pytest_agentopt.core.calls import AGENT, Call, CallStatus
+from pytest_agentopt.core.calls import AGENT, Call
 from pytest_agentopt.core.space import Combo, Space
 from pytest_agentopt.core.text import count, percent, usd
 from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.core.trial_table import TrialTable
 from pytest_agentopt.report.analysis.findings.chance import at_most_by_coin
 from pytest_agentopt.report.analysis.findings.finding import Finding
+from pytest_agentopt.wire.outcome import CallStatus
 
 _RARELY = 0.2
 _FEWEST_FOR_A_CAP = 10

@@ -4,10 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pytest_agentopt.core.calls import AGENT, Call, Tokens
+from pytest_agentopt.core.calls import AGENT, Call
 from pytest_agentopt.core.text import count, listed, percent, usd
 from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.report.analysis.findings.finding import Finding
+from pytest_agentopt.wire.formats.base import Tokens
 
 _CACHEABLE_TOKENS = 1024  # Providers cache no shorter prompt.
 _MOST_PREFIXES_NAMED = 3

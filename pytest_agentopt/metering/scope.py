@@ -1,0 +1,34 @@
+"""What the meter is told about a trial before it runs."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from pytest_agentopt.metering.cache.tape import Playback
+from pytest_agentopt.metering.pricing.price_book import PriceBook
+
+DEFAULT_TRIAL_SECONDS = 3600.0
+
+
+@dataclass(frozen=True, slots=True)
+class TrialLimits:
+    """On the agent's own calls. Replays count, so that a trial ends the same with any cache."""
+
+    usd: float | None = None
+    calls: int | None = None
+    seconds: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    # Role to its candidate's model name, or to None for an object that does not tell.
+    roles: Mapping[str, str | None] = field(default_factory=dict)
+    prices: PriceBook = field(default_factory=PriceBook)
+    sample: str = ""  # Trials with the same sample share identical calls.
+    limits: TrialLimits = TrialLimits()
+    replay_only: bool = False
+    children: bool = False
+    ignored: tuple[re.Pattern[str], ...] = ()  # What the cache leaves out of a request's key.
+    live: bool = False  # Neither replays nor stores.
+    taped: bool = False
+    playback: Playback | None = None  # Answers every call, in place of the cache and the network.
