@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pytest_agentopt.policies.from_table import fit_router
     from pytest_agentopt.runtime.errors import AgentoptError
-    from pytest_agentopt.runtime.failover import afailover, failover, load_policy
+    from pytest_agentopt.runtime.failover import afailover, failover
     from pytest_agentopt.runtime.locked import locked
-    from pytest_agentopt.runtime.policy.policy import Policy
+    from pytest_agentopt.runtime.policy.policy import Policy, load_policy
     from pytest_agentopt.script.selector import ModelSelector
     from pytest_agentopt.search.replay import replay
     from pytest_agentopt.search.selectors.base import Selector

@@ -5,14 +5,14 @@ from functools import cached_property
 from itertools import product
 from math import prod
 
+from pytest_agentopt.runtime.combo import Combo
 from pytest_agentopt.runtime.errors import AgentoptError
+
+__all__ = ["Combo", "Space", "check_roles"]
 
 MAX_COMBOS = 1_000_000
 # Each role is a column of the trial table, beside these.
 _RESERVED_ROLES = ("datapoint", "score", "cost_usd", "latency_s")
-
-Combo = tuple[str, ...]
-"""One candidate's label for each role, in the order of `Space.roles`."""
 
 
 def check_roles(models: Collection[object], params: Collection[object]) -> None:

@@ -1,14 +1,41 @@
-"""95% intervals for a mean over datapoints like these. A value is one datapoint's mean."""
+"""Means, and 95% intervals for them over datapoints like these. A value is one datapoint's.
+
+SciPy has the distributions, but importing it takes longer than the rest of a small run's report.
+"""
 
 from collections.abc import Sequence
 from functools import cache
-from math import exp, fsum, sqrt
+from math import exp, fsum, lgamma, log, sqrt
 from statistics import NormalDist
 
-from pytest_agentopt.search.result import Interval
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+Indices = NDArray[np.intp]
+Interval = tuple[float, float]
 
 _Z = 1.959964
 _NEARLY_NORMAL_FREEDOM = 20
+
+
+THIN = 0.5
+"""A row is thin beside another if it has less than this share of the other's scores."""
+
+
+def known_mean(values: Sequence[float | None]) -> float | None:
+    """The mean, or unknown if there are no values or any one is unknown."""
+    known = [value for value in values if value is not None]
+    return sum(known) / len(known) if known and len(known) == len(values) else None
+
+
+def p95(values: Sequence[float]) -> float:
+    """The 95th percentile, interpolated as NumPy does, without NumPy's cost on short lists."""
+    ordered = sorted(values)
+    below, part = divmod(0.95 * (len(ordered) - 1), 1)
+    low, high = ordered[int(below)], ordered[min(int(below) + 1, len(ordered) - 1)]
+    return low + (high - low) * part
 
 
 @cache
@@ -17,7 +44,7 @@ def t_quantile(freedom: int, level: float = 0.975) -> float:
         from scipy.special import stdtrit
 
         return float(stdtrit(freedom, level))
-    # Fisher's expansion, since importing SciPy takes longer than the rest of a report.
+    # Fisher's expansion.
     z = NormalDist().inv_cdf(level)
     terms = (
         (z**3 + z) / 4,
@@ -52,3 +79,33 @@ def amount_interval(amounts: Sequence[float], mean: float) -> Interval | None:
     centre, error = mean_and_error(amounts)
     factor = exp(t_quantile(len(amounts) - 1) * error / centre) if centre > 0 else 1.0
     return mean / factor, mean * factor
+
+
+def mean_interval(differences: Floats, unseen: float = 0.0, alpha: float = 0.05) -> Interval:
+    """Student's interval for paired differences, as if half a datapoint had moved far each way.
+
+    That is Agresti and Min's repair for rare flips. `unseen` is how far, if none moved at all.
+    """
+    freedom, mean = max(len(differences) - 1, 1), float(differences.mean())
+    far = float(np.abs(differences).max()) or unseen
+    variance = (float(((differences - mean) ** 2).sum()) + far**2) / freedom
+    margin = t_quantile(freedom, 1 - alpha / 2) * sqrt(variance / len(differences))
+    return mean - margin, mean + margin
+
+
+def score_change_interval(changes: Floats, alpha: float = 0.05) -> Interval:
+    low, high = mean_interval(changes, 1.0, alpha)
+    return max(low, -1.0), min(high, 1.0)
+
+
+def at_most_by_coin(heads: int, tosses: int) -> float:
+    """The chance of so few heads, or fewer, from a fair coin."""
+    every = lgamma(tosses + 1) - tosses * log(2)
+    return sum(exp(every - lgamma(k + 1) - lgamma(tosses - k + 1)) for k in range(heads + 1))
+
+
+def at_least_by_luck(events: int, expected: float) -> float:
+    """The chance of so many rare, independent events, or more: Poisson's tail."""
+    if not expected:
+        return float(not events)
+    return 1 - sum(exp(k * log(expected) - expected - lgamma(k + 1)) for k in range(events))

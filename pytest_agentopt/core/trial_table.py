@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from pytest_agentopt.core.calls import Bounds
 from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.statistics import known_mean
 from pytest_agentopt.core.trial import Trial
 
 
@@ -19,12 +20,6 @@ class Outcome(NamedTuple):
     @property
     def cost_range(self) -> Bounds | None:
         return Bounds.of(self.cost_usd, self.cost_bounds)
-
-
-def known_mean(values: Sequence[float | None]) -> float | None:
-    """The mean, or unknown if there are no values or any one is unknown."""
-    known = [value for value in values if value is not None]
-    return sum(known) / len(known) if known and len(known) == len(values) else None
 
 
 def mean_cost_range(trials: Iterable[Trial | Outcome]) -> Bounds | None:

@@ -5,19 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pytest_agentopt.core.statistics import Floats, mean_interval, score_change_interval
 from pytest_agentopt.core.trial import End
 from pytest_agentopt.gate.baseline import Sample
 from pytest_agentopt.gate.limits import GateLimits
 from pytest_agentopt.gate.pairing import Column, Pairing, Read
 from pytest_agentopt.gate.selection_bias import allow_for, level_after, near_rivals
-from pytest_agentopt.gate.significance import (
-    Values,
-    detectable_drop,
-    log_rises,
-    mean_interval,
-    p_value,
-    rise_interval,
-)
+from pytest_agentopt.gate.significance import detectable_drop, log_rises, p_value, rise_interval
 from pytest_agentopt.gate.verdict import Change
 
 # Shares of an eval's alpha. Score needs the most, as it has no margin and a datapoint gives it one
@@ -46,7 +40,7 @@ class _Quantity:
     def relative(self) -> bool:
         return self.kind in ("cost", "latency")
 
-    def harm(self, column: Column, margin: float = 0.0) -> Values:
+    def harm(self, column: Column, margin: float = 0.0) -> Floats:
         if self.relative:
             return log_rises(column.before * (1 + margin), column.after)
         return (column.after - column.before) * (1 if self.rise_is_worse else -1) - margin
@@ -200,7 +194,7 @@ class Comparison:
         regressed = p <= level and change.past_limit
         return replace(change, p_value=p, level=level, rivals=rivals, regressed=regressed)
 
-    def _rivals(self, quantity: _Quantity, harm: Values) -> int:
+    def _rivals(self, quantity: _Quantity, harm: Floats) -> int:
         kind = "score" if quantity is self._asserts else quantity.kind
         rivals: Mapping[int, float] = self._pairing.baseline.rivals.get(kind, {})
         return near_rivals(rivals, harm)
@@ -227,10 +221,9 @@ def _described(quantity: _Quantity, column: Column) -> Change:
     if quantity.relative:
         change = after / before - 1 if before else None if after else 0.0
         interval = rise_interval(column.before, column.after)
-    elif quantity.kind == "metric":
-        interval = mean_interval(column.after - column.before)
-    elif interval := mean_interval(column.after - column.before, unseen=1.0):
-        interval = max(-1.0, interval[0]), min(1.0, interval[1])
+    else:
+        interval_of = mean_interval if quantity.kind == "metric" else score_change_interval
+        interval = interval_of(column.after - column.before) if len(column.ids) > 1 else None
     figures = before, after, change, interval, limit, quantity.past_limit(column)
     return Change(quantity.name, quantity.kind, len(column.ids), *figures)
 

@@ -8,8 +8,8 @@ from statistics import fmean, median
 
 from pytest_agentopt.core.problem import Problem
 from pytest_agentopt.core.space import Combo, Space
+from pytest_agentopt.core.statistics import known_mean
 from pytest_agentopt.core.trial import End, Trial
-from pytest_agentopt.core.trial_table import known_mean
 from pytest_agentopt.gate.baseline import Baseline, Rivals, baseline_from, is_evidence, lacks_a_cost
 from pytest_agentopt.gate.changes import LATENCY_JITTER_S
 from pytest_agentopt.gate.locked_run import with_checks_charged
@@ -64,7 +64,8 @@ def entry_after_search(
         if abs(now - before) <= max(_SEARCH_JITTER_S, _SEARCH_JITTER_SHARE * before):
             baseline = replace(baseline, rows=old.rows)
         baseline = replace(baseline, rivals=old.rivals)
-    entry = _typed(problem, LockEntry(combo, baseline, tuple(fallbacks), reference, {}, document))
+    entry = LockEntry(combo, baseline, document, fallbacks=tuple(fallbacks), policy=reference)
+    entry = _typed(problem, entry)
     return entry, [*_what_changed(previous, entry, lock_path.name), *unknown_cost_notes(trials)]
 
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pytest_agentopt.core.problem import Datapoint, Problem
+from pytest_agentopt.core.statistics import Floats
 from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.gate.baseline import Baseline, Sample, Usage, fingerprint_of, sample_of
-from pytest_agentopt.gate.significance import Values
 from pytest_agentopt.gate.verdict import Flip, RoleChange
 from pytest_agentopt.rounds.prompt_cache import most_saved_by_sharing
 
@@ -37,8 +37,8 @@ class Column(NamedTuple):
     """One quantity's mean on each datapoint, over the repeats where both runs know it."""
 
     ids: list[str]
-    before: Values
-    after: Values
+    before: Floats
+    after: Floats
 
 
 def diff_dataset(problem: Problem, baseline: Baseline) -> DatasetDiff:

@@ -6,19 +6,20 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from pytest_agentopt.core.problem import Problem
+from pytest_agentopt.core.statistics import known_mean, p95
 from pytest_agentopt.core.trial import End, Trial
-from pytest_agentopt.core.trial_table import known_mean, mean_cost_range
+from pytest_agentopt.core.trial_table import mean_cost_range
 from pytest_agentopt.gate.baseline import is_evidence, lacks_a_cost
 from pytest_agentopt.gate.limits import GateLimits
 from pytest_agentopt.gate.locked_run import Subject
-from pytest_agentopt.gate.lockfile import LOCK_NAME, LockEntry
+from pytest_agentopt.gate.lockfile import LockEntry
 from pytest_agentopt.gate.pairing import DatasetDiff, Pairing
 from pytest_agentopt.gate.prices import Prices, cost_range_at
 from pytest_agentopt.gate.verdict import Cause, Change, Reason
 from pytest_agentopt.rounds.not_called import why_not_called
 from pytest_agentopt.rounds.rounds import Ending
 from pytest_agentopt.runtime.errors import unknown_name
-from pytest_agentopt.search.evidence import p95
+from pytest_agentopt.runtime.lockfile import LOCK_NAME
 
 _WHEN_BACK = "When the provider is back, run"
 _CRASHES = (End.AGENT_ERROR, End.OVER_LIMIT)

@@ -7,8 +7,8 @@ from itertools import pairwise
 from pathlib import Path
 
 from pytest_agentopt.core.problem import Datapoint, Problem
+from pytest_agentopt.core.statistics import known_mean
 from pytest_agentopt.core.trial import Trial
-from pytest_agentopt.core.trial_table import known_mean
 from pytest_agentopt.gate.baseline import Baseline, is_evidence
 from pytest_agentopt.gate.changes import Comparison
 from pytest_agentopt.gate.limits import GateLimits

@@ -13,9 +13,10 @@ import numpy as np
 import scipy  # Loads `special` on first use, which a search never gets to.
 
 from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.statistics import Floats
 from pytest_agentopt.core.trial_table import Outcome
 from pytest_agentopt.gate.baseline import Rivals, significant
-from pytest_agentopt.gate.significance import Values, log_rises
+from pytest_agentopt.gate.significance import log_rises
 from pytest_agentopt.search.result import SearchResult
 
 # In standard deviations of one run. Any less, and the luckiest winners would seem to have the
@@ -41,7 +42,7 @@ def rivals_of(result: SearchResult, winner: Combo) -> dict[str, Rivals]:
     return {name: _thinned(sorted(gaps[name])) for name in sorted(gaps)}
 
 
-def near_rivals(rivals: Rivals, harm: Values) -> int:
+def near_rivals(rivals: Rivals, harm: Floats) -> int:
     if not rivals or not harm.any():
         return 0
     noise = math.sqrt(float((harm**2).mean()) / 2)

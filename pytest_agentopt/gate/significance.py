@@ -9,9 +9,8 @@ import math
 
 import numpy as np
 import scipy  # Loads `special` on first use, which a search never gets to.
-from numpy.typing import NDArray
 
-Values = NDArray[np.float64]
+from pytest_agentopt.core.statistics import Floats, mean_interval
 
 POWER = 0.8
 _ROUNDING = 1e-12
@@ -20,7 +19,7 @@ _ENOUGH_FOR_MID_P = 10
 _ENOUGH_FOR_NORMAL = 200
 
 
-def p_value(harm: Values, *, of_scores: bool = False) -> float:
+def p_value(harm: Floats, *, of_scores: bool = False) -> float:
     changed = harm[np.abs(harm) > _ROUNDING]
     if changed.sum() <= 0:
         return 1.0
@@ -38,7 +37,7 @@ def p_value(harm: Values, *, of_scores: bool = False) -> float:
     return p
 
 
-def log_rises(before: Values, after: Values) -> Values:
+def log_rises(before: Floats, after: Floats) -> Floats:
     """Harm for costs and times. Logs keep one runaway trial from drowning all the others.
 
     The offset keeps cheap datapoints from outvoting those that make the bill, and allows zeros.
@@ -47,33 +46,16 @@ def log_rises(before: Values, after: Values) -> Values:
     return np.log((after + offset) / (before + offset)) if offset else np.zeros(len(before))
 
 
-def mean_interval(differences: Values, unseen: float = 0.0) -> tuple[float, float] | None:
-    """Student's 95% interval, widened as if half a datapoint had moved far each way.
-
-    That is Agresti and Min's repair for rare flips. `unseen` is how far, if none moved at all.
-    """
-    count = len(differences)
-    if count < 2:
-        return None
-    mean = float(differences.mean())
-    far = float(np.abs(differences).max()) or unseen
-    variance = (float(((differences - mean) ** 2).sum()) + far**2) / (count - 1)
-    margin = float(scipy.special.stdtrit(count - 1, 0.975)) * math.sqrt(variance / count)
-    return mean - margin, mean + margin
-
-
-def rise_interval(before: Values, after: Values) -> tuple[float, float] | None:
+def rise_interval(before: Floats, after: Floats) -> tuple[float, float] | None:
     """A 95% interval for the share by which the mean rose, by the delta method on its log."""
-    if not before.any() or not after.any():
+    if len(before) < 2 or not before.any() or not after.any():
         return None
     spread = mean_interval(after / after.mean() - before / before.mean())
-    if spread is None:
-        return None
     ratio = float(after.mean() / before.mean())
     return ratio * math.exp(spread[0]) - 1, ratio * math.exp(spread[1]) - 1
 
 
-def detectable_drop(drops: Values, level: float) -> float:
+def detectable_drop(drops: Floats, level: float) -> float:
     """The drop that a test at `level` catches with `POWER`, at the noise that `drops` show.
 
     The drop is taken to be right answers turning wrong at random, the noisiest way to lose it.
@@ -90,7 +72,7 @@ def detectable_drop(drops: Values, level: float) -> float:
     return float(lost[caught][0]) / count if caught.any() else math.inf
 
 
-def _share_of_flips(changed: Values) -> float:
+def _share_of_flips(changed: Floats) -> float:
     sizes = np.abs(changed) / np.abs(changed).max()
     if (sizes**2).sum() ** 2 / (sizes**4).sum() > _ENOUGH_FOR_NORMAL:
         return float(scipy.special.ndtr(-(sizes @ np.sign(changed)) / math.sqrt((sizes**2).sum())))
@@ -108,6 +90,6 @@ def _share_of_flips(changed: Values) -> float:
     return float(chances[:-1].sum() + ties * chances[-1])
 
 
-def _student_p(harm: Values) -> float:
+def _student_p(harm: Floats) -> float:
     error = float(harm.std(ddof=1)) / math.sqrt(len(harm))
     return float(scipy.special.stdtr(len(harm) - 1, -harm.mean() / error)) if error else 0.0

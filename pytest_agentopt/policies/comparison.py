@@ -8,10 +8,11 @@ from itertools import product
 import numpy as np
 
 from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.statistics import Floats
 from pytest_agentopt.core.summary import summarise_combo
 from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.core.trial_table import outcome_of
-from pytest_agentopt.policies.margin import Floats, standard_error
+from pytest_agentopt.policies.margin import standard_error
 from pytest_agentopt.policies.result import Point
 
 Cells = Sequence[Sequence[Trial]]

@@ -2,7 +2,8 @@
 
 from pytest_agentopt.core.calls import AGENT
 from pytest_agentopt.core.space import Combo
-from pytest_agentopt.search.result import ComboSummary, SearchResult
+from pytest_agentopt.core.summary import ComboSummary
+from pytest_agentopt.search.result import SearchResult
 
 MOST_FALLBACKS = 3
 _FEWEST_DATAPOINTS = 10

@@ -9,11 +9,11 @@ from typing import Any
 from pytest_agentopt.core.objective import Objective
 from pytest_agentopt.core.readers.trial_table import TableSource, read_table
 from pytest_agentopt.core.trial_table import TrialTable
+from pytest_agentopt.policies.logged_decisions import DecisionLog, read_log
 from pytest_agentopt.policies.router.fit import fit_routes
 from pytest_agentopt.policies.router.training_data import gather
 from pytest_agentopt.policies.shortlist import standings_on, strongest, well_measured
 from pytest_agentopt.runtime.errors import AgentoptError
-from pytest_agentopt.runtime.policy.decision_log import DecisionLog, read_log
 from pytest_agentopt.runtime.policy.policy import Policy
 
 FEWEST_DATAPOINTS = 30

@@ -7,10 +7,12 @@ from statistics import fmean
 from pytest_agentopt.core.objective import Objective, Standing
 from pytest_agentopt.core.problem import Datapoint, Problem
 from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.statistics import known_mean
 from pytest_agentopt.core.trial import Check, End, Trial
-from pytest_agentopt.core.trial_table import TrialTable, known_mean
+from pytest_agentopt.core.trial_table import TrialTable
 from pytest_agentopt.policies.cascade.attempts import Attempts
 from pytest_agentopt.policies.cascade.fit import fit_stages
+from pytest_agentopt.policies.logged_decisions import LoggedDecision
 from pytest_agentopt.policies.margin import LEAST_SAVING
 from pytest_agentopt.policies.router.fit import fit_routes
 from pytest_agentopt.policies.router.training_data import gather
@@ -20,7 +22,6 @@ from pytest_agentopt.policies.shortlist import (
     standings_on,
     strongest,
 )
-from pytest_agentopt.runtime.policy.decision_log import LoggedDecision
 from pytest_agentopt.runtime.policy.plan import Plan
 
 

@@ -4,11 +4,9 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import ndtr
 
-Floats = NDArray[np.float64]
-Flags = NDArray[np.bool_]
+from pytest_agentopt.core.statistics import Flags, Floats
 
 MARGIN_IN_STANDARD_ERRORS = 0.84  # Leaves about four chances in five of keeping the tolerance.
 LEAST_SAVING = 0.05  # Less is not worth a second combo in production.

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.statistics import Interval
 from pytest_agentopt.core.trial import Trial
-from pytest_agentopt.search.result import Interval
 
 
 @dataclass(frozen=True)

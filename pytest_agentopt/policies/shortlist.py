@@ -5,10 +5,9 @@ from statistics import fmean
 
 from pytest_agentopt.core.objective import Objective, Standing
 from pytest_agentopt.core.space import Combo
-from pytest_agentopt.core.trial import Trial
-from pytest_agentopt.core.trial_table import TrialTable, known_mean
+from pytest_agentopt.core.summary import summarise_combo
+from pytest_agentopt.core.trial_table import TrialTable
 from pytest_agentopt.policies.margin import LEAST_SAVING
-from pytest_agentopt.search.evidence import p95
 
 MOST_CANDIDATES = 12
 
@@ -18,24 +17,11 @@ def promise(saving: float, score: float) -> float:
     return saving * score**2
 
 
-def standing_of(combo: Combo, trials: Iterable[Trial]) -> Standing:
-    scored = [trial for trial in trials if trial.score is not None]
-    latencies = [trial.latency_s for trial in scored]
-    latency = known_mean(latencies)
-    return Standing(
-        combo,
-        known_mean([trial.score for trial in scored]) or 0.0,
-        known_mean([trial.cost_usd for trial in scored]),
-        latency,
-        None if latency is None else p95([each or 0.0 for each in latencies]),
-    )
-
-
 def standings_on(
     table: TrialTable, combos: Iterable[Combo], datapoints: Collection[str]
 ) -> list[Standing]:
     return [
-        standing_of(combo, (trial for id_ in datapoints for trial in row.get(id_, ())))
+        summarise_combo(combo, (row[id_] for id_ in datapoints if id_ in row)).standing
         for combo in combos
         for row in [table.row(combo)]
     ]

@@ -1,32 +1,20 @@
-"""The lockfile's policies and fallbacks as production uses them. Needs no pytest and no NumPy."""
+"""Moves down a lockfile's fallbacks while providers fail."""
 
+import logging
 from collections.abc import Awaitable, Callable
-from functools import lru_cache
+from functools import partial
 from os import PathLike
 from typing import Any, TypeVar
 
-from pytest_agentopt.runtime.locked import locked_entry
-from pytest_agentopt.runtime.outage import first_that_works
-from pytest_agentopt.runtime.policy.plan import Plan
-from pytest_agentopt.runtime.policy.policy import Policy
-from pytest_agentopt.runtime.policy.policy_file import read_policy
-from pytest_agentopt.runtime.policy.serving import Steps, take, take_async
+from pytest_agentopt.runtime.locked import locked_choice
+from pytest_agentopt.runtime.steps import Steps, take, take_async
+from pytest_agentopt.wire.blame import Fault, blame
 
 T = TypeVar("T")
 
-_read_once = lru_cache(maxsize=32)(read_policy)  # A reference holds its file's digest.
 
-
-def load_policy(name: str, path: str | PathLike[str] | None = None) -> Policy:
-    """The policy that is locked for the eval `name`. `path` is as for `locked`.
-
-    Where none is locked, it always gives the fixed combo, so code that calls it keeps working
-    when a later search finds that the policy no longer pays.
-    """
-    entry, lock_path = locked_entry(name, path)
-    if entry.policy:
-        return Policy(_read_once(entry.policy, lock_path), name)
-    return Policy(Plan(tuple(entry.combo), tuple(entry.combo.values()), values=entry.values), name)
+_WORTH_A_FALLBACK = (Fault.PROVIDER, Fault.MODEL, Fault.FUNDS)
+_logger = logging.getLogger("pytest_agentopt")
 
 
 def failover(
@@ -67,7 +55,24 @@ def _steps(
     first: dict[str, Any] | None,
     when: Callable[[Exception], bool] | None,
 ) -> Steps[Any]:
-    entry, _ = locked_entry(name, path)
+    entry, _ = locked_choice(name, path)
     listed = [entry.typed(each) for each in (entry.combo, *entry.fallbacks)]
     combos = [first, *(each for each in listed if each != first)] if first else listed
-    return first_that_works(combos, agent, when)
+    failed: list[str] = []
+    for combo in combos:
+        try:
+            return (yield partial(agent, combo))
+        except Exception as error:
+            if combo is combos[-1] or not (when or is_provider_failure)(error):
+                if failed:
+                    error.add_note(f"Tried before {dict(combo)}: {'; '.join(failed)}")
+                raise
+            # Only the type: a provider's message can quote the key or the query.
+            failed.append(f"{dict(combo)} ({type(error).__name__})")
+            _logger.warning("%s failed: trying the next fallback", failed[-1])
+    return None
+
+
+def is_provider_failure(error: BaseException) -> bool:
+    """Whether the provider cannot serve this model now, whatever the request."""
+    return blame(error) in _WORTH_A_FALLBACK

@@ -6,8 +6,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from pytest_agentopt.gate.lockfile import LOCK_NAME, Lock, LockEntry, read_lock
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
+from pytest_agentopt.runtime.lockfile import LOCK_NAME, LockedChoice, choices_in, read_document
 
 _HOW_TO_LOCK = "pytest --agentopt-selector=auto"
 
@@ -18,12 +18,12 @@ def locked(name: str, path: str | PathLike[str] | None = None) -> Mapping[str, A
     `path` is the lockfile or its folder. By default it is the nearest agentopt.lock.yaml in the
     working directory or above it.
     """
-    entry, _ = locked_entry(name, path)
+    entry, _ = locked_choice(name, path)
     return entry.typed(entry.combo)
 
 
-def locked_entry(name: str, path: str | PathLike[str] | None = None) -> tuple[LockEntry, Path]:
-    """The entry without its baseline, and the file that holds it."""
+def locked_choice(name: str, path: str | PathLike[str] | None = None) -> tuple[LockedChoice, Path]:
+    """With the file that holds it."""
     file = _nearest() if path is None else Path(path).absolute()
     if file.is_dir():
         file /= LOCK_NAME
@@ -34,7 +34,7 @@ def locked_entry(name: str, path: str | PathLike[str] | None = None) -> tuple[Lo
             f"cannot read the lockfile {file}: {error.strerror}. "
             f"Ship it with your code, or write it with: {_HOW_TO_LOCK}"
         ) from None
-    evals = _read_once(file, (state.st_ino, state.st_mtime_ns, state.st_size)).evals
+    evals = _read_once(file, (state.st_ino, state.st_mtime_ns, state.st_size))
     if name not in evals:
         raise AgentoptError(f"{file}: {unknown_name('eval', name, evals)}")
     return evals[name], file
@@ -52,6 +52,6 @@ def _nearest() -> Path:
 
 
 @lru_cache(maxsize=8)
-def _read_once(file: Path, state: tuple[int, int, int]) -> Lock:
+def _read_once(file: Path, state: tuple[int, int, int]) -> dict[str, LockedChoice]:
     """Servers ask on every request, and a lockfile can have thousands of lines."""
-    return read_lock(file, baselines=False)
+    return choices_in(read_document(file))

@@ -12,6 +12,7 @@ from traceback import extract_tb
 from typing import Any
 
 from pytest_agentopt.core import real_time
+from pytest_agentopt.core.datasets.record import own_copy
 from pytest_agentopt.core.trial import End, Job, Trial
 from pytest_agentopt.metering.ledger import Ledger
 from pytest_agentopt.metering.recorder import TrialRecorder
@@ -74,7 +75,7 @@ class Attempt:
                     )
                 end = None
                 with self._ledger.timing():
-                    actual = self._settle(agent.run(_own_copy(self._pair.input)))
+                    actual = self._settle(agent.run(own_copy(self._pair.input)))
                 self._recorder.output(actual)
                 score = self._score(actual)
         except KeyboardInterrupt:
@@ -102,7 +103,7 @@ class Attempt:
         recorder, crash = self._recorder, None
         with recorder.judge():
             try:
-                grade = self._settle(self._grade(_own_copy(self._pair.expected), actual))
+                grade = self._settle(self._grade(own_copy(self._pair.expected), actual))
             except Exception as error:
                 if recorder.grading.asked_a_model:
                     raise
@@ -136,12 +137,3 @@ def _origin(error: BaseException) -> str:
     others = (str(Path(__file__).parent.parent), *map(sysconfig.get_path, ("stdlib", "purelib")))
     own = [each for each in extract_tb(error.__traceback__) if not each.filename.startswith(others)]
     return f" (in {own[-1].name}, {Path(own[-1].filename).name}:{own[-1].lineno})" if own else ""
-
-
-def _own_copy(value: Any) -> Any:
-    """Agents append to message lists, and that must not reach the next combo's trial."""
-    if type(value) is dict:
-        return {key: _own_copy(each) for key, each in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map(_own_copy, value))
-    return value

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from pytest_agentopt.core.calls import AGENT
+from pytest_agentopt.core.summary import ComboSummary
 from pytest_agentopt.core.trial import Trial
-from pytest_agentopt.search.result import ComboSummary, SearchResult
+from pytest_agentopt.search.result import SearchResult
 
 
 @dataclass(frozen=True)

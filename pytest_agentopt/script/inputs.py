@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pytest_agentopt.core.candidates import name_in
+from pytest_agentopt.core.datasets.base import MAX_DATAPOINTS
 from pytest_agentopt.core.fingerprint import fingerprint, ids_from_content
 from pytest_agentopt.core.space import Combo, Space, check_roles
 from pytest_agentopt.metering.pricing.price_book import PriceBook
 from pytest_agentopt.runtime.errors import AgentoptError
-
-MAX_DATAPOINTS = 100_000
 
 _NAME_FIELDS = ("model", "model_name", "id", "name", "__name__")
 _RATE_NAMES = {"input_price": "input", "output_price": "output"}

@@ -12,14 +12,13 @@ import numpy as np
 from pytest_agentopt.core.calls import AGENT
 from pytest_agentopt.core.problem import Problem
 from pytest_agentopt.core.space import Space
-from pytest_agentopt.core.summary import summarise
+from pytest_agentopt.core.statistics import Floats
+from pytest_agentopt.core.summary import ComboSummary, summarise
 from pytest_agentopt.core.trial import Cell, Trial
 from pytest_agentopt.core.trial_table import TrialTable
 from pytest_agentopt.rounds.rounds import Halt, Rounds
 from pytest_agentopt.runtime.errors import AgentoptError
-from pytest_agentopt.search.evidence import Floats
 from pytest_agentopt.search.loop import SearchPlan, run_search
-from pytest_agentopt.search.result import ComboSummary
 from pytest_agentopt.search.sampling import covering_sample
 from pytest_agentopt.search.simulation import World, amounts_of_all
 

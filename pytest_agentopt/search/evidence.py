@@ -5,15 +5,11 @@ from hashlib import blake2b
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pytest_agentopt.core.objective import Standing
 from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.statistics import Floats, p95
 from pytest_agentopt.core.trial import Cell
-
-Floats = NDArray[np.float64]
-Flags = NDArray[np.bool_]
-Indices = NDArray[np.intp]
 
 
 class Observation(NamedTuple):
@@ -35,14 +31,6 @@ def seeded_order(ids: Iterable[str], seed: int) -> tuple[str, ...]:
         return blake2b(f"{seed}:{datapoint}".encode(errors="replace"), digest_size=8).digest()
 
     return tuple(sorted(ids, key=key))
-
-
-def p95(values: Sequence[float]) -> float:
-    """The 95th percentile, interpolated as NumPy does, without NumPy's cost on short lists."""
-    ordered = sorted(values)
-    below, part = divmod(0.95 * (len(ordered) - 1), 1)
-    low, high = ordered[int(below)], ordered[min(int(below) + 1, len(ordered) - 1)]
-    return low + (high - low) * part
 
 
 class Row:

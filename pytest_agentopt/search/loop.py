@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from pytest_agentopt.core.objective import Standing
 from pytest_agentopt.core.problem import Problem
 from pytest_agentopt.core.space import Combo
-from pytest_agentopt.core.summary import summarise, summarise_combo
+from pytest_agentopt.core.summary import ComboSummary, summarise, summarise_combo
 from pytest_agentopt.core.trial import Cell
 from pytest_agentopt.metering.stops import BudgetSpent, CacheMiss
 from pytest_agentopt.rounds.not_called import why_not_called
@@ -15,7 +14,7 @@ from pytest_agentopt.search import reasons
 from pytest_agentopt.search.choice import Choice, explain, settle
 from pytest_agentopt.search.driver import Driver
 from pytest_agentopt.search.plan import SearchPlan, no_client, plan_search
-from pytest_agentopt.search.result import ComboSummary, Progress, SearchResult
+from pytest_agentopt.search.result import Progress, SearchResult
 from pytest_agentopt.search.unmeasured import why_a_rival_is_open, why_ungraded
 
 __all__ = ["Propose", "SearchPlan", "plan_search", "run_search"]
@@ -137,9 +136,6 @@ def _notes(driver: Driver, choice: Choice, holdout: ComboSummary | None) -> Iter
         if lacking := [each for each in standings if objective.unknowns(each)]:
             cause = reasons.unknown_measure(lacking, objective, driver.rounds)
             yield f"Some combos could not be chosen. {cause}"
-    if holdout and holdout.score is not None:
-        unseen = Standing(
-            holdout.combo, holdout.score, holdout.cost_usd, holdout.latency_s, holdout.latency_p95_s
-        )
-        if breaches := reasons.describe_breaches(unseen, objective):
-            yield f"On the held-out datapoints the winner misses a constraint: {breaches}."
+    unseen = holdout.standing if holdout and holdout.score is not None else None
+    if unseen and (breaches := reasons.describe_breaches(unseen, objective)):
+        yield f"On the held-out datapoints the winner misses a constraint: {breaches}."

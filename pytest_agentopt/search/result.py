@@ -3,36 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from pytest_agentopt.core.calls import Bounds
 from pytest_agentopt.core.problem import Problem
 from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.summary import ComboSummary
 from pytest_agentopt.core.trial_table import TrialTable
 from pytest_agentopt.rounds.rounds import Ending, Round
-
-Interval = tuple[float, float]
-"""A 95% interval."""
-
-
-@dataclass(frozen=True)
-class ComboSummary:
-    """Means are over scored trials. `None` always means unknown."""
-
-    combo: Combo
-    trials: int  # Scored ones.
-    datapoints: int  # With a score.
-    errors: int  # The agent raised, timed out or passed a limit.
-    provider_errors: int
-    skipped: int
-    score: float | None
-    score_interval: Interval | None
-    cost_usd: float | None
-    cost_interval: Interval | None
-    latency_s: float | None
-    latency_interval: Interval | None
-    latency_p95_s: float | None
-    pareto: bool = False
-    cost_bounds: Bounds | None = None  # Where `cost_usd` is None, but something is known.
-    ungraded: int = 0
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ import numpy as np
 
 from pytest_agentopt.core.problem import Problem
 from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.statistics import Floats
+from pytest_agentopt.core.summary import ComboSummary
 from pytest_agentopt.core.trial import End, Job, Trial
 from pytest_agentopt.core.trial_table import TrialTable
-from pytest_agentopt.search.evidence import Floats
-from pytest_agentopt.search.result import ComboSummary
 from pytest_agentopt.search.selectors.auto.amounts import share_out
 from pytest_agentopt.search.selectors.auto.panel import Coding
 

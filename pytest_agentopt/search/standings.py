@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from math import sqrt
 
 from pytest_agentopt.core.objective import Standing
+from pytest_agentopt.core.statistics import THIN
 from pytest_agentopt.search.evidence import Row
 
 CAUTIOUS = -1.64
 HOPEFUL = 1.0
-THIN = 0.5
-"""A row is thin beside another if it has less than this share of the other's scores."""
 
 
 def paired_standings(rows: Sequence[Row], lean: float = CAUTIOUS) -> list[Standing]:

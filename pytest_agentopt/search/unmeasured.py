@@ -6,10 +6,9 @@ from statistics import fmean
 
 from pytest_agentopt.core.objective import Objective, Standing
 from pytest_agentopt.core.space import Combo, Space
-from pytest_agentopt.core.statistics import score_interval
+from pytest_agentopt.core.statistics import known_mean, p95, score_interval
 from pytest_agentopt.core.trial import End, Trial
-from pytest_agentopt.core.trial_table import TrialTable, known_mean, outcome_of
-from pytest_agentopt.search.evidence import p95
+from pytest_agentopt.core.trial_table import TrialTable, outcome_of
 from pytest_agentopt.wire.blame import Fault
 
 _MOST_UNMEASURED = 0.1  # Of a combo's trials, as a gate allows by default.

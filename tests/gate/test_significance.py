@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import binom
 
+from pytest_agentopt.core.statistics import mean_interval
 from pytest_agentopt.gate.significance import (
     POWER,
     detectable_drop,
     log_rises,
-    mean_interval,
     p_value,
     rise_interval,
 )

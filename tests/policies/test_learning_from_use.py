@@ -5,7 +5,7 @@ import pytest
 
 from pytest_agentopt import AgentoptError, Policy, fit_router
 from pytest_agentopt.core.trial import Check
-from pytest_agentopt.runtime.policy.decision_log import read_log
+from pytest_agentopt.policies.logged_decisions import read_log
 from pytest_agentopt.runtime.policy.plan import from_document
 from tests.policies.world import World, frame, prompts, solves, text_of, trial_of
 

@@ -12,7 +12,7 @@ from botocore.exceptions import ClientError, EndpointConnectionError
 from pytest_agentopt import afailover, failover
 from pytest_agentopt.core.calls import Call
 from pytest_agentopt.policies.fallbacks import fallbacks_for
-from pytest_agentopt.runtime.outage import is_provider_failure
+from pytest_agentopt.runtime.failover import is_provider_failure
 from pytest_agentopt.wire.outcome import CallStatus
 from tests.policies.world import World, trial_of
 from tests.support.provider import Reply

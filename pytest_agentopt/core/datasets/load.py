@@ -8,15 +8,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from pytest_agentopt.core.datasets.base import MAX_DATAPOINTS
 from pytest_agentopt.core.datasets.record import Record, fold
 from pytest_agentopt.core.datasets.registry import READERS, read_dataset_file
-from pytest_agentopt.core.datasets.tables import MAX_DATAPOINTS
 from pytest_agentopt.core.fingerprint import as_text, fingerprint, ids_from_content
+from pytest_agentopt.core.readers.files import format_of
 from pytest_agentopt.runtime.errors import AgentoptError
-from pytest_agentopt.runtime.files import format_of
 from pytest_agentopt.runtime.yaml_limits import MAX_DEPTH, TOO_DEEP
-
-__all__ = ["MAX_DATAPOINTS", "Row", "field_of", "fingerprint", "load_dataset", "note_on_paths"]
 
 _LIKELY_DOCUMENTS = (".txt",)
 

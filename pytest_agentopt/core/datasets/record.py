@@ -1,4 +1,4 @@
-"""A row that came from a file or a DataFrame."""
+"""A row that came from a file or a DataFrame, and a trial's own copy of any row."""
 
 from typing import Any
 
@@ -29,3 +29,12 @@ class Record(dict[Any, Any]):
 
     def _matches(self, name: object) -> list[object]:
         return [each for each in self if fold(each) == fold(name)]
+
+
+def own_copy(value: Any) -> Any:
+    """Agents append to message lists, and that must not reach the next combo's trial."""
+    if type(value) in (dict, Record):
+        return type(value)({key: own_copy(each) for key, each in value.items()})
+    if type(value) in (list, tuple):
+        return type(value)(own_copy(each) for each in value)
+    return value

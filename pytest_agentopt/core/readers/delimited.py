@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
+from pytest_agentopt.core.readers.files import format_of, read_bytes, text_of
 from pytest_agentopt.core.readers.sheet import SAMPLE_ROWS, Line, Sheet, header_index, sheet_of
 from pytest_agentopt.runtime.errors import AgentoptError
-from pytest_agentopt.runtime.files import format_of, read_bytes, text_of
 
 MAX_BYTES = 500_000_000
 

@@ -8,8 +8,8 @@ from itertools import combinations, product
 import numpy as np
 from numpy.typing import NDArray
 
+from pytest_agentopt.core.statistics import Flags, Floats
 from pytest_agentopt.core.trial import Check, End, Trial
-from pytest_agentopt.policies.margin import Flags, Floats
 from pytest_agentopt.policies.measure import answer_of, replied
 from pytest_agentopt.runtime.policy.cascade import Tier, comparable
 

@@ -8,10 +8,10 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
+from pytest_agentopt.core.statistics import Floats
 from pytest_agentopt.policies.margin import (
     LEAST_SAVING,
     NEGLIGIBLE_SAVING,
-    Floats,
     Options,
     more_data_advice,
     worth_another_combo,

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from pytest_agentopt.policies.margin import Floats
+from pytest_agentopt.core.statistics import Floats
 from pytest_agentopt.runtime.policy.router import familiarity, text_key, tokens
 
 _MOST_TOKENS = 12_000

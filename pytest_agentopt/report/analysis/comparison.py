@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from pytest_agentopt.core.space import Combo
-from pytest_agentopt.core.statistics import t_quantile
+from pytest_agentopt.core.statistics import Interval, known_mean, score_change_interval
 from pytest_agentopt.core.text import cost_change, count, points
-from pytest_agentopt.core.trial_table import Outcome, TrialTable, known_mean, mean_cost_range
-from pytest_agentopt.search.result import Interval, SearchResult
+from pytest_agentopt.core.trial_table import Outcome, TrialTable, mean_cost_range
+from pytest_agentopt.search.result import SearchResult
 
 Rows = Mapping[Combo, Mapping[str, Outcome]]
 """Each combo's scored datapoints."""
@@ -63,19 +63,6 @@ def rows_of(table: TrialTable) -> Rows:
     return {combo: row for combo in table.combos if (row := table.outcomes(combo))}
 
 
-def mean_interval(changes: np.ndarray, alpha: float = 0.05) -> Interval:
-    """A t interval for the mean of paired changes in score.
-
-    Its variance counts half a change more in each direction, as Agresti and Min's does, so a few
-    datapoints that happen to agree do not look like certainty.
-    """
-    size, mean = len(changes), float(changes.mean())
-    largest = float(np.abs(changes).max()) or 1.0
-    variance = (float(((changes - mean) ** 2).sum()) + largest**2) / size
-    half = t_quantile(max(size - 1, 1), 1 - alpha / 2) * (variance / size) ** 0.5
-    return max(mean - half, -1.0), min(mean + half, 1.0)
-
-
 def compare(rows: Rows, combo: Combo, other: Combo, alpha: float = 0.05) -> Comparison | None:
     theirs = rows.get(other, {})
     pairs = [(ours, theirs[id_]) for id_, ours in rows.get(combo, {}).items() if id_ in theirs]
@@ -88,7 +75,7 @@ def compare(rows: Rows, combo: Combo, other: Combo, alpha: float = 0.05) -> Comp
         other,
         len(pairs),
         float(changes.mean()),
-        mean_interval(changes, alpha),
+        score_change_interval(changes, alpha),
         known_mean([first.cost_usd for first, _ in pairs]),
         known_mean([second.cost_usd for _, second in pairs]),
         _nearest_costs(pairs) if any(a.cost_bounds or b.cost_bounds for a, b in pairs) else None,

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from pytest_agentopt.core.objective import Standing
 from pytest_agentopt.core.text import cost_change, count, described
 from pytest_agentopt.report.analysis.brute_force import predicted_cost_usd
 from pytest_agentopt.report.analysis.comparison import (
@@ -57,10 +56,10 @@ def _tie_contrast(digest: Digest, search: SearchResult) -> Contrast | None:
     detail = tie.score_text
     if tie.other != search.chosen:
         detail += f"; the best is {digest.describe(tie.other)}"
-    if (s := digest.summary(tie.combo)) and s.score is not None:
-        standing = Standing(s.combo, s.score, s.cost_usd, s.latency_s, s.latency_p95_s)
-        if breaches := search.problem.objective.breaches(standing):
-            detail += f"; it misses {' and '.join(breaches)}"
+    summary = digest.summary(tie.combo)
+    scored = summary and summary.score is not None and summary.standing
+    if scored and (breaches := search.problem.objective.breaches(scored)):
+        detail += f"; it misses {' and '.join(breaches)}"
     return Contrast("tie", title, name, tie.cost_text, detail)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pytest_agentopt.core.space import Combo
-from pytest_agentopt.core.summary import summarise
+from pytest_agentopt.core.summary import ComboSummary, summarise
 from pytest_agentopt.core.text import beside_chosen, excerpt, listed, percent
 from pytest_agentopt.core.trial import End
 from pytest_agentopt.report.analysis.comparison import (
@@ -24,7 +24,7 @@ from pytest_agentopt.report.analysis.spend import Spend, spend_of
 from pytest_agentopt.report.analysis.troubles import Trouble, troubles
 from pytest_agentopt.report.model import EvalReport
 from pytest_agentopt.rounds.rounds import Ending
-from pytest_agentopt.search.result import ComboSummary, SearchResult
+from pytest_agentopt.search.result import SearchResult
 
 _STOPS = {
     Ending.BUDGET: "stopped by the budget",

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from pytest_agentopt.core.calls import Rates, Unowned
 from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.summary import ComboSummary
 from pytest_agentopt.gate.verdict import Verdict
 from pytest_agentopt.policies.result import Point, PolicyResult
 from pytest_agentopt.report.analysis.comparison import Comparison
 from pytest_agentopt.report.analysis.digest import Digest
 from pytest_agentopt.report.model import RunReport
-from pytest_agentopt.search.result import ComboSummary, SearchResult
+from pytest_agentopt.search.result import SearchResult
 
 if TYPE_CHECKING:
     from pytest_agentopt.search.estimate import Estimate

@@ -11,6 +11,7 @@ import jinja2
 from markupsafe import Markup
 
 from pytest_agentopt.core import text
+from pytest_agentopt.core.summary import ComboSummary
 from pytest_agentopt.core.text import plain
 from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.report.analysis.contrasts import contrasts
@@ -21,7 +22,6 @@ from pytest_agentopt.report.views import policy_text, verdict_words
 from pytest_agentopt.report.views.estimate_text import estimate_sentences
 from pytest_agentopt.report.views.json_report import strict
 from pytest_agentopt.report.views.page_trials import pack_trials, to_json
-from pytest_agentopt.search.result import ComboSummary
 
 _SCRIPTS = ("widgets.js", "charts.js", "heatmap.js", "trials.js", "main.js")
 _MOST_DATA_BYTES = 8_500_000

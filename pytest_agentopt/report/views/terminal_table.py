@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len, set_cell_size
 
+from pytest_agentopt.core.statistics import Interval
+from pytest_agentopt.core.summary import ComboSummary
 from pytest_agentopt.core.text import count, percent, plain, score_range, seconds, usd_within
 from pytest_agentopt.report.analysis.digest import Digest
-from pytest_agentopt.search.result import ComboSummary, Interval
 
 _MOST_ROWS = 15
 _MOST_THIN_ROWS = 6

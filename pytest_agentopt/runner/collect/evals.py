@@ -3,14 +3,13 @@
 from collections.abc import Mapping, Sequence
 from inspect import getdoc
 from types import MappingProxyType
-from typing import Any
 
 import pytest
 
 from pytest_agentopt.commands.spec import Study
 from pytest_agentopt.core.candidates import CandidateModels
 from pytest_agentopt.core.datasets.load import note_on_paths
-from pytest_agentopt.core.datasets.record import Record
+from pytest_agentopt.core.datasets.record import own_copy
 from pytest_agentopt.core.problem import Problem
 from pytest_agentopt.core.space import Combo, Space
 from pytest_agentopt.core.trial import Job
@@ -57,8 +56,8 @@ class Eval:
 
     def trial_item(self, job: Job) -> pytest.Function:
         anchor = self.anchors[job.datapoint]
-        params = {name: _own_copy(value) for name, value in anchor.callspec.params.items()}
-        params["combo"] = MappingProxyType(_own_copy(self._candidates(job.combo)))
+        params = {name: own_copy(value) for name, value in anchor.callspec.params.items()}
+        params["combo"] = MappingProxyType(own_copy(self._candidates(job.combo)))
         return internals.clone(anchor, trial_id(self.spec.space, job), params)
 
     def study(self, selected: Sequence[str]) -> Study:
@@ -118,12 +117,3 @@ class Eval:
 def _is_plain(value: object, label: str) -> bool:
     """Whether the label is just the value written out, and YAML can hold the value."""
     return type(value).__module__ == "builtins" and str(value) == label
-
-
-def _own_copy(value: Any) -> Any:
-    """Agents append to message lists, and that must not reach the next combo's trial."""
-    if type(value) in (dict, Record):
-        return type(value)({key: _own_copy(each) for key, each in value.items()})
-    if type(value) in (list, tuple):
-        return type(value)(_own_copy(each) for each in value)
-    return value

@@ -3,7 +3,7 @@
 from collections.abc import Generator, Sequence
 from typing import Any, NamedTuple
 
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.runtime.combo import Combo
 
 
 class Tier(NamedTuple):

@@ -3,16 +3,13 @@
 import json
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from pytest_agentopt.runtime.errors import AgentoptError
 
 VERSION = 1
-_MOST_DECISIONS_USED = 20_000
 
 _logger = logging.getLogger("pytest_agentopt")
 
@@ -44,155 +41,3 @@ def check_writable(path: Path) -> None:
 
 def _open_privately(path: str | Path, flags: int) -> int:
     return os.open(path, flags, 0o600)  # It holds users' queries.
-
-
-Labels = frozenset[tuple[str, str]]
-"""A combo as (role, label) pairs: a log outlives the order of an eval's roles."""
-
-
-@dataclass
-class LoggedAttempt:
-    answer: str | None
-    checks: dict[str, float]
-
-
-@dataclass
-class LoggedDecision:
-    id: str
-    eval_name: str
-    text: str
-    served: Labels
-    explored: bool
-    chances: dict[Labels, float]  # A router's probability for each of its combos.
-    attempts: dict[Labels, LoggedAttempt]  # A cascade's.
-    scores: dict[Labels, float] = field(default_factory=dict)
-    corrected: dict[Labels, float] = field(default_factory=dict)
-
-    @property
-    def final_scores(self) -> dict[Labels, float]:
-        return self.scores | self.corrected
-
-    def score_of_attempt(self, combo: Labels) -> float:
-        """Its own score, else that of an equal answer. Any other is taken to be wrong."""
-        scores, answer = self.final_scores, self.attempts[combo].answer
-        alike = (
-            scores[other]
-            for other, attempt in self.attempts.items()
-            if other in scores and answer and attempt.answer == answer
-        )
-        return scores.get(combo, next(alike, 0.0))
-
-
-@dataclass
-class DecisionLog:
-    decisions: list[LoggedDecision]  # Only those with an outcome or a correction.
-    torn_lines: int
-
-    def usable(self, roles: Iterable[str], eval_name: str | None) -> list[LoggedDecision]:
-        """The latest of this eval. Evals may share a log, and a policy may have no name."""
-        wanted = set(roles)
-        own = [
-            each
-            for each in self.decisions
-            if {role for role, _ in each.served} == wanted
-            and (not eval_name or each.eval_name in ("", eval_name))
-        ]
-        return own[-_MOST_DECISIONS_USED:]
-
-
-def read_log(path: Path) -> DecisionLog:
-    decisions: dict[str, LoggedDecision] = {}
-    feedback: list[tuple[str, bool, Labels | None, float]] = []
-    torn = 0
-    for number, record in _records(path):
-        if record is None:
-            torn += 1
-            continue
-        try:
-            if record["event"] == "decision":
-                decisions[record["id"]] = _decision(record)
-            else:
-                feedback.extend(_feedback(record))
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
-            raise AgentoptError(
-                f"{path}, line {number}: not a decision, an outcome or a correction "
-                f"({type(error).__name__}: {error}). Remove the line."
-            ) from error
-    # Afterwards, since logs from several machines may be joined in any order.
-    for decision_id, is_correction, combo, score in feedback:
-        if decision := decisions.get(decision_id):
-            scores = decision.corrected if is_correction else decision.scores
-            scores[combo or decision.served] = score
-    return DecisionLog([each for each in decisions.values() if each.final_scores], torn)
-
-
-def _records(path: Path) -> Iterator[tuple[int, dict[str, Any] | None]]:
-    """Each line's number and record, which is `None` where a crash cut the line short."""
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            for number, line in enumerate(file, start=1):
-                if text := line.strip().strip("\0"):
-                    yield number, _record(text, f"{path}, line {number}")
-    except (OSError, UnicodeError) as error:
-        raise AgentoptError(f"cannot read the decision log {path}: {error}") from error
-
-
-def _record(line: str, where: str) -> dict[str, Any] | None:
-    try:
-        record = json.loads(line)
-    except (ValueError, RecursionError):
-        if '{"version"'.startswith(line[:10]):
-            return None
-        record = None
-    if not isinstance(record, dict) or not isinstance(record.get("version"), int):
-        raise AgentoptError(f"{where}: not a decision log. Give the file that `with_log` wrote.")
-    if record["version"] > VERSION:
-        raise AgentoptError(
-            f"{where}: the log has format version {record['version']}, and this release reads "
-            f"up to {VERSION}. Upgrade pytest-agentopt."
-        )
-    return record
-
-
-def _decision(record: Mapping[str, Any]) -> LoggedDecision:
-    if not isinstance(record["text"], str):
-        raise TypeError("text is not a string")
-    return LoggedDecision(
-        id=record["id"],
-        eval_name=record["eval"],
-        text=record["text"],
-        served=_labels(record["combo"]),
-        explored=bool(record["explored"]),
-        chances={
-            _labels(each["combo"]): _fraction(each["probability"])
-            for each in record.get("options", ())
-        },
-        attempts={
-            _labels(each["combo"]): LoggedAttempt(
-                each["answer"],
-                {name: float(value) for name, value in each["checks"].items()},
-            )
-            for each in record.get("attempts", ())
-        },
-    )
-
-
-def _feedback(record: Mapping[str, Any]) -> Iterator[tuple[str, bool, Labels | None, float]]:
-    is_correction = {"outcome": False, "correction": True}[record["event"]]
-    combo = _labels(record["combo"]) if record.get("combo") else None
-    if is_correction:
-        yield record["id"], True, None, _fraction(record["score"])
-        if combo:
-            yield record["id"], True, combo, 1.0
-    else:
-        yield record["id"], False, combo, _fraction(record["score"])
-
-
-def _labels(by_role: Mapping[str, str]) -> Labels:
-    return frozenset(by_role.items())
-
-
-def _fraction(value: float) -> float:
-    if not 0 <= value <= 1:
-        raise ValueError(f"{value} is not from 0 to 1")
-    return float(value)

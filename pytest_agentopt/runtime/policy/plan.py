@@ -5,14 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.runtime.combo import Combo, Value
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.policy.cascade import Stage, Tier
 from pytest_agentopt.runtime.policy.router import Router
 
 VERSION = 1
-
-Value = str | int | float | bool | None
 
 
 @dataclass(frozen=True)

@@ -3,21 +3,25 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from os import PathLike
 from pathlib import Path
 from random import Random, SystemRandom
 from typing import Any
 from uuid import uuid4
 
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.runtime.combo import Combo
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.files import write_atomically
+from pytest_agentopt.runtime.locked import locked_choice
 from pytest_agentopt.runtime.policy import decision_log
 from pytest_agentopt.runtime.policy.plan import Plan, from_document, to_document
-from pytest_agentopt.runtime.policy.policy_file import read_document
-from pytest_agentopt.runtime.policy.serving import CascadeRun, Steps, take, take_async
+from pytest_agentopt.runtime.policy.policy_file import read_document, read_policy
+from pytest_agentopt.runtime.policy.serving import CascadeRun
+from pytest_agentopt.runtime.steps import Steps, take, take_async
 
 _MOST_EXPLORATION = 0.5
+_read_once = lru_cache(maxsize=32)(read_policy)  # A reference holds its file's digest.
 
 
 @dataclass(frozen=True)
@@ -190,3 +194,15 @@ class Policy:
 def _check_text(text: object) -> None:
     if not isinstance(text, str):
         raise AgentoptError(f"a policy takes the query's text, not a {type(text).__name__}.")
+
+
+def load_policy(name: str, path: str | PathLike[str] | None = None) -> Policy:
+    """The policy that is locked for the eval `name`. `path` is as for `locked`.
+
+    Where none is locked, it always gives the fixed combo, so code that calls it keeps working
+    when a later search finds that the policy no longer pays.
+    """
+    entry, lock_path = locked_choice(name, path)
+    if entry.policy:
+        return Policy(_read_once(entry.policy, lock_path), name)
+    return Policy(Plan(tuple(entry.combo), tuple(entry.combo.values()), values=entry.values), name)

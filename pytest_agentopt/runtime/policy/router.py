@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
 
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.runtime.combo import Combo
 
 # Reading only both ends of a long text bounds the time that a decision takes.
 _CHARACTERS_AT_EACH_END = 750

@@ -1,56 +1,19 @@
-"""Serves one query, as steps that a plain function and a coroutine can both take."""
+"""Serves one query with a cascade."""
 
-import inspect
 import logging
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from math import isfinite
-from typing import Any, TypeVar
+from typing import Any
 
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.runtime.combo import Combo
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.policy.cascade import AskAnswer, Attempt, comparable, walk
 from pytest_agentopt.runtime.policy.plan import Plan
-
-T = TypeVar("T")
-Steps = Generator[Callable[[], Any], Any, T]
-"""Yields the user's functions to call, and is sent what they return or thrown what they raise."""
+from pytest_agentopt.runtime.steps import Steps
 
 _logger = logging.getLogger("pytest_agentopt")
-
-
-def take(steps: Steps[T], async_twin: str) -> T:
-    try:
-        step = next(steps)
-        while True:
-            try:
-                value = step()
-            except Exception as error:
-                step = steps.throw(error)
-                continue
-            if inspect.iscoroutine(value):
-                value.close()
-                raise AgentoptError(f"got a coroutine. Use `await {async_twin}(...)` for those.")
-            step = steps.send(value)
-    except StopIteration as finished:
-        return finished.value  # type: ignore[no-any-return]
-
-
-async def take_async(steps: Steps[T]) -> T:
-    try:
-        step = next(steps)
-        while True:
-            try:
-                value = step()
-                if inspect.isawaitable(value):
-                    value = await value
-            except Exception as error:
-                step = steps.throw(error)
-            else:
-                step = steps.send(value)
-    except StopIteration as finished:
-        return finished.value  # type: ignore[no-any-return]
 
 
 @dataclass

@@ -9,8 +9,9 @@ from math import ceil, isfinite
 import numpy as np
 
 from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.statistics import Floats
 from pytest_agentopt.runtime.errors import AgentoptError
-from pytest_agentopt.search.evidence import Floats, Row
+from pytest_agentopt.search.evidence import Row
 from pytest_agentopt.search.selectors.auto.panel import Coding
 from pytest_agentopt.search.selectors.base import Cells, Setup
 from pytest_agentopt.search.selectors.elimination.base import EliminatingSelector

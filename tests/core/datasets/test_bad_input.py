@@ -4,7 +4,8 @@ import pandas as pd
 import pytest
 
 from pytest_agentopt import AgentoptError
-from pytest_agentopt.core.datasets.load import MAX_DATAPOINTS, load_dataset
+from pytest_agentopt.core.datasets.base import MAX_DATAPOINTS
+from pytest_agentopt.core.datasets.load import load_dataset
 from pytest_agentopt.core.datasets.registry import MAX_FILE_BYTES
 
 BAD_FILES = {

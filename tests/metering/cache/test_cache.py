@@ -200,7 +200,9 @@ def test_a_full_disk_stops_all_spending(server, ask, meter):
 
 RUN = """
 import sys, httpx2
-from pytest_agentopt.metering.meter import Meter, PriceBook, Scope
+from pytest_agentopt.metering.meter import Meter
+from pytest_agentopt.metering.pricing.price_book import PriceBook
+from pytest_agentopt.metering.scope import Scope
 
 prices = PriceBook({"m": {"input": 1, "output": 1}})
 with Meter(sys.argv[1]) as meter, httpx2.Client(verify=False) as client:

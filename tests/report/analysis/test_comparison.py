@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from pytest_agentopt.core.statistics import score_change_interval
 from pytest_agentopt.report.analysis.brute_force import brute_force_usd, predicted_cost_usd
-from pytest_agentopt.report.analysis.comparison import mean_interval
 from pytest_agentopt.report.analysis.digest import Digest
 from tests.report.simulation import call, partly_run, said, search
 
@@ -69,7 +69,7 @@ def test_under_a_tolerance_the_best_is_not_the_chosen():
 def test_paired_intervals_cover_the_truth(size, worse, better):
     rng = np.random.default_rng(0)
     samples = rng.choice([-1.0, 0.0, 1.0], (500, size), p=[worse, 1 - worse - better, better])
-    covered = [low <= better - worse <= high for low, high in map(mean_interval, samples)]
+    covered = [low <= better - worse <= high for low, high in map(score_change_interval, samples)]
     assert np.mean(covered) >= 0.92
 
 

@@ -3,9 +3,9 @@ from collections import Counter
 import pytest
 from scipy.special import bdtr, pdtrc
 
+from pytest_agentopt.core.statistics import at_least_by_luck, at_most_by_coin
 from pytest_agentopt.core.trial import End
 from pytest_agentopt.report.analysis.digest import Digest
-from pytest_agentopt.report.analysis.findings.chance import at_least_by_luck, at_most_by_coin
 from pytest_agentopt.wire.formats.base import Tokens
 from tests.report.simulation import TWO_ROLES, call, chance, findings, partly_run, qa, said, search
 

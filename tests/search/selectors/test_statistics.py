@@ -5,11 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_agentopt.core.statistics import amount_interval, score_interval
+from pytest_agentopt.core.statistics import amount_interval, p95, score_interval
 from pytest_agentopt.core.summary import summarise
 from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.core.trial_table import TrialTable
-from pytest_agentopt.search.evidence import p95
 from pytest_agentopt.search.selectors.elimination.bounds import BettingBound, NormalBound
 from tests.search.worlds import World, share
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from pytest_agentopt.core.calls import AGENT, Call
 from pytest_agentopt.core.space import Combo, Space
+from pytest_agentopt.core.statistics import at_most_by_coin
 from pytest_agentopt.core.text import count, percent, usd
 from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.core.trial_table import TrialTable
-from pytest_agentopt.report.analysis.findings.chance import at_most_by_coin
 from pytest_agentopt.report.analysis.findings.finding import Finding
 from pytest_agentopt.wire.outcome import CallStatus
 

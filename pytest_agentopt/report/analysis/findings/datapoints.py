@@ -8,13 +8,14 @@ import numpy as np
 
 from pytest_agentopt.core.objective import Objective
 from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.statistics import at_least_by_luck, score_change_interval
+from pytest_agentopt.core.summary import ComboSummary
 from pytest_agentopt.core.text import beside_chosen, count, listed, points
 from pytest_agentopt.core.trial import End
 from pytest_agentopt.core.trial_table import Outcome
-from pytest_agentopt.report.analysis.comparison import Rows, mean_interval, well_measured, working
-from pytest_agentopt.report.analysis.findings.chance import at_least_by_luck
+from pytest_agentopt.report.analysis.comparison import Rows, well_measured, working
 from pytest_agentopt.report.analysis.findings.finding import Finding
-from pytest_agentopt.search.result import ComboSummary, SearchResult
+from pytest_agentopt.search.result import SearchResult
 
 _UNLIKELY = 0.05
 _ENOUGH_TO_AGREE = 40
@@ -77,7 +78,7 @@ def more_datapoints(result: SearchResult, rows: Rows, chosen: Combo) -> Iterator
         else objective.tolerance
         for combo in rivals
     }
-    open_ = [combo for combo in rivals if mean_interval(rivals[combo])[1] >= margins[combo]]
+    open_ = [combo for combo in rivals if score_change_interval(rivals[combo])[1] >= margins[combo]]
     # A rival that scored the same everywhere is a doubt only while there are few datapoints.
     close = [
         combo
@@ -114,20 +115,12 @@ def _may_qualify(summary: ComboSummary, objective: Objective) -> bool:
 
 
 def _changes(rows: Rows, combo: Combo, chosen: Combo, objective: Objective) -> np.ndarray:
-    def worth(outcome: Outcome) -> float | None:
-        value = outcome.score or 0.0
-        for weight, amount in (
-            (objective.cost_weight, outcome.cost_usd),
-            (objective.latency_weight, outcome.latency_s),
-        ):
-            if weight and amount is None:
-                return None
-            value -= weight * (amount or 0.0)
-        return value
+    def utility(outcome: Outcome) -> float | None:
+        return objective.utility(outcome.score or 0.0, outcome.cost_usd, outcome.latency_s)
 
     theirs = rows[chosen]
     pairs = [
-        (worth(ours), worth(theirs[id_]))
+        (utility(ours), utility(theirs[id_]))
         for id_, ours in rows.get(combo, {}).items()
         if id_ in theirs
     ]
@@ -141,7 +134,7 @@ def _cheaper(rival: ComboSummary, chosen: ComboSummary) -> bool:
 def _could_change(
     result: SearchResult, rival: Combo, changes: np.ndarray, margin: float
 ) -> Finding:
-    low, high = mean_interval(changes)
+    low, high = score_change_interval(changes)
     gap = abs(changes.mean() - margin)
     size, space = len(result.problem.datapoints), result.problem.space
     name = beside_chosen(space.by_role(rival), space.by_role(result.chosen or rival))

@@ -14,8 +14,9 @@ from math import comb
 import numpy as np
 
 from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.statistics import score_change_interval
 from pytest_agentopt.core.text import cost_change
-from pytest_agentopt.report.analysis.comparison import Comparison, Rows, compare, mean_interval
+from pytest_agentopt.report.analysis.comparison import Comparison, Rows, compare
 from pytest_agentopt.report.analysis.findings.finding import Finding
 from pytest_agentopt.search.result import SearchResult
 
@@ -36,10 +37,10 @@ class _Contrast:
     by_datapoint: np.ndarray  # Has `change` as its mean. A datapoint's trials are not independent.
 
     def bound(self) -> float:
-        return max(map(abs, mean_interval(self.by_datapoint, _ONE_SIDED)))
+        return max(map(abs, score_change_interval(self.by_datapoint, _ONE_SIDED)))
 
     def is_real(self, alpha: float) -> bool:
-        low, high = mean_interval(self.by_datapoint, alpha)
+        low, high = score_change_interval(self.by_datapoint, alpha)
         return low > 0 or high < 0
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_agentopt.search.evidence import Flags, Floats, Indices
+from pytest_agentopt.core.statistics import Flags, Floats, Indices
 from pytest_agentopt.search.selectors.auto.panel import Amount, Panel
 
 _USUAL_SPREAD = 0.6  # Of one trial about its row's mean, relative to that mean.

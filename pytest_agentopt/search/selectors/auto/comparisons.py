@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pytest_agentopt.search.evidence import Flags, Floats, Indices
+from pytest_agentopt.core.statistics import Flags, Floats, Indices
 from pytest_agentopt.search.selectors.auto.posterior import Outlook
 
 FIXED = -1

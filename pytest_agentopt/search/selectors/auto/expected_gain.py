@@ -1,10 +1,11 @@
 """What more trials of each combo are worth: the score that acting on them is expected to gain."""
 
 import numpy as np
+import scipy
 
-from pytest_agentopt.search.evidence import Floats
+from pytest_agentopt.core.statistics import Floats
 from pytest_agentopt.search.selectors.auto.comparisons import Doubts, about_the_limits
-from pytest_agentopt.search.selectors.auto.posterior import Outlook, normal_cdf
+from pytest_agentopt.search.selectors.auto.posterior import Outlook
 
 # One more trial rarely changes a decision where fifty might, so several amounts are weighed.
 _SHARES_OF_THE_REST = np.array([0.04, 0.12, 0.35, 1.0])
@@ -69,4 +70,6 @@ def _expected_overshoot(gap: Floats, deviation: Floats) -> Floats:
     """The mean amount by which a centred normal variable exceeds `gap`."""
     distance = np.minimum(gap / np.maximum(deviation, 1e-12), 30.0)
     density = np.exp(-(distance**2) / 2) / np.sqrt(2 * np.pi)
-    return np.asarray(deviation * np.maximum(density - distance * normal_cdf(-distance), 0.0))
+    return np.asarray(
+        deviation * np.maximum(density - distance * scipy.special.ndtr(-distance), 0.0)
+    )

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_agentopt.search.evidence import Floats
+from pytest_agentopt.core.statistics import Floats
 from pytest_agentopt.search.selectors.auto.panel import Panel
 
 _SHARED_BY_ALL = 0.3

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import scipy
 
 from pytest_agentopt.core.objective import ROUNDING, Objective
-from pytest_agentopt.search.evidence import Flags, Floats, p95
+from pytest_agentopt.core.statistics import Flags, Floats, p95
 from pytest_agentopt.search.selectors.auto.amounts import Amounts
 from pytest_agentopt.search.selectors.auto.panel import Panel
 from pytest_agentopt.search.selectors.auto.scores import Scores
@@ -15,12 +16,6 @@ _CAUTION = 0.2  # Standard deviations that an unfinished row gives away to be pi
 _TOLERANCE_CAUTION = 0.65
 _FINISHING_RETURN = 0.03  # Score for the whole of what brute force costs.
 _SLOW_SHARE = 0.05
-
-
-def normal_cdf(values: Floats) -> Floats:
-    from scipy.special import ndtr
-
-    return np.asarray(ndtr(values))
 
 
 @dataclass(frozen=True)
@@ -73,7 +68,6 @@ class Outlook:
         return chance
 
     def _fast_enough(self, limit: float) -> Floats:
-        from scipy.special import betainc
 
         panel = self.panel
         slow = np.array([(line.latencies > limit).sum() for line in panel.lines])
@@ -82,7 +76,8 @@ class Outlook:
         guess = np.clip(_chance_of(self.latency.mean - limit, 1.5 * self.latency.spread), 0.01, 0.9)
         seen = np.minimum(panel.tried / panel.datapoints, 1 - 1e-9)
         left = (_SLOW_SHARE - seen * slow / np.maximum(timed, 1)) / (1 - seen)
-        chance = betainc(slow + 2 * guess, timed - slow + 2 * (1 - guess), np.clip(left, 0, 1))
+        fast = timed - slow + 2 * (1 - guess)
+        chance = scipy.special.betainc(slow + 2 * guess, fast, np.clip(left, 0, 1))
         for index in np.flatnonzero(panel.complete & (timed > 0)).tolist():
             chance[index] = p95(panel.lines[index].latencies.tolist()) <= limit * (1 + ROUNDING)
         return np.asarray(chance)
@@ -147,4 +142,6 @@ class Outlook:
 
 def _chance_of(room: Floats, error: Floats) -> Floats:
     """That there is room, given its estimate and standard error."""
-    return np.where(error > 0, normal_cdf(room / np.where(error > 0, error, 1.0)), room >= 0)
+    return np.where(
+        error > 0, scipy.special.ndtr(room / np.where(error > 0, error, 1.0)), room >= 0
+    )

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_agentopt.search.evidence import Floats, Indices
+from pytest_agentopt.core.statistics import Floats, Indices
 from pytest_agentopt.search.selectors.auto.noise import Noise, fit_noise
 from pytest_agentopt.search.selectors.auto.panel import Panel
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from pytest_agentopt.core.objective import Standing
 from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.statistics import Floats
 from pytest_agentopt.core.trial import Cell
-from pytest_agentopt.search.evidence import Floats, Observation
+from pytest_agentopt.search.evidence import Observation
 from pytest_agentopt.search.sampling import covering_sample
 from pytest_agentopt.search.selectors.auto.comparisons import (
     about_the_frontier,

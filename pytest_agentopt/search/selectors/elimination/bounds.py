@@ -12,7 +12,7 @@ from typing import Protocol
 import numpy as np
 
 from pytest_agentopt.core.objective import ROUNDING
-from pytest_agentopt.search.evidence import Flags, Floats
+from pytest_agentopt.core.statistics import Flags, Floats
 
 # Shares of the largest stake that cannot lose everything. Averaging over them needs no tuning.
 _STAKES = (0.04, 0.1, 0.2, 0.35, 0.55, 0.8, 0.97)

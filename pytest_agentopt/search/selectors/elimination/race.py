@@ -8,15 +8,15 @@ import numpy as np
 from pytest_agentopt.core.objective import ROUNDING, Objective
 from pytest_agentopt.core.problem import Problem
 from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.statistics import THIN, Flags, Floats
 from pytest_agentopt.runtime.errors import AgentoptError
-from pytest_agentopt.search.evidence import Evidence, Flags, Floats
+from pytest_agentopt.search.evidence import Evidence
 from pytest_agentopt.search.selectors.elimination.bounds import (
     Bound,
     bound_for,
     row_means,
     standard_errors,
 )
-from pytest_agentopt.search.standings import THIN
 
 _SLOW_SHARE = 0.05  # `max_latency` limits the 95th percentile.
 

@@ -1,0 +1,88 @@
+"""Excel workbooks."""
+
+import io
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator, Sequence
+from datetime import datetime, time
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from pytest_agentopt.core.datasets.base import (
+    MAX_DATAPOINTS,
+    Lines,
+    check_unpacked,
+    optional_library,
+)
+from pytest_agentopt.core.datasets.csv_file import records_of
+from pytest_agentopt.core.fingerprint import as_text
+from pytest_agentopt.core.readers.sheet import Line, sheet_of
+from pytest_agentopt.runtime.errors import AgentoptError
+
+_MOST_CELLS = 10_000_000
+_NOTES = re.compile(r"read ?me|notes?|instructions|about|cover|legend", re.IGNORECASE)
+
+
+def read(path: Path, data: bytes) -> Lines:
+    with (
+        optional_library("openpyxl", "xlsx", path) as openpyxl,
+        warnings.catch_warnings(action="ignore"),
+    ):
+        parts = zipfile.ZipFile(io.BytesIO(data)).infolist()
+        check_unpacked(sum(part.file_size for part in parts), path)
+        results, formulas = (
+            openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=only)
+            for only in (True, False)
+        )
+        shown = [each for each in results.worksheets if each.sheet_state == "visible"]
+        filled = [each.title for each in shown if next(_filled_rows(each, path), None)]
+        filled = [title for title in filled if not _NOTES.fullmatch(title)] or filled
+        if len(filled) > 1:
+            raise AgentoptError(
+                f"{path} has several sheets ({', '.join(filled)}). Hide the others, or pass "
+                f"pandas.read_excel(path, sheet_name={filled[0]!r})."
+            )
+        lines = list(_cells(results[filled[0]], formulas[filled[0]], path)) if filled else []
+    width = max((len(cells) for _, cells in lines), default=0)
+    padded = [(line, cells + [""] * (width - len(cells))) for line, cells in lines]
+    return records_of(sheet_of(padded, path, separator=""), path)
+
+
+def _filled_rows(sheet: Any, path: Path) -> Iterator[tuple[int, Sequence[Any]]]:
+    sheet.reset_dimensions()  # Some programs write wrong ones, which would cut the rows off.
+    cells = 0
+    for line, row in enumerate(sheet.iter_rows(), start=1):
+        if (cells := cells + len(row)) > _MOST_CELLS:
+            raise AgentoptError(f"{path} has over {_MOST_CELLS:,} cells. Use a sample of it.")
+        if any(cell.value is not None for cell in row):
+            yield line, row
+
+
+def _cells(results: Any, formulas: Any, path: Path) -> Iterator[Line]:
+    results.reset_dimensions()
+    computed = enumerate(results.iter_rows(), start=1)
+    for line, typed in islice(_filled_rows(formulas, path), 2 * MAX_DATAPOINTS):
+        row = next(row for number, row in computed if number == line)
+        for cell, result in zip(typed, row, strict=True):
+            if cell.data_type == "f" and result.value is None and result.data_type == "n":
+                raise AgentoptError(
+                    f"{path}, line {line}: the formula in {cell.coordinate} has no saved result. "
+                    "Open the workbook in a spreadsheet program, and save it."
+                )
+        if any(map(str.strip, cells := [_cell_text(each.value) for each in row])):
+            yield line, cells
+
+
+def _cell_text(value: object) -> str:
+    """As the sheet's CSV would have it, so that the format does not change the datapoints."""
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, datetime) and value.time() == time():
+        value = value.date()
+    if isinstance(value, float):
+        value = float(f"{value:.15g}")  # Excel's own precision.
+    return (
+        value if isinstance(value, str) else as_text(value) or ("" if value is None else str(value))
+    )

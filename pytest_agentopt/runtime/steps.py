@@ -1,0 +1,44 @@
+"""Work that calls the user's functions, written once for plain and async callers."""
+
+import inspect
+from collections.abc import Callable, Generator
+from typing import Any, TypeVar
+
+from pytest_agentopt.runtime.errors import AgentoptError
+
+T = TypeVar("T")
+Steps = Generator[Callable[[], Any], Any, T]
+"""Yields the user's functions to call, and is sent what they return or thrown what they raise."""
+
+
+def take(steps: Steps[T], async_twin: str) -> T:
+    try:
+        step = next(steps)
+        while True:
+            try:
+                value = step()
+            except Exception as error:
+                step = steps.throw(error)
+                continue
+            if inspect.iscoroutine(value):
+                value.close()
+                raise AgentoptError(f"got a coroutine. Use `await {async_twin}(...)` for those.")
+            step = steps.send(value)
+    except StopIteration as finished:
+        return finished.value  # type: ignore[no-any-return]
+
+
+async def take_async(steps: Steps[T]) -> T:
+    try:
+        step = next(steps)
+        while True:
+            try:
+                value = step()
+                if inspect.isawaitable(value):
+                    value = await value
+            except Exception as error:
+                step = steps.throw(error)
+            else:
+                step = steps.send(value)
+    except StopIteration as finished:
+        return finished.value  # type: ignore[no-any-return]
