@@ -24,7 +24,8 @@ from pytest_agentopt.gate.lockfile import LockEntry
 from pytest_agentopt.gate.run import rebase, run_gate
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.lockfile import LOCK_NAME
-from pytest_agentopt.search.loop import plan_search, run_search
+from pytest_agentopt.search.loop import run_search
+from pytest_agentopt.search.plan import plan_search
 
 LOCK = Path(LOCK_NAME)  # Named in verdicts, never written.
 SPACE = Space({role: [f"model-{n}" for n in range(9)] for role in ("planner", "solver")})

@@ -22,7 +22,8 @@ from pytest_agentopt.policies.fit import fit_policy
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.policy.plan import from_document
 from pytest_agentopt.runtime.policy.policy import Policy
-from pytest_agentopt.search.loop import plan_search, run_search
+from pytest_agentopt.search.loop import run_search
+from pytest_agentopt.search.plan import plan_search
 
 
 def read_lines(path):

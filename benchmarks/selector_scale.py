@@ -18,7 +18,8 @@ from pytest_agentopt.core.problem import Datapoint, Problem
 from pytest_agentopt.core.space import Space
 from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.rounds.rounds import Rounds
-from pytest_agentopt.search.loop import plan_search, run_search
+from pytest_agentopt.search.loop import run_search
+from pytest_agentopt.search.plan import plan_search
 
 ROLES, CANDIDATES, DATAPOINTS = 5, 10, 200
 # They get as much as auto spent, and go on until it is gone.

@@ -13,7 +13,8 @@ from pytest_agentopt.core.readers.trial_table import read_table
 from pytest_agentopt.core.space import Space
 from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.rounds.rounds import Rounds
-from pytest_agentopt.search.loop import plan_search, run_search
+from pytest_agentopt.search.loop import run_search
+from pytest_agentopt.search.plan import plan_search
 from pytest_agentopt.search.replay import account
 
 PUBLISHED = ("gpqa", "bfcl", "hotpotqa", "mathqa")

@@ -4,12 +4,11 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from statistics import fmean
 
-from pytest_agentopt.core.calls import AGENT
+from pytest_agentopt.commands.spec import CommandSettings
 from pytest_agentopt.core.fingerprint import fingerprint
 from pytest_agentopt.core.problem import Problem
 from pytest_agentopt.core.trial import Cell, End, Trial
 from pytest_agentopt.core.trial_table import TrialTable
-from pytest_agentopt.runner.settings import Settings
 from pytest_agentopt.store.database import StoreError
 from pytest_agentopt.store.trials import StoredTrial, TrialStore
 
@@ -17,7 +16,9 @@ _NOT_FOR_WARM_START = ""
 
 
 class History:
-    def __init__(self, settings: Settings, problem: Problem, note: Callable[[str], None]) -> None:
+    def __init__(
+        self, settings: CommandSettings, problem: Problem, note: Callable[[str], None]
+    ) -> None:
         self._note = note
         self._only_reads = settings.cache == "only"
         self._store: TrialStore | None = None
@@ -37,7 +38,7 @@ class History:
             return
         self._grading_usd.append(trial.grading_usd)
         # What the cache cannot serve would really run, and be paid for, in a warm round.
-        metered = sum(call.cost_usd or 0.0 for call in trial.calls if call.purpose == AGENT)
+        metered = sum(call.cost_usd or 0.0 for call in trial.agent_calls)
         replayable = trial.calls and (trial.cost_usd or 0.0) <= metered * (1 + 1e-9)
         stored = StoredTrial(
             self._key if replayable else _NOT_FOR_WARM_START,

@@ -1,43 +1,120 @@
-"""The model behind each candidate, as far as the candidate tells."""
+"""Each role's candidates by label, and the model behind each, as far as the candidate tells."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from enum import Enum
+from itertools import count
+from types import MappingProxyType
 
-from pytest_agentopt.core.space import Combo, Space
-from pytest_agentopt.metering.pricing.price_book import PriceBook
+from pytest_agentopt.core.space import Combo, Space, check_roles
+from pytest_agentopt.runtime.errors import AgentoptError
 
-_NAME_FIELDS = ("model_name", "model", "model_id")
+_MODEL_FIELDS = ("model_name", "model", "model_id")
+_LOOSE_MODEL_FIELDS = (*_MODEL_FIELDS, "id", "name")
+_LABEL_FIELDS = ("model", "model_name", "id", "name", "__name__")
 
 
-class CandidateModels:
+class Candidates:
+    """With `guess_names`, any object gets a label from what it holds.
+
+    That does for a script. A label that goes into a lockfile must not depend on a list's order.
+    """
+
     def __init__(
         self,
-        space: Space,
-        candidates: Mapping[str, Mapping[str, object]],
-        other_fields: Sequence[str] = (),
+        models: Mapping[str, object],
+        params: Mapping[str, object],
+        where: Callable[[Mapping[str, object]], object] | None = None,
+        *,
+        guess_names: bool = False,
     ) -> None:
-        self._space = space
-        self._roles = [role for role in space.roles if role not in space.params]
-        self.names = {
+        check_roles(models, params)
+        given = {**models, **params}
+        self.by_role = {role: _by_label(role, each, guess_names) for role, each in given.items()}
+        labels = {role: list(by_label) for role, by_label in self.by_role.items()}
+        self.space = Space(labels, params=params)
+        if where:
+            allowed = [combo for combo in self.space.combos if self._allows(where, combo)]
+            self.space = Space(labels, params=params, only=allowed)
+        if not len(self.space):
+            raise AgentoptError("where leaves no combo. It must return True for those to keep.")
+        self._models = list(models)
+        fields = _LOOSE_MODEL_FIELDS if guess_names else _MODEL_FIELDS
+        self.model_names = {
             (role, label): name
-            for role in self._roles
-            for label, candidate in candidates[role].items()
-            if (name := name_in(candidate, (*_NAME_FIELDS, *other_fields)))
+            for role in models
+            for label, candidate in self.by_role[role].items()
+            if (name := _name_in(candidate, fields))
         }
 
-    def of(self, combo: Combo) -> dict[str, str | None]:
-        pairs = zip(self._space.roles, combo, strict=True)
-        return {pair[0]: self.names.get(pair) for pair in pairs if pair[0] in self._roles}
+    def of(self, combo: Combo) -> dict[str, object]:
+        return {role: self.by_role[role][x] for role, x in self.space.by_role(combo).items()}
 
-    def list_prices(self, prices: PriceBook) -> dict[str, float]:
+    def models_of(self, combo: Combo) -> dict[str, str | None]:
+        """For each role that is no parameter."""
+        labels = self.space.by_role(combo)
+        return {role: self.model_names.get((role, labels[role])) for role in self._models}
+
+    def list_prices(self, price_of: Callable[[str], float | None]) -> dict[str, float]:
         return {
             label: price
-            for role in self._roles
-            for label in self._space.candidates[role]
-            if (price := prices.list_price(self.names.get((role, label), label))) is not None
+            for role in self._models
+            for label in self.by_role[role]
+            if (price := price_of(self.model_names.get((role, label), label))) is not None
         }
 
+    def _allows(self, where: Callable[[Mapping[str, object]], object], combo: Combo) -> bool:
+        try:
+            return bool(where(MappingProxyType(self.of(combo))))
+        except Exception as error:
+            described = self.space.describe(combo)
+            raise AgentoptError(f"where raised {error!r} on {described}") from error
 
-def name_in(candidate: object, fields: Sequence[str]) -> str | None:
+
+def _by_label(role: str, given: object, guess_names: bool) -> dict[str, object]:
+    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
+        raise AgentoptError(f"role {role!r} takes a list of candidates. Write [{given!r}].")
+    by_label: dict[str, object] = {}
+    for each in given:
+        if not guess_names:
+            label = _own_label(role, each)
+        else:
+            label = str(each) if isinstance(given, Mapping) else _guessed_label(each, by_label)
+        if label in by_label:
+            raise AgentoptError(f"role {role!r} lists {label!r} twice")
+        by_label[label] = given[each] if isinstance(given, Mapping) else each
+    if not by_label:
+        raise AgentoptError(f"role {role!r} has no candidates")
+    # A set's order differs between processes.
+    return dict(sorted(by_label.items())) if isinstance(given, set | frozenset) else by_label
+
+
+def _plain_label(candidate: object) -> str | None:
+    if isinstance(candidate, Enum):
+        return candidate.value if isinstance(candidate, str) else candidate.name
+    return str(candidate) if isinstance(candidate, str | int | float | None) else None
+
+
+def _own_label(role: str, candidate: object) -> str:
+    label = _plain_label(candidate) or getattr(candidate, "__name__", "")
+    if label == "<lambda>" or not label.strip():
+        shown = repr(candidate) if isinstance(candidate, str) else type(candidate).__name__
+        raise AgentoptError(
+            f"a candidate of role {role!r} ({shown}) has no name. Give the role a mapping of"
+            ' label to candidate: {"LABEL": ...}'
+        )
+    return label
+
+
+def _guessed_label(candidate: object, taken: Container[str]) -> str:
+    if (plain := _plain_label(candidate)) is not None:
+        return plain
+    # Two clients of one model may differ in another way, such as temperature.
+    name = _name_in(candidate, _LABEL_FIELDS) or type(candidate).__name__
+    labels = (f"{name} #{number}" if number > 1 else name for number in count(1))
+    return next(label for label in labels if label not in taken)
+
+
+def _name_in(candidate: object, fields: Sequence[str]) -> str | None:
     """The candidate if it is a name, else the name that a prebuilt client holds."""
     if isinstance(candidate, Mapping):
         names = [candidate.get(field) for field in fields]

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from math import inf, isfinite
 from numbers import Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pytest_agentopt.core.space import Combo
 from pytest_agentopt.runtime.errors import AgentoptError
@@ -39,6 +39,11 @@ class Objective:
             value = getattr(self, field.name)
             checked = field.default if value is None else _checked(field.name, value)
             object.__setattr__(self, field.name, checked)
+
+    @classmethod
+    def taken_from(cls, settings: dict[str, Any]) -> "Objective":
+        """Removes its own keys from `settings`."""
+        return cls(**{key: settings.pop(key) for key in OBJECTIVE_FIELDS if key in settings})
 
     @property
     def needs_cost(self) -> bool:
@@ -115,6 +120,9 @@ class Objective:
             key=lambda each: (sum(self.breaches(each).values()), -each.score),
             default=None,
         )
+
+
+OBJECTIVE_FIELDS = tuple(each.name for each in fields(Objective))
 
 
 def _checked(name: str, value: object) -> float:

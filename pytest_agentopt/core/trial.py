@@ -100,6 +100,23 @@ class Trial:
         return self.end is End.PROVIDER_ERROR and not self.failed_alone
 
     @property
+    def is_evidence(self) -> bool:
+        """Whether its score says something of the agent."""
+        return self.score is not None and not self.met_an_outage
+
+    @property
+    def ran_to_its_end(self) -> bool:
+        return self.end in (End.PASSED, End.WRONG)
+
+    @property
+    def error_text(self) -> str:
+        return self.message if self.cause in self.message else f"{self.cause}: {self.message}"
+
+    @property
+    def agent_calls(self) -> list[Call]:
+        return [call for call in self.calls if call.purpose == AGENT]
+
+    @property
     def is_unmeasured(self) -> bool:
         """Whether an outage or a judge kept it from showing what its combo can do."""
         return self.met_an_outage or self.end is End.UNGRADED

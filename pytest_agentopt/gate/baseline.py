@@ -88,19 +88,14 @@ def fingerprint_of(datapoint: Datapoint) -> str:
     return datapoint.fingerprint[:_FINGERPRINT_LENGTH] or "-"
 
 
-def is_evidence(trial: Trial) -> bool:
-    """An outage scores 0 in a search, but says nothing of a pull request."""
-    return trial.score is not None and not trial.met_an_outage
-
-
 def lacks_a_cost(trial: Trial) -> bool:
     """Whether a gate can say nothing of how much more than the baseline it may have cost."""
-    return is_evidence(trial) and (trial.cost_range is None or trial.cost_range.high == math.inf)
+    return trial.is_evidence and (trial.cost_range is None or trial.cost_range.high == math.inf)
 
 
 def sample_of(trial: Trial, prices: Prices | None = None) -> Sample | None:
     """Both sides of a comparison are rounded here, so equal runs differ by exactly nothing."""
-    if trial.score is None or not is_evidence(trial):
+    if trial.score is None or not trial.is_evidence:
         return None
     cost = cost_range_at(prices or {}, trial)
     cost = cost and Bounds(*(significant(end, 5) for end in cost))

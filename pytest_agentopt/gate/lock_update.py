@@ -10,14 +10,14 @@ from pytest_agentopt.core.problem import Problem
 from pytest_agentopt.core.space import Combo, Space
 from pytest_agentopt.core.statistics import known_mean
 from pytest_agentopt.core.trial import End, Trial
-from pytest_agentopt.gate.baseline import Baseline, Rivals, baseline_from, is_evidence, lacks_a_cost
+from pytest_agentopt.gate.baseline import Baseline, Rivals, baseline_from, lacks_a_cost
 from pytest_agentopt.gate.changes import LATENCY_JITTER_S
 from pytest_agentopt.gate.locked_run import with_checks_charged
 from pytest_agentopt.gate.lockfile import LockEntry
 from pytest_agentopt.gate.selection_bias import rivals_of
 from pytest_agentopt.policies.fallbacks import fallbacks_for
 from pytest_agentopt.policies.result import PolicyResult
-from pytest_agentopt.rounds.rounds import Ending
+from pytest_agentopt.rounds.endings import Ending
 from pytest_agentopt.runtime.policy.policy_file import policy_reference
 from pytest_agentopt.search.result import SearchResult
 
@@ -96,7 +96,7 @@ def unknown_cost_notes(trials: Sequence[Trial]) -> list[str]:
 def _flaw(problem: Problem, trials: Sequence[Trial]) -> str:
     """Why the winner's row cannot be a baseline."""
     ends = [trial.end for trial in trials]
-    sound = sum(map(is_evidence, trials))
+    sound = sum(trial.is_evidence for trial in trials)
     if problem.deselected:
         return "the run left some datapoints out"
     if End.BROKEN in ends or End.REFUSED in ends:

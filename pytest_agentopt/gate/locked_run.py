@@ -10,7 +10,8 @@ from pytest_agentopt.core.space import Combo, Space
 from pytest_agentopt.core.trial import Cell, Trial
 from pytest_agentopt.gate.lockfile import LockEntry
 from pytest_agentopt.policies.measure import measure_policy, policy_trials
-from pytest_agentopt.rounds.rounds import Halt, Rounds
+from pytest_agentopt.rounds.endings import Halt
+from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 from pytest_agentopt.runtime.policy.policy_file import read_policy
 

@@ -3,26 +3,31 @@
 import math
 import shlex
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from pytest_agentopt.core.problem import Problem
 from pytest_agentopt.core.statistics import known_mean, p95
+from pytest_agentopt.core.text import count, rerun_command
 from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.core.trial_table import mean_cost_range
-from pytest_agentopt.gate.baseline import is_evidence, lacks_a_cost
+from pytest_agentopt.gate.baseline import lacks_a_cost
 from pytest_agentopt.gate.limits import GateLimits
 from pytest_agentopt.gate.locked_run import Subject
 from pytest_agentopt.gate.lockfile import LockEntry
 from pytest_agentopt.gate.pairing import DatasetDiff, Pairing
 from pytest_agentopt.gate.prices import Prices, cost_range_at
 from pytest_agentopt.gate.verdict import Cause, Change, Reason
+from pytest_agentopt.rounds.endings import Ending
 from pytest_agentopt.rounds.not_called import why_not_called
-from pytest_agentopt.rounds.rounds import Ending
 from pytest_agentopt.runtime.errors import unknown_name
 from pytest_agentopt.runtime.lockfile import LOCK_NAME
 
 _WHEN_BACK = "When the provider is back, run"
 _CRASHES = (End.AGENT_ERROR, End.OVER_LIMIT)
+
+
+_trials = partial(count, noun="trial")
 
 
 class Reasons:
@@ -74,7 +79,7 @@ class Reasons:
             yield Reason(Cause.STALE, text, "Measure a new one", self._rebase)
 
     def mostly_unscored_before(self, trials: Sequence[Trial], pairing: Pairing) -> Iterator[Reason]:
-        scored = len({trial.datapoint for trial in trials if is_evidence(trial)})
+        scored = len({trial.datapoint for trial in trials if trial.is_evidence})
         known = len({datapoint for datapoint, _ in pairing.wanted})
         if known < self._limits.min_compared * scored:
             text = (
@@ -90,7 +95,13 @@ class Reasons:
             yield Reason(Cause.REFUSED, text, advice, self._search, message)
         if broken := [trial for trial in subject.rounds.table if trial.end is End.BROKEN]:
             text = f"A fixture broke in {_trials(len(broken))}."
-            yield Reason(Cause.MISSING, text, "To see why", _rerun(broken[0]), broken[0].message)
+            yield Reason(
+                Cause.MISSING,
+                text,
+                "To see why",
+                rerun_command(broken[0].rerun_id),
+                broken[0].message,
+            )
         if halt := subject.halt:
             cause, text, advice = {
                 Ending.OUTAGE: (Cause.OUTAGE, "The provider has an outage.", _WHEN_BACK),
@@ -161,7 +172,7 @@ class Reasons:
                 text, detail = _regression(change), ""
                 if change.kind == "score" and crashed:
                     text += f" The agent raised or passed a limit in {_trials(len(crashed))}."
-                    detail = _error_of(crashed[0])
+                    detail = crashed[0].error_text
                 elif change.kind == "score" and failed:
                     text += (
                         f" The provider failed the requests of {_trials(len(failed))} on every "
@@ -216,7 +227,7 @@ class Reasons:
             yield Reason(Cause.STALE, text, advice, self._rebase, pairs[0].trial.message)
 
     def unknown_metrics(self, pairing: Pairing) -> Iterator[Reason]:
-        pairs = [pair for pair in pairing.every if pair.trial.end in (End.PASSED, End.WRONG)]
+        pairs = [pair for pair in pairing.every if pair.trial.ran_to_its_end]
         reported = {name for pair in pairs for name in pair.after.metrics}
         for name in self._limits.metrics if pairs else ():
             had = [pair for pair in pairs if name in pair.before.metrics]
@@ -235,7 +246,7 @@ class Reasons:
 
     def hard_limits(self, trials: Sequence[Trial], old_prices: Prices) -> Iterator[Reason]:
         objective = self._problem.objective
-        sound = [trial for trial in trials if is_evidence(trial)]
+        sound = [trial for trial in trials if trial.is_evidence]
         advice = "Mend the agent, change the limit, or search for a combo that meets it"
         if not sound:
             return
@@ -294,20 +305,8 @@ def _regression(change: Change) -> str:
     return f"The {change.name} rose {by}, past the limit of {(change.limit or 0) * 100:g}%."
 
 
-def _error_of(trial: Trial) -> str:
-    return trial.message if trial.cause in trial.message else f"{trial.cause}: {trial.message}"
-
-
 def _over(value: float, limit: float) -> bool:
     return value > limit and not math.isclose(value, limit)
-
-
-def _trials(count: int) -> str:
-    return f"{count:,} trial{'' if count == 1 else 's'}"
-
-
-def _rerun(trial: Trial) -> str:
-    return shlex.join(["pytest", trial.rerun_id])
 
 
 def _from_here(path: Path) -> Path:

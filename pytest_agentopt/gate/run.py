@@ -9,7 +9,7 @@ from pathlib import Path
 from pytest_agentopt.core.problem import Datapoint, Problem
 from pytest_agentopt.core.statistics import known_mean
 from pytest_agentopt.core.trial import Trial
-from pytest_agentopt.gate.baseline import Baseline, is_evidence
+from pytest_agentopt.gate.baseline import Baseline
 from pytest_agentopt.gate.changes import Comparison
 from pytest_agentopt.gate.limits import GateLimits
 from pytest_agentopt.gate.lock_update import entry_after_rebase, unknown_cost_notes
@@ -140,7 +140,7 @@ def rebase(
     failed = [trial for trial in trials if trial.is_unmeasured]
     if not reasons and (len(failed) > limits.max_missing * len(trials) or _all_failed(trials)):
         reasons += why.missing(failed, len(trials))
-    if not reasons and not any(map(is_evidence, trials)):
+    if not reasons and not any(trial.is_evidence for trial in trials):
         reasons.append(why.nothing_scored())
     if not reasons:
         reasons += why.not_called(rounds.table.trials, entry)
@@ -223,7 +223,7 @@ def _with_diff(verdict: Verdict, diff: DatasetDiff) -> Verdict:
 def _with_results(
     verdict: Verdict, problem: Problem, entry: LockEntry, trials: Sequence[Trial], pairing: Pairing
 ) -> Verdict:
-    sound = [trial for trial in trials if is_evidence(trial)]
+    sound = [trial for trial in trials if trial.is_evidence]
     calls = [call for trial in trials for call in trial.calls]
     return replace(
         verdict,

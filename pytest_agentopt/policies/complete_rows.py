@@ -9,7 +9,8 @@ from pytest_agentopt.core.trial import Cell, End, Trial
 from pytest_agentopt.policies.cascade.attempts import answers_come_too_late
 from pytest_agentopt.policies.measure import answer_of
 from pytest_agentopt.policies.shortlist import cheaper_than, standings_on, strongest
-from pytest_agentopt.rounds.rounds import Ending, Halt, Rounds
+from pytest_agentopt.rounds.endings import Ending, Halt
+from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.search.evidence import seeded_order
 from pytest_agentopt.search.result import SearchResult
@@ -41,7 +42,9 @@ def complete_rows(
     if not cheaper:
         raise AgentoptError("no working combo is known to cost less than the best one.")
     if kind == "cascade":
-        _check_signals([trial for combo in cheaper for trial in _trials(combo, rounds)], notes)
+        _check_signals(
+            [trial for combo in cheaper for trial in rounds.table.trials_of(combo)], notes
+        )
 
     required = list(dict.fromkeys([chosen, strong.combo]))
     # The cheapest row is the least to buy and the cheapest second opinion, and a search judges
@@ -97,10 +100,6 @@ def _covered(combo: Combo, ids: Sequence[str], rounds: Rounds) -> set[str]:
     }
 
 
-def _trials(combo: Combo, rounds: Rounds) -> list[Trial]:
-    return rounds.table.trials_of(combo)
-
-
 def _missing(cells: Sequence[Cell], rounds: Rounds) -> list[Cell]:
     """A cell for each trial that has yet to run."""
     return [
@@ -112,7 +111,7 @@ def _missing(cells: Sequence[Cell], rounds: Rounds) -> list[Cell]:
 
 
 def _unknown_cost(combo: Combo, rounds: Rounds) -> Trial | None:
-    scored = (trial for trial in _trials(combo, rounds) if trial.score is not None)
+    scored = (trial for trial in rounds.table.trials_of(combo) if trial.score is not None)
     return next((trial for trial in scored if trial.cost_usd is None), None)
 
 

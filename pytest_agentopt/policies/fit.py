@@ -8,7 +8,8 @@ from pytest_agentopt.core.problem import Problem
 from pytest_agentopt.core.space import Combo
 from pytest_agentopt.policies.logged_decisions import LoggedDecision, read_log
 from pytest_agentopt.policies.result import PolicyResult
-from pytest_agentopt.rounds.rounds import Ending, Rounds
+from pytest_agentopt.rounds.endings import Ending
+from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 from pytest_agentopt.search.result import SearchResult
 

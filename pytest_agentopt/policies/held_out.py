@@ -15,7 +15,8 @@ from pytest_agentopt.policies.measure import measure_policy, policy_trials
 from pytest_agentopt.policies.result import Point, PolicyResult
 from pytest_agentopt.policies.router.regression import folds_of
 from pytest_agentopt.policies.wording import points, rules_of, score_change
-from pytest_agentopt.rounds.rounds import Halt, Rounds
+from pytest_agentopt.rounds.endings import Halt
+from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.policy.plan import Plan, to_document
 

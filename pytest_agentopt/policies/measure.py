@@ -12,8 +12,6 @@ from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.policy.cascade import AskAnswer, Attempt, Stage, walk
 from pytest_agentopt.runtime.policy.plan import Plan
 
-_RAN_TO_ITS_END = (End.PASSED, End.WRONG)
-
 
 def measure_policy(
     policy: Plan, datapoints: Sequence[Datapoint], rounds: Rounds, phase: str = "gate"
@@ -45,7 +43,7 @@ def policy_trials(
 
 def replied(trial: Trial) -> bool:
     """An error after the answer was reported came from grading, which production does not do."""
-    return trial.end in _RAN_TO_ITS_END or bool(trial.checks) or bool(answer_of(trial))
+    return trial.ran_to_its_end or bool(trial.checks) or bool(answer_of(trial))
 
 
 def answer_of(trial: Trial) -> str:

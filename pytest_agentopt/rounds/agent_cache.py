@@ -10,11 +10,10 @@ from typing import NamedTuple
 
 from pytest_agentopt.core.calls import AGENT, Bounds, Call
 from pytest_agentopt.core.space import Space
-from pytest_agentopt.core.trial import End, Job, Trial
+from pytest_agentopt.core.trial import Job, Trial
 from pytest_agentopt.wire.outcome import CallStatus
 
 _RERUNS_TO_BE_SURE = 6  # An agent may also leave a call out by chance.
-_RAN_TO_ITS_END = (End.PASSED, End.WRONG)
 
 
 class _FirstCalls(NamedTuple):
@@ -34,7 +33,7 @@ class AgentCache:
 
     def check(self, trials: Iterable[Trial], replay_only: bool) -> None:
         """Widens the cost of each trial that may have been spared a call."""
-        finished = [trial for trial in trials if trial.end in _RAN_TO_ITS_END]
+        finished = [trial for trial in trials if trial.ran_to_its_end]
         for trial in finished:
             for first in self._not_repeated(trial, ambiguous_count=True):
                 if (model := first.calls[0].model) not in self._is_cached:
@@ -73,7 +72,7 @@ class AgentCache:
         with_the_calls = in_a_row = 0
         while in_a_row < _RERUNS_TO_BE_SURE and with_the_calls < self._processes:
             again = self._probe(job)
-            if again is None or again.end not in _RAN_TO_ITS_END:
+            if again is None or not again.ran_to_its_end:
                 return False
             if _skips(_answered(trial), _answered(again), model):
                 in_a_row += 1

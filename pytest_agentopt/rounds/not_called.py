@@ -9,10 +9,10 @@ from collections import defaultdict
 from collections.abc import Collection, Container, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from pytest_agentopt.core.calls import AGENT, Call
+from pytest_agentopt.core.calls import Call
 from pytest_agentopt.core.problem import Problem
 from pytest_agentopt.core.space import Combo
-from pytest_agentopt.core.trial import End, Trial
+from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.wire.model_names import naming, spell_one_model, words_in, words_of_model
 
 _FIX = "Build the agent in each trial, with the model that its combo gives."
@@ -52,8 +52,8 @@ def _seen(problem: Problem, trials: Iterable[Trial], usual: Collection[str]) -> 
         return known[key]
 
     for trial in trials:
-        calls = [call for call in trial.calls if call.purpose == AGENT]
-        if calls and trial.end in (End.PASSED, End.WRONG):
+        calls = trial.agent_calls
+        if calls and trial.ran_to_its_end:
             owners = [(call.model, roles_of(trial.combo, call)) for call in calls]
             yield _Seen(
                 trial,

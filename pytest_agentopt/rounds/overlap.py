@@ -13,7 +13,7 @@ from typing import NamedTuple
 from pytest_agentopt.core import real_time
 from pytest_agentopt.core.trial import End, Job, Trial
 from pytest_agentopt.metering.cache.tape import Playback, Taped
-from pytest_agentopt.rounds.rounds import Ending, Halt
+from pytest_agentopt.rounds.endings import Ending, Halt
 from pytest_agentopt.wire.outcome import CallStatus
 
 Rerun = Callable[[Job, Playback], Trial]

@@ -13,10 +13,13 @@ from typing import NamedTuple
 
 from pytest_agentopt.core.calls import AGENT, Bounds, Call, Prefixes
 from pytest_agentopt.core.trial import Trial
-from pytest_agentopt.metering.cache.prompt_prefixes import CACHEABLE_CHARS, chars_within
+from pytest_agentopt.metering.cache.prompt_prefixes import (
+    CACHEABLE_CHARS,
+    CACHEABLE_TOKENS,
+    chars_within,
+)
 from pytest_agentopt.wire.formats.base import Tokens
 
-_CACHEABLE_TOKENS = 1024
 _CHARS_PER_TOKEN = 4
 _LAST_BLOCK_TOKENS = 160  # Providers cache whole blocks, so a full hit may stop this far short.
 _LIFETIME_S = 300.0
@@ -248,7 +251,7 @@ def _tokens_within(seen: _Seen, marks: int) -> float:
 
 def _likely_hits(seen: _Seen, marks: int) -> float:
     tokens = (_tokens_within(seen, marks) + _tokens_within(seen, marks + 1)) / 2 if marks else 0
-    return 0.0 if tokens < _CACHEABLE_TOKENS <= seen.tokens.cache_read else tokens
+    return 0.0 if tokens < CACHEABLE_TOKENS <= seen.tokens.cache_read else tokens
 
 
 def _is_unexplained(seen: _Seen, marks: int) -> bool:
@@ -260,4 +263,4 @@ def _is_unexplained(seen: _Seen, marks: int) -> bool:
     beyond, rest = tokens.cache_read - explained, tokens.input - explained
     if tokens.input - tokens.cache_read <= _LAST_BLOCK_TOKENS:
         return beyond > 2 * _LAST_BLOCK_TOKENS
-    return beyond > max(_CACHEABLE_TOKENS, rest / 2)
+    return beyond > max(CACHEABLE_TOKENS, rest / 2)

@@ -4,54 +4,30 @@ Searches, gates and policies all buy their trials here, so they share one rule f
 refusals and outages, and see results in an order that does not depend on concurrency.
 """
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from enum import StrEnum
 
 from pytest_agentopt.core import real_time
 from pytest_agentopt.core.calls import Call
 from pytest_agentopt.core.problem import Datapoint
-from pytest_agentopt.core.space import Combo, Space
+from pytest_agentopt.core.space import Space
 from pytest_agentopt.core.trial import Cell, End, Job, Trial
 from pytest_agentopt.core.trial_table import TrialTable
 from pytest_agentopt.rounds.agent_cache import AgentCache
 from pytest_agentopt.rounds.control_trials import Controls
+from pytest_agentopt.rounds.endings import Ending, Halt
 from pytest_agentopt.rounds.ordering import Ordering
 from pytest_agentopt.rounds.prompt_cache import PromptCache, may_be_repriced
-from pytest_agentopt.rounds.same_crash import SameCrash
+from pytest_agentopt.rounds.stop_rules import StopRules
 from pytest_agentopt.rounds.unmetered_spend import UnseenSpend
-from pytest_agentopt.wire.blame import Fault
 
 Execute = Callable[[Iterator[Job], Callable[[Job, Trial], None]], None]
 """Draws jobs one at a time, hands each back with its trial, and returns when all are back."""
 
 RETRY_PAUSES_S = (0.5, 2.0)
-_BROKEN_BEFORE_GIVING_UP = 3
-_UNGRADED_BEFORE_GIVING_UP = 30
 _REFUSALS_BEFORE_A_CONTROL = 5
 _OUTAGE_STREAK_RANGE = (20, 200)
-
-
-class Ending(StrEnum):
-    COMPLETE = "complete"
-    BUDGET = "budget"
-    INTERRUPTED = "interrupted"
-    OUTAGE = "outage"
-    REFUSED = "refused"  # A model that no role owns, so no other combo would do better.
-    ACCOUNT = "account"  # A spend cap, an empty account, or a key that stopped working.
-    UNCACHED = "uncached"
-    ERROR = "error"
-    OVERLAP = "overlap"  # Trials changed each other's results, so all must be run again, serially.
-
-
-class Halt(Exception):
-    """No more trials can be had. Those that finished are in the table."""
-
-    def __init__(self, ending: Ending, message: str) -> None:
-        super().__init__(message)
-        self.ending = ending
 
 
 _ENDINGS = {
@@ -93,8 +69,6 @@ class Rounds:
         self.repeats = repeats
         self.table = TrialTable(space.roles)
         self.history: list[Round] = []
-        self.refused: dict[tuple[str, str], str] = {}  # (role, label) to the provider's message.
-        self.broken: dict[Combo, str] = {}  # Combos whose fixtures or clients never worked.
         self.halt: Halt | None = None
         self.discarded_calls: list[Call] = []  # Of unknown cost, in trials that the table lacks.
         self._execute = execute
@@ -102,6 +76,8 @@ class Rounds:
         self._on_progress = on_progress
         self._ordering = Ordering(datapoints, groups or {})
         self._controls = Controls([each.id for each in datapoints], self._probe)
+        self._rules = rules = StopRules(space, self._controls.has_answered)
+        self.refused, self.broken, self.stopped = rules.refused, rules.broken, rules.stopped
         self._prompt_cache = PromptCache()
         self._agent_cache = AgentCache(space, self._probe, processes)
         self._unseen = UnseenSpend(space) if has_budget else None
@@ -113,21 +89,10 @@ class Rounds:
         self._open_refusals = 0
         self._spent_on_failed_tries: dict[Job, float] = {}
         self._failure_streak: list[Trial] = []
-        self._breaks: Counter[Combo] = Counter()
-        self._worked: set[Combo] = set()
-        self._ungraded = 0
-        self._only_crashes: SameCrash | None = SameCrash(space)
 
     @property
     def spent_usd(self) -> float:
         return sum(each.spent_usd for each in self.history)
-
-    def stopped(self, combo: Combo) -> bool:
-        """Whether the combo gets no more trials, and so cannot be chosen."""
-        return combo in self.broken or (
-            bool(self.refused)
-            and any(pair in self.refused for pair in zip(self.space.roles, combo, strict=True))
-        )
 
     def run(self, cells: Iterable[Cell], phase: str, *, replay_only: bool = False) -> list[Trial]:
         """Runs one round, and returns its new trials in the order asked. May raise `Halt`.
@@ -293,7 +258,10 @@ class Rounds:
         trial.round = this.number
         this.trials += 1
         self._finished[job] = trial
-        self._learn_from(trial)
+        halt = self._rules.learn(trial, is_search=this.phase == "search")
+        self.halt = self.halt or halt
+        if trial.is_evidence and self._failure_streak:
+            self._failure_streak = []
         if self._unseen and (why := self._unseen.why_to_stop(trial)):
             self.halt = self.halt or Halt(Ending.BUDGET, f"the budget cannot be held: {why}")
         if may_be_repriced(trial):
@@ -301,51 +269,3 @@ class Rounds:
         else:
             self._on_trial(trial)
         self._on_progress()
-
-    def _learn_from(self, trial: Trial) -> None:
-        refusal = trial.refusal
-        if (
-            refusal
-            and refusal.fault is not Fault.MODEL
-            and self._controls.has_answered(refusal.model)
-        ):
-            why = (
-                f"{refusal.model} answered earlier in this run, and now refuses ({refusal.message})"
-            )
-            self.halt = self.halt or Halt(Ending.ACCOUNT, why)
-        elif refusal:
-            labels = self.space.by_role(trial.combo)
-            # Of two clients that do not name their models, either may be the one.
-            in_doubt = len({labels[role] for role in refusal.roles}) > 1
-            if in_doubt and self.history[-1].phase == "search":
-                self.broken[trial.combo] = refusal.message
-                return
-            for role in refusal.roles:
-                self.refused.setdefault((role, labels[role]), refusal.message)
-            if not refusal.roles:
-                self.halt = self.halt or Halt(Ending.REFUSED, trial.message)
-        elif trial.end is End.BROKEN:
-            self._breaks[trial.combo] += 1
-            never_worked = trial.combo not in self._worked
-            if never_worked and self._breaks[trial.combo] >= _BROKEN_BEFORE_GIVING_UP:
-                self.broken[trial.combo] = trial.message
-        elif trial.end is End.UNGRADED:
-            self._ungraded += 1
-            if self._ungraded >= _UNGRADED_BEFORE_GIVING_UP and not self._worked:
-                why = f"none of {self._ungraded} trials could be graded: {trial.message}"
-                self.halt = self.halt or Halt(Ending.ERROR, why)
-        elif trial.score is not None and not trial.met_an_outage:
-            self._worked.add(trial.combo)
-            if self._failure_streak:
-                self._failure_streak = []
-            self._watch_for_faulty_eval(trial)
-
-    def _watch_for_faulty_eval(self, trial: Trial) -> None:
-        """A typo after the agent's call would otherwise be paid for in every trial of a search."""
-        crashes = self._only_crashes
-        if crashes is None or self.history[-1].phase != "search" or not crashes.takes(trial):
-            self._only_crashes = None
-        elif crashes.leave_no_doubt():
-            self.halt = self.halt or Halt(
-                Ending.ERROR, f"every trial so far raised {trial.cause}, whatever the candidate"
-            )

@@ -79,9 +79,9 @@ class Collection:
 
         found = Eval(nodeid, cases, marker)
         for other in self._evals.values():
-            if other.spec.name == found.spec.name and other.nodeid != nodeid:
+            if other.marker.name == found.marker.name and other.nodeid != nodeid:
                 raise AgentoptError(
-                    f"{other.nodeid} is also named {found.spec.name!r}, and they would share one"
+                    f"{other.nodeid} is also named {found.marker.name!r}, and they would share one"
                     " lockfile entry. Give one of them another name=..."
                 )
         # pytest collects a file again for each argument that names it.

@@ -5,22 +5,22 @@ from contextlib import contextmanager
 
 import pytest
 
-from pytest_agentopt.commands.spec import Study
+from pytest_agentopt.commands.spec import EvalSpec
 from pytest_agentopt.core.trial import Job
-from pytest_agentopt.rounds.rounds import Ending, Halt
+from pytest_agentopt.rounds.endings import Ending, Halt
 from pytest_agentopt.runner import internals
 from pytest_agentopt.runner.collect.selection import Selection
 from pytest_agentopt.runner.execute.executor import Executor, Record
 from pytest_agentopt.runner.meter_factory import make_meter
-from pytest_agentopt.runner.session import Conductor
+from pytest_agentopt.runner.session import EvalSession
 from pytest_agentopt.runtime.errors import AgentoptError
 
 
 class LocalRun:
     workers = 1
 
-    def __init__(self, conductor: Conductor) -> None:
-        self._conductor = conductor
+    def __init__(self, eval_session: EvalSession) -> None:
+        self._eval_session = eval_session
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -28,33 +28,33 @@ class LocalRun:
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
-        selection, conductor = self._selection, self._conductor
+        selection, eval_session = self._selection, self._eval_session
         try:
-            studies = selection.studies()
-            conductor.check(studies)
+            specs = selection.specs()
+            eval_session.check(specs)
         except AgentoptError as error:
             raise pytest.UsageError(str(error)) from None
-        if session.config.option.collectonly or not studies:
+        if session.config.option.collectonly or not specs:
             return (yield)
-        conductor.progress.expect(len(selection.unit_tests) + len(studies))
+        eval_session.progress.expect(len(selection.unit_tests) + len(specs))
         with (
-            internals.keeping_fixtures_for(session, selection.evals[studies[0].nodeid].verdict),
+            internals.keeping_fixtures_for(session, selection.evals[specs[0].nodeid].verdict),
             _looping_over(session, selection.unit_tests),
         ):
             result = yield
         self.meter = make_meter(
-            session.config, conductor.budget, on_unowned=conductor.unowned_calls.append
+            session.config, eval_session.budget, on_unowned=eval_session.unowned_calls.append
         )
-        self._executor = Executor(session, self.meter, conductor.note)
+        self._executor = Executor(session, self.meter, eval_session.note)
         try:
             with self.meter:
-                conductor.run(studies, self)
+                eval_session.run(specs, self)
         except KeyboardInterrupt:
-            conductor.interrupted = True
+            eval_session.interrupted = True
         except AgentoptError as error:
             raise pytest.UsageError(str(error)) from None
-        conductor.note_unused_limits(self.meter.unused_limits)
-        if conductor.interrupted:
+        eval_session.note_unused_limits(self.meter.unused_limits)
+        if eval_session.interrupted:
             raise session.Interrupted("the agentopt run was stopped")
         if session.shouldfail:
             raise session.Failed(session.shouldfail)
@@ -66,18 +66,18 @@ class LocalRun:
     def stop_reason(self) -> str:
         return self._executor.stop_reason
 
-    def execute(self, study: Study, jobs: Iterator[Job], record: Record) -> None:
-        self._executor.execute(self._selection.evals[study.nodeid], jobs, record)
+    def execute(self, spec: EvalSpec, jobs: Iterator[Job], record: Record) -> None:
+        self._executor.execute(self._selection.evals[spec.nodeid], jobs, record)
         if self.stop_reason:
             raise Halt(Ending.INTERRUPTED, self.stop_reason)
 
-    def go_serial(self, study: Study, reason: str) -> None:
-        self._executor.go_serial(self._selection.evals[study.nodeid], reason)
+    def go_serial(self, spec: EvalSpec, reason: str) -> None:
+        self._executor.go_serial(self._selection.evals[spec.nodeid], reason)
 
-    def conclude(self, study: Study, failure: str, following: Study | None) -> None:
+    def conclude(self, spec: EvalSpec, failure: str, following: EvalSpec | None) -> None:
         evals = self._selection.evals
         nextitem = evals[following.nodeid].verdict if following else None
-        self._executor.conclude(evals[study.nodeid], failure, nextitem)
+        self._executor.conclude(evals[spec.nodeid], failure, nextitem)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from pytest_agentopt.commands.spec import Watcher
 from pytest_agentopt.core import real_time, text
 from pytest_agentopt.core.problem import Problem
 from pytest_agentopt.core.trial import End
@@ -23,7 +24,7 @@ _CATEGORIES = {
 }
 
 
-class LiveProgress:
+class LiveProgress(Watcher):
     def __init__(self, session: pytest.Session) -> None:
         self._session = session
         self._terminal: pytest.TerminalReporter | None = session.config.pluginmanager.get_plugin(

@@ -10,7 +10,7 @@ import pytest
 
 from pytest_agentopt.gate.lockfile import update_lock
 from pytest_agentopt.report.model import RunReport
-from pytest_agentopt.runner.session import Conductor
+from pytest_agentopt.runner.session import EvalSession
 from pytest_agentopt.runtime.errors import AgentoptError
 
 _REPORT_WIDTH = 100
@@ -22,10 +22,10 @@ _INTERRUPTED = "The lockfile is unchanged, because the run was interrupted."
 
 
 class Outcome:
-    def __init__(self, config: pytest.Config, conductor: Conductor) -> None:
+    def __init__(self, config: pytest.Config, eval_session: EvalSession) -> None:
         self._config = config
-        self._conductor = conductor
-        self._settings = conductor.settings
+        self._eval_session = eval_session
+        self._settings = eval_session.settings
         self._run: RunReport | None = None
 
     def check_destinations(self) -> None:
@@ -45,7 +45,7 @@ class Outcome:
                 )
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
-        conductor, settings = self._conductor, self._settings
+        eval_session, settings = self._eval_session, self._settings
         ended_well = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
         options = self._config.option
         if options.collectonly or exitstatus == pytest.ExitCode.USAGE_ERROR:
@@ -53,11 +53,11 @@ class Outcome:
         assert settings.mode is not None
         run = RunReport(
             settings.mode,
-            conductor.reports,
-            conductor.budget.spent_usd,
+            eval_session.reports,
+            eval_session.budget.spent_usd,
             settings.budget_usd,
-            conductor.unowned_calls,
-            notes=conductor.notes,
+            eval_session.unowned_calls,
+            notes=eval_session.notes,
             include_outputs=settings.include_outputs,
         )
         if not run.evals:
@@ -86,17 +86,17 @@ class Outcome:
             terminalreporter.write_line(shown.rstrip("\n"))
 
     def _write_lockfile(self) -> None:
-        entries = self._conductor.new_entries
+        entries = self._eval_session.new_entries
         if not entries:
             return
-        if self._conductor.interrupted:
+        if self._eval_session.interrupted:
             self._withdraw_lock_notes(_INTERRUPTED)
         elif not self._attempt(partial(update_lock, self._settings.lock_path, entries)):
             self._withdraw_lock_notes("The lockfile could not be written.")
 
     def _withdraw_lock_notes(self, note: str) -> None:
         assert self._run is not None
-        entries = self._conductor.new_entries
+        entries = self._eval_session.new_entries
         evals = [
             replace(each, lock_notes=[note]) if each.problem.name in entries else each
             for each in self._run.evals

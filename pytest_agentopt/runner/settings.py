@@ -10,7 +10,10 @@ from typing import Any
 
 import pytest
 
+from pytest_agentopt.commands.spec import CommandSettings
+from pytest_agentopt.metering.cache.responses import CACHE_MODES
 from pytest_agentopt.metering.pricing.price_book import PriceBook
+from pytest_agentopt.policies.fit import KINDS
 from pytest_agentopt.runner.options import PREFIX, key_of, mode_of
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 
@@ -20,23 +23,16 @@ _RATE = re.compile(r"[\s,;]+(\w+)\s*=\s*\$?([^\s;]*[^\s,;])")
 _SETTINGS = pytest.StashKey["Settings"]()
 
 
-@dataclass(frozen=True)
-class Settings:
-    mode: str | None
+@dataclass(frozen=True, kw_only=True)
+class Settings(CommandSettings):
+    lock_path: Path
     selector: str
     selector_options: Mapping[str, str]
     pins: Mapping[str, str]
-    policy: str | None
-    policy_log: Path | None
     seed: int
-    concurrency: int
     max_in_flight: Mapping[str, int]
     budget_usd: float | None
-    cache: str
-    store_dir: Path
-    lock_path: Path
     report_paths: Mapping[str, Path]
-    include_outputs: bool
     prices: Mapping[str, Mapping[str, float]]
 
 
@@ -71,7 +67,7 @@ def _read(config: pytest.Config) -> Settings:
         selector="auto" if given("selector") is None else given("selector"),
         selector_options=pairs("option"),
         pins=_pairs("combo", given("combo") or ()),
-        policy=policy and _choice("policy", policy, ("router", "cascade")),
+        policy=policy and _choice("policy", policy, KINDS),
         policy_log=path("policy-log"),
         seed=_whole("seed", value("seed") or "0", 0, 2**63 - 1),
         concurrency=_whole("concurrency", value("concurrency") or "1", 1, MAX_CONCURRENCY),
@@ -80,7 +76,7 @@ def _read(config: pytest.Config) -> Settings:
             for name, most in pairs("max-in-flight").items()
         },
         budget_usd=None if budget is None else _dollars(f"{PREFIX}budget", budget),
-        cache=_choice("cache", value("cache") or "on", ("on", "off", "refresh", "only")),
+        cache=_choice("cache", value("cache") or "on", CACHE_MODES),
         store_dir=path("dir") or config.rootpath / ".agentopt",
         lock_path=path("lock") or config.rootpath / "agentopt.lock.yaml",
         report_paths={kind: found for kind in _REPORT_KINDS if (found := path(kind))},

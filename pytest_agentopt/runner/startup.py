@@ -27,11 +27,11 @@ def start_run(session: pytest.Session) -> None:
         return
 
     from pytest_agentopt.runner.results import Outcome
-    from pytest_agentopt.runner.session import Conductor
+    from pytest_agentopt.runner.session import EvalSession
 
     try:
-        conductor = Conductor(session)
-        outcome = Outcome(session.config, conductor)
+        eval_session = EvalSession(session)
+        outcome = Outcome(session.config, eval_session)
         outcome.check_destinations()
     except AgentoptError as error:
         raise pytest.UsageError(str(error)) from None
@@ -39,8 +39,8 @@ def start_run(session: pytest.Session) -> None:
     if plugins.has_plugin("dsession"):
         from pytest_agentopt.runner.distributed.controller import Controller
 
-        plugins.register(Controller(session, conductor), "agentopt-controller")
+        plugins.register(Controller(session, eval_session), "agentopt-controller")
     else:
         from pytest_agentopt.runner.local import LocalRun
 
-        plugins.register(LocalRun(conductor), "agentopt-local")
+        plugins.register(LocalRun(eval_session), "agentopt-local")

@@ -11,15 +11,15 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pytest_agentopt.core.candidates import Candidates
 from pytest_agentopt.report.model import RunReport
 from pytest_agentopt.report.views import terminal
 from pytest_agentopt.report.views.registry import write_reports
-from pytest_agentopt.rounds.rounds import Ending
+from pytest_agentopt.rounds.endings import Ending
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.files import write_atomically
 from pytest_agentopt.script import litellm_config
 from pytest_agentopt.script.combo_result import ModelResult, model_result
-from pytest_agentopt.script.inputs import Candidates
 from pytest_agentopt.search.result import SearchResult
 
 if TYPE_CHECKING:
@@ -141,9 +141,11 @@ class SelectionResults:
         if search.chosen is None or not self.complete:
             why = search.why if self.complete else f"The search stopped: {search.ending_message}"
             raise AgentoptError(f"there is no winner to export. {why}")
+        labels = search.problem.space.by_role(search.chosen)
+        models = self._candidates.models_of(search.chosen)
         text = litellm_config.render(
-            search.problem.space.by_role(search.chosen),
-            self._candidates.model_names(search.chosen),
+            labels,
+            {role: name or labels[role] for role, name in models.items()},
             api_key_env_vars or {},
             (call for t in search.table if t.combo == search.chosen for call in t.calls),
         )

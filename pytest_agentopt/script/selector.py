@@ -5,39 +5,37 @@ import math
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import fields
 from functools import partial
 from inspect import getdoc, signature
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from pytest_agentopt.commands.run import run_command
+from pytest_agentopt.commands.spec import Command, CommandSettings, EvalSpec
 from pytest_agentopt.core import real_time
-from pytest_agentopt.core.candidates import CandidateModels
-from pytest_agentopt.core.objective import Objective
+from pytest_agentopt.core.objective import OBJECTIVE_FIELDS, Objective
 from pytest_agentopt.core.problem import Datapoint, Problem
 from pytest_agentopt.core.text import without_ci_commands
 from pytest_agentopt.core.trial import Job
 from pytest_agentopt.metering.budget import Budget
 from pytest_agentopt.metering.cache.request_key import read_ignored
+from pytest_agentopt.metering.cache.responses import CACHE_MODES
 from pytest_agentopt.metering.cache.tape import Playback
 from pytest_agentopt.metering.meter import Meter
 from pytest_agentopt.metering.proposer import ask_model
 from pytest_agentopt.metering.scope import Scope, TrialLimits
-from pytest_agentopt.report.model import EvalReport, RunReport
+from pytest_agentopt.report.model import RunReport
+from pytest_agentopt.rounds.endings import Ending
 from pytest_agentopt.rounds.ordering import opening_of
-from pytest_agentopt.rounds.rounds import Ending, Rounds
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 from pytest_agentopt.script.agentopt_names import selector_name, selector_options
 from pytest_agentopt.script.attempt import Attempt, background_loop
 from pytest_agentopt.script.inputs import read_candidates, read_pairs, read_prices
 from pytest_agentopt.script.results import SelectionResults
 from pytest_agentopt.script.trial_pool import Window
-from pytest_agentopt.search.loop import plan_search, run_search
+from pytest_agentopt.search.plan import plan_search
 from pytest_agentopt.search.result import SearchResult
-
-_OBJECTIVE = [each.name for each in fields(Objective)]
-_CACHE_MODES = ("on", "off", "refresh", "only")
 
 
 class ModelSelector:
@@ -79,14 +77,11 @@ class ModelSelector:
         _check_positive(
             budget=budget, max_trial_cost=max_trial_cost, max_trial_seconds=max_trial_seconds
         )
-        if cache not in _CACHE_MODES:
-            raise AgentoptError(unknown_name("cache mode", cache, _CACHE_MODES))
+        if cache not in CACHE_MODES:
+            raise AgentoptError(unknown_name("cache mode", cache, CACHE_MODES))
         self._agent = agent
         self._eval_fn = eval_fn
         self._candidates = read_candidates(models, params or {})
-        self._models = CandidateModels(
-            self._candidates.space, self._candidates.by_role, other_fields=("id", "name")
-        )
         self._pairs = read_pairs(dataset)
         self._prices = read_prices(model_prices or {})
         self._budget = budget
@@ -105,13 +100,13 @@ class ModelSelector:
             tuple(
                 Datapoint(id, opening=opening_of(each.input)) for id, each in self._pairs.items()
             ),
-            Objective(**{key: settings.pop(key) for key in _OBJECTIVE if key in settings}),
+            Objective.taken_from(settings),
             repeats,
-            list_prices=self._models.list_prices(self._prices),
-            model_names=self._models.names,
+            list_prices=self._candidates.list_prices(self._prices.list_price),
+            model_names=self._candidates.model_names,
             description="\n".join([getdoc(agent) or "", *roles, wish]).strip(),
         )
-        others = [*_OBJECTIVE, *signature(ModelSelector).parameters.keys() - {"settings"}]
+        others = [*OBJECTIVE_FIELDS, *signature(ModelSelector).parameters.keys() - {"settings"}]
         options = selector_options(method, settings, len(self._problem.space), others)
         self._plan = plan_search(selector_name(method), options, seed or 0)
         self._plan.check(self._problem)
@@ -149,43 +144,37 @@ class ModelSelector:
         started = real_time.monotonic()
         meter = Meter(self._store_dir, cache=self._cache, budget=Budget(self._budget))
 
-        def window_of(width: int) -> Window:
-            return Window(
-                partial(self._prepare, meter, loop, width > 1),
-                width=width,
-                inline=inline,
-                max_seconds=self._limits.seconds,
-                interrupted=interrupted,
-            )
+        prepare = partial(self._prepare, meter, loop)
+        pool = Window(prepare, width, inline, self._limits.seconds, interrupted)
+        notes: list[str] = []
 
+        def go_serial(why: str) -> None:
+            pool.go_serial()
+            notes.append(f"The search was run again serially, because {why}.")
+
+        command = Command(
+            spec=EvalSpec(self._problem),
+            settings=CommandSettings(mode="search", cache=self._cache, store_dir=self._store_dir),
+            budget=meter.budget,
+            execute=pool,
+            go_serial=go_serial,
+            propose=partial(self._propose, meter),
+            note=notes.append,
+            plan=self._plan,
+        )
         with meter:
-            search, report = self._measure(meter, window := window_of(width))
-            notes = [window.check.caveat] if window.check and window.check.caveat else []
-            if search.ending is Ending.OVERLAP:
-                notes = [f"The search was run again serially, because {search.ending_message}."]
-                search, again = self._measure(meter, window_of(1))
-                report = again.after(report)
+            report, _, error, _ = run_command(command)
+        if error:
+            raise error
+        search = report.search
+        assert search is not None
+        notes += [pool.check.caveat] if pool.check and pool.check.caveat else []
         run = RunReport(
             "search", [report], meter.spent_usd, self._budget, meter.unowned_calls, notes=notes
         )
         seconds = real_time.monotonic() - started
         self.results = SelectionResults(run, search, self._candidates, seconds)
         return search, self.results
-
-    def _measure(self, meter: Meter, window: Window) -> tuple[SearchResult, EvalReport]:
-        problem = self._problem
-        rounds = Rounds(
-            problem.space,
-            window,
-            repeats=problem.repeats,
-            datapoints=problem.datapoints,
-            has_budget=self._budget is not None,
-        )
-        search = run_search(self._plan, problem, rounds, propose=partial(self._propose, meter))
-        spent_usd = rounds.spent_usd + search.proposal_spent_usd
-        return search, EvalReport(
-            problem, rounds.table, spent_usd, search=search, discarded_calls=rounds.discarded_calls
-        )
 
     def _propose(self, meter: Meter, model: str, prompt: str) -> tuple[str, float]:
         if self._proposer_client is None:
@@ -210,7 +199,7 @@ class ModelSelector:
     ) -> Attempt:
         pair = self._pairs[job.datapoint]
         scope = Scope(
-            roles=self._models.of(job.combo),
+            roles=self._candidates.models_of(job.combo),
             prices=self._prices,
             sample=f"{pair.sample}#{job.repeat}",
             limits=self._limits,

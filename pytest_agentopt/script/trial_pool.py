@@ -19,8 +19,7 @@ class Window:
 
     def __init__(
         self,
-        prepare: Callable[[Job, Playback | None], Attempt],
-        *,
+        prepare: Callable[[bool, Job, Playback | None], Attempt],
         width: int,
         inline: bool,
         max_seconds: float | None,
@@ -39,6 +38,9 @@ class Window:
         self._drain(jobs, hand_back, None)
         if self.check:
             self.check.run()
+
+    def go_serial(self) -> None:
+        self._width, self.check = 1, None
 
     def _rerun(self, job: Job, playback: Playback) -> Trial:
         trials: list[Trial] = []
@@ -67,7 +69,7 @@ class Window:
         if self._interrupted.is_set():
             raise KeyboardInterrupt
         for job in islice(jobs, self._width - len(self._started)):
-            attempt = self._prepare(job, playback)
+            attempt = self._prepare(self.check is not None, job, playback)
             self._started.add(attempt)
             if self._inline and (self._width == 1 or playback):
                 self._run(attempt)

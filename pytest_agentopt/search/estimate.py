@@ -16,9 +16,11 @@ from pytest_agentopt.core.statistics import Floats
 from pytest_agentopt.core.summary import ComboSummary, summarise
 from pytest_agentopt.core.trial import Cell, Trial
 from pytest_agentopt.core.trial_table import TrialTable
-from pytest_agentopt.rounds.rounds import Halt, Rounds
+from pytest_agentopt.rounds.endings import Halt
+from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError
-from pytest_agentopt.search.loop import SearchPlan, run_search
+from pytest_agentopt.search.loop import run_search
+from pytest_agentopt.search.plan import SearchPlan
 from pytest_agentopt.search.sampling import covering_sample
 from pytest_agentopt.search.simulation import World, amounts_of_all
 

@@ -7,17 +7,16 @@ from pytest_agentopt.core.space import Combo
 from pytest_agentopt.core.summary import ComboSummary, summarise, summarise_combo
 from pytest_agentopt.core.trial import Cell
 from pytest_agentopt.metering.stops import BudgetSpent, CacheMiss
+from pytest_agentopt.rounds.endings import Ending, Halt
 from pytest_agentopt.rounds.not_called import why_not_called
-from pytest_agentopt.rounds.rounds import Ending, Halt, Rounds
+from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.search import reasons
 from pytest_agentopt.search.choice import Choice, explain, settle
 from pytest_agentopt.search.driver import Driver
-from pytest_agentopt.search.plan import SearchPlan, no_client, plan_search
+from pytest_agentopt.search.plan import SearchPlan, no_client
 from pytest_agentopt.search.result import Progress, SearchResult
 from pytest_agentopt.search.unmeasured import why_a_rival_is_open, why_ungraded
-
-__all__ = ["Propose", "SearchPlan", "plan_search", "run_search"]
 
 Propose = Callable[[str, str], tuple[str, float]]
 """From a model's name and a prompt to its reply and what that cost in USD."""

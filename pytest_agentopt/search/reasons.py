@@ -15,7 +15,6 @@ _USUAL_FIX = {
     "cost": "Give the model's price in `prices`, or call trial.add_cost().",
     "latency": "Leave out max_latency and latency_weight, or record latencies.",
 }
-_ANSWERED = (End.PASSED, End.WRONG)
 
 
 def why_chosen(chosen: Standing, standings: Sequence[Standing], objective: Objective) -> str:
@@ -53,7 +52,7 @@ def why_none(
 ) -> tuple[str, Standing | None]:
     """The reason, and the nearest combo if the reason is the constraints."""
     lacking = [each for each in standings if objective.unknowns(each)]
-    answered = any(trial.end in _ANSWERED for trial in rounds.table)
+    answered = any(trial.ran_to_its_end for trial in rounds.table)
     if lacking and answered:
         known = [each for each in standings if not objective.unknowns(each)]
         if not known or objective.eligible(standings):
@@ -114,7 +113,7 @@ def _nothing_worked(rounds: Rounds) -> str:
     if not trials:
         message = next(iter((rounds.refused or rounds.broken).values()))
         return f"No combo worked: each was refused or broken ({_first_line(message)})."
-    if any(trial.end in _ANSWERED for trial in trials):
+    if any(trial.ran_to_its_end for trial in trials):
         return "No combo worked: none scored above 0."
     failures = [trial for trial in trials if trial.end is not End.SKIPPED]
     if not failures:

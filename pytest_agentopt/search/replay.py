@@ -1,25 +1,24 @@
 """Runs a selector against a recorded trial table, through the loop that a live run uses."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
-from pytest_agentopt.core.objective import Objective
+from pytest_agentopt.core.objective import OBJECTIVE_FIELDS, Objective
 from pytest_agentopt.core.problem import Datapoint, Problem
 from pytest_agentopt.core.readers.trial_table import TableSource, read_table
 from pytest_agentopt.core.space import Space
 from pytest_agentopt.core.trial import End, Job, Trial
 from pytest_agentopt.core.trial_table import TrialTable
-from pytest_agentopt.rounds.rounds import Ending, Rounds
+from pytest_agentopt.rounds.endings import Ending
+from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
-from pytest_agentopt.search.loop import Propose, SearchPlan, plan_search, run_search
-from pytest_agentopt.search.plan import find_selector
+from pytest_agentopt.search.loop import Propose, run_search
+from pytest_agentopt.search.plan import SearchPlan, find_selector, plan_search
 from pytest_agentopt.search.result import SearchResult
 from pytest_agentopt.search.selectors.base import Selector
 from pytest_agentopt.search.selectors.options import declared_options
-
-_OBJECTIVE = [each.name for each in fields(Objective)]
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ def replay(
     Further keywords are the objective (`tolerance=0.05`) or the selector's options (`delta=0.05`).
     `propose` is the client for `lm_proposal`.
     """
-    objective = Objective(**{key: settings.pop(key) for key in _OBJECTIVE if key in settings})
+    objective = Objective.taken_from(settings)
     extra = {selector.__name__: selector} if isinstance(selector, type) else {}
     name = selector.__name__ if isinstance(selector, type) else selector
     plan = _plan(name, {**(options or {}), **settings}, seed, extra)
@@ -70,7 +69,7 @@ def _plan(
     name: str, options: Mapping[str, object], seed: int, extra: Mapping[str, type]
 ) -> SearchPlan:
     """Here a misspelt keyword may have been meant for the objective as well as the selector."""
-    valid = [*_OBJECTIVE, *declared_options(find_selector(name, extra)), "holdout"]
+    valid = [*OBJECTIVE_FIELDS, *declared_options(find_selector(name, extra)), "holdout"]
     for key in options:
         if key not in valid and key != "delta":
             raise AgentoptError(f"replay with {name}: {unknown_name('argument', key, valid)}")

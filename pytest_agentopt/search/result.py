@@ -7,7 +7,8 @@ from pytest_agentopt.core.problem import Problem
 from pytest_agentopt.core.space import Combo
 from pytest_agentopt.core.summary import ComboSummary
 from pytest_agentopt.core.trial_table import TrialTable
-from pytest_agentopt.rounds.rounds import Ending, Round
+from pytest_agentopt.rounds.endings import Ending
+from pytest_agentopt.rounds.rounds import Round
 
 
 @dataclass(frozen=True)

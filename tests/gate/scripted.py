@@ -15,7 +15,8 @@ from pytest_agentopt.gate.run import rebase, run_gate
 from pytest_agentopt.report.views.verdict_text import verdict_text
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.lockfile import LOCK_NAME
-from pytest_agentopt.search.loop import plan_search, run_search
+from pytest_agentopt.search.loop import run_search
+from pytest_agentopt.search.plan import plan_search
 from pytest_agentopt.wire.formats.base import Tokens
 from pytest_agentopt.wire.outcome import CallStatus
 

@@ -11,7 +11,8 @@ from pytest_agentopt.core.space import Space
 from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.policies.fit import fit_policy
 from pytest_agentopt.rounds.rounds import Rounds
-from pytest_agentopt.search.loop import plan_search, run_search
+from pytest_agentopt.search.loop import run_search
+from pytest_agentopt.search.plan import plan_search
 
 COSTS = {"tiny": 0.001, "small": 0.002, "medium": 0.02, "large": 0.1}
 TOPICS = ["greeting hello thanks", "invoice refund billing", "theorem proof lemma"]

@@ -18,7 +18,8 @@ from pytest_agentopt.report.analysis.digest import Digest
 from pytest_agentopt.report.model import EvalReport, RunReport
 from pytest_agentopt.report.views import json_report, terminal
 from pytest_agentopt.rounds.rounds import Rounds
-from pytest_agentopt.search.loop import plan_search, run_search
+from pytest_agentopt.search.loop import run_search
+from pytest_agentopt.search.plan import plan_search
 from pytest_agentopt.search.result import SearchResult
 from pytest_agentopt.wire.formats.base import Tokens
 from pytest_agentopt.wire.outcome import CallStatus

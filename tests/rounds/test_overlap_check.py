@@ -5,8 +5,8 @@ import random
 import pytest
 
 from pytest_agentopt.core.trial import End, Job, Trial
+from pytest_agentopt.rounds.endings import Halt
 from pytest_agentopt.rounds.overlap import OverlapCheck
-from pytest_agentopt.rounds.rounds import Halt
 
 SEEDS = 200
 

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from pytest_agentopt.core.space import Space
 from pytest_agentopt.core.trial import Cell, End, Job, Trial
-from pytest_agentopt.rounds.rounds import Ending, Halt, Rounds
+from pytest_agentopt.rounds.endings import Ending, Halt
+from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runner.collect.trial_ids import parse_trial_id, trial_id
 
 SPACE = Space({"solver": ["a", "b", "c"]})

@@ -5,7 +5,7 @@ import pytest
 
 from pytest_agentopt import AgentoptError, Selector
 from pytest_agentopt.core.trial import Cell
-from pytest_agentopt.rounds.rounds import Ending
+from pytest_agentopt.rounds.endings import Ending
 from pytest_agentopt.search.evidence import seeded_order
 from tests.search.worlds import World, refused, share
 

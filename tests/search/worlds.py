@@ -14,7 +14,8 @@ from pytest_agentopt.core.space import Space
 from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.core.trial_table import TrialTable
 from pytest_agentopt.rounds.rounds import Rounds
-from pytest_agentopt.search.loop import plan_search, run_search
+from pytest_agentopt.search.loop import run_search
+from pytest_agentopt.search.plan import plan_search
 
 NEEDS_BOTORCH = [
     pytest.mark.bayes,

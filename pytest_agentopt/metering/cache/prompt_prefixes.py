@@ -9,7 +9,8 @@ from zlib import crc32
 
 from pytest_agentopt.core.calls import Prefixes
 
-CACHEABLE_CHARS = 4096  # About 1,024 tokens, below which most providers cache nothing.
+CACHEABLE_TOKENS = 1024  # Most providers cache no shorter prompt.
+CACHEABLE_CHARS = 4 * CACHEABLE_TOKENS
 
 # Ever further apart, so that a prompt has few marks and each prefix is known to within 4%.
 OFFSETS = tuple(accumulate(range(260), lambda at, _: at + max(256, at // 25), initial=256))

@@ -15,15 +15,15 @@ from pytest_agentopt.store.responses import ResponseStore
 from pytest_agentopt.wire.formats.base import Usage
 from pytest_agentopt.wire.recording import Recording
 
-MODES = ("on", "off", "refresh", "only")
+CACHE_MODES = ("on", "off", "refresh", "only")
 
 
 class Cache:
     """Raises `StoreError`."""
 
     def __init__(self, directory: Path | None, mode: str) -> None:
-        if mode not in MODES:
-            raise AgentoptError(unknown_name("cache mode", mode, MODES))
+        if mode not in CACHE_MODES:
+            raise AgentoptError(unknown_name("cache mode", mode, CACHE_MODES))
         self.mode = mode
         self.directory = directory
         self._since = real_time.timestamp() if mode == "refresh" else 0.0

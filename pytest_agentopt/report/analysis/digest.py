@@ -23,7 +23,7 @@ from pytest_agentopt.report.analysis.findings.gather import gather
 from pytest_agentopt.report.analysis.spend import Spend, spend_of
 from pytest_agentopt.report.analysis.troubles import Trouble, troubles
 from pytest_agentopt.report.model import EvalReport
-from pytest_agentopt.rounds.rounds import Ending
+from pytest_agentopt.rounds.endings import Ending
 from pytest_agentopt.search.result import SearchResult
 
 _STOPS = {

@@ -11,7 +11,7 @@ from pytest_agentopt.report.analysis.brute_force import (
     uncached_usd,
 )
 from pytest_agentopt.report.model import EvalReport, RunReport
-from pytest_agentopt.rounds.rounds import Ending
+from pytest_agentopt.rounds.endings import Ending
 from pytest_agentopt.search.result import SearchResult
 
 _WORTH_SAYING = 0.01

@@ -137,9 +137,7 @@ class _Packer:
         command = plain(rerun_command(trial.rerun_id)) if trial.rerun_id else ""
         # The start is the datapoint's and the end is the combo's, so both are shared.
         head, *tail = command.partition(f"-{digest.report.table.roles[0]}=")
-        message = (
-            trial.message if trial.cause in trial.message else f"{trial.cause}: {trial.message}"
-        )
+        message = trial.error_text
         numbers = [*trial.metrics.items(), *((k, v.value) for k, v in trial.checks.items())]
         return [
             names[plain(trial.datapoint)],

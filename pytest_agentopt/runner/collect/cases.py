@@ -12,7 +12,7 @@ from pytest_agentopt.core.datasets.load import field_of, load_dataset
 from pytest_agentopt.core.fingerprint import as_text, fingerprint, ids_from_content
 from pytest_agentopt.core.problem import Datapoint
 from pytest_agentopt.rounds.ordering import opening_of
-from pytest_agentopt.runner.collect.marker import EvalSpec
+from pytest_agentopt.runner.collect.marker import Marker
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 
 _PROMPT_FIELDS = ("prompt", "question", "query", "input", "text")
@@ -35,9 +35,9 @@ class _Found(NamedTuple):
     params: Mapping[str, object]
 
 
-def make_cases(spec: EvalSpec, collected: Sequence[pytest.Function]) -> list[Case]:
-    found = list(_find(spec, collected, collected[0].path.parent))
-    if spec.dataset is None:  # Copies of a case all stay, as copies of a row do.
+def make_cases(marker: Marker, collected: Sequence[pytest.Function]) -> list[Case]:
+    found = list(_find(marker, collected, collected[0].path.parent))
+    if marker.dataset is None:  # Copies of a case all stay, as copies of a row do.
         ids = ids_from_content(each.id for each in found)
         found = [
             each._replace(id=id) if each.id == each.fingerprint else each
@@ -46,9 +46,9 @@ def make_cases(spec: EvalSpec, collected: Sequence[pytest.Function]) -> list[Cas
     for id, count in Counter(each.id for each in found).items():
         if count > 1:
             raise AgentoptError(f"{count} cases have the id {id!r}. Give each an id of its own.")
-    categories = _column(found, "slice_by", spec.slice_by)
+    categories = _column(found, "slice_by", marker.slice_by)
     usual = (name for name in _PROMPT_FIELDS if isinstance(_field(found[0], name), str))
-    prompts = _column(found, "prompt", spec.prompt or next(usual, None))
+    prompts = _column(found, "prompt", marker.prompt or next(usual, None))
     return [
         Case(
             Datapoint(each.id, each.fingerprint, category, prompt, opening_of(each.values)),
@@ -59,8 +59,8 @@ def make_cases(spec: EvalSpec, collected: Sequence[pytest.Function]) -> list[Cas
     ]
 
 
-def _find(spec: EvalSpec, collected: Sequence[pytest.Function], base: Path) -> Iterator[_Found]:
-    rows = None if spec.dataset is None else load_dataset(spec.dataset, base)
+def _find(marker: Marker, collected: Sequence[pytest.Function], base: Path) -> Iterator[_Found]:
+    rows = None if marker.dataset is None else load_dataset(marker.dataset, base)
     skipped = _PLUMBING if rows is None else (*_PLUMBING, "datapoint")
     for item in collected:
         values = {name: each for name, each in item.callspec.params.items() if name not in skipped}

@@ -6,12 +6,11 @@ from types import MappingProxyType
 
 import pytest
 
-from pytest_agentopt.commands.spec import Study
-from pytest_agentopt.core.candidates import CandidateModels
+from pytest_agentopt.commands.spec import EvalSpec
 from pytest_agentopt.core.datasets.load import note_on_paths
 from pytest_agentopt.core.datasets.record import own_copy
 from pytest_agentopt.core.problem import Problem
-from pytest_agentopt.core.space import Combo, Space
+from pytest_agentopt.core.space import Space
 from pytest_agentopt.core.trial import Job
 from pytest_agentopt.metering.pricing.price_book import PriceBook
 from pytest_agentopt.runner import internals
@@ -27,20 +26,21 @@ PART_OF = pytest.StashKey[tuple["Eval", str | None]]()
 
 
 class Eval:
-    def __init__(self, nodeid: str, collected: Sequence[pytest.Function], marker: pytest.Mark):
+    def __init__(self, nodeid: str, collected: Sequence[pytest.Function], mark: pytest.Mark):
         first = collected[0]
         self.nodeid = nodeid
         self.function = first.function
-        self.spec = read_marker(marker, first.originalname)
+        self.marker = read_marker(mark, first.originalname)
+        self.candidates = self.marker.candidates
+        self.space = self.candidates.space
         if "combo" not in first.fixturenames:
             raise AgentoptError("it never asks for `combo`, so every combo would score the same")
-        if self.spec.dataset is not None and "datapoint" not in first.fixturenames:
+        if self.marker.dataset is not None and "datapoint" not in first.fixturenames:
             raise AgentoptError("it has a dataset, but never asks for `datapoint`")
         self.settings = settings_of(first.config)
-        self._overrides = {**self.settings.prices, **self.spec.prices}
+        self._overrides = {**self.settings.prices, **self.marker.prices}
         self.prices = PriceBook(self._overrides)
-        self.models = CandidateModels(self.spec.space, self.spec.candidates)
-        cases = make_cases(self.spec, collected)
+        cases = make_cases(self.marker, collected)
         self.datapoints = {case.datapoint.id: case.datapoint for case in cases}
         self.anchors = {
             datapoint.id: internals.clone(item, id_part(datapoint.id), params)
@@ -57,33 +57,33 @@ class Eval:
     def trial_item(self, job: Job) -> pytest.Function:
         anchor = self.anchors[job.datapoint]
         params = {name: own_copy(value) for name, value in anchor.callspec.params.items()}
-        params["combo"] = MappingProxyType(own_copy(self._candidates(job.combo)))
-        return internals.clone(anchor, trial_id(self.spec.space, job), params)
+        params["combo"] = MappingProxyType(own_copy(self.candidates.of(job.combo)))
+        return internals.clone(anchor, trial_id(self.space, job), params)
 
-    def study(self, selected: Sequence[str]) -> Study:
-        spec, chosen = self.spec, set(selected)
-        pins = {role: pin for role, pin in self.settings.pins.items() if role in spec.candidates}
+    def spec(self, selected: Sequence[str]) -> EvalSpec:
+        marker, chosen = self.marker, set(selected)
+        pins = {role: pin for role, pin in self.settings.pins.items() if role in self.space.roles}
         problem = Problem(
-            spec.name,
+            marker.name,
             self._pinned_space(pins),
             tuple(each for id, each in self.datapoints.items() if id in chosen),
-            spec.objective,
-            spec.repeats,
-            list_prices=self.models.list_prices(self.prices),
+            marker.objective,
+            marker.repeats,
+            list_prices=self.candidates.list_prices(self.prices.list_price),
             values={
                 (role, label): value
-                for role, by_label in spec.candidates.items()
+                for role, by_label in self.candidates.by_role.items()
                 for label, value in by_label.items()
                 if isinstance(value, int | float | None) and _is_plain(value, label)
             },
             description=getdoc(self.function) or "",
             deselected=frozenset(self.datapoints) - chosen,
-            model_names=self.models.names,
+            model_names=self.candidates.model_names,
         )
         skipped = internals.is_marked_skip(self.verdict)
-        notes = [f"{spec.name}: {note}"] if (note := note_on_paths(spec.dataset)) else []
-        return Study(
-            self.nodeid, problem, spec.gate, self._overrides, pins, self._groups(), skipped, notes
+        notes = [f"{marker.name}: {note}"] if (note := note_on_paths(marker.dataset)) else []
+        return EvalSpec(
+            problem, self.nodeid, marker.gate, self._overrides, pins, self._groups(), skipped, notes
         )
 
     def _groups(self) -> dict[str, int]:
@@ -91,16 +91,12 @@ class Eval:
         ranks = {key: rank for rank, key in enumerate(dict.fromkeys(keys.values()))}
         return {id: ranks[key] for id, key in keys.items()} if len(ranks) > 1 else {}
 
-    def _candidates(self, combo: Combo) -> dict[str, object]:
-        by_role = self.spec.space.by_role(combo)
-        return {role: self.spec.candidates[role][label] for role, label in by_role.items()}
-
     def _pinned_space(self, pins: Mapping[str, str]) -> Space:
-        space = self.spec.space
+        space = self.space
         for role, label in pins.items():
             if label not in space.candidates[role]:
                 unknown = unknown_name(role, label, space.candidates[role])
-                raise AgentoptError(f"--agentopt-combo, for {self.spec.name}: {unknown}")
+                raise AgentoptError(f"--agentopt-combo, for {self.marker.name}: {unknown}")
         if not pins:
             return space
         places = [(space.roles.index(role), label) for role, label in pins.items()]
@@ -110,7 +106,9 @@ class Eval:
             only=(each for each in space.combos if all(each[at] == pin for at, pin in places)),
         )
         if not len(pinned):
-            raise AgentoptError(f"--agentopt-combo: `where` allows {self.spec.name} no such combo")
+            raise AgentoptError(
+                f"--agentopt-combo: `where` allows {self.marker.name} no such combo"
+            )
         return pinned
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_agentopt.commands.spec import Study
+from pytest_agentopt.commands.spec import EvalSpec
 from pytest_agentopt.runner.collect.evals import PART_OF, Eval
 from pytest_agentopt.runner.settings import settings_of
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
@@ -32,12 +32,12 @@ class Selection:
         session.items[:] = [*self.unit_tests, *self._eval_items]
         self._count_as_selected()
 
-    def studies(self) -> list[Study]:
-        roles = {role: None for found in self._datapoints for role in found.spec.space.roles}
+    def specs(self) -> list[EvalSpec]:
+        roles = {role: None for found in self._datapoints for role in found.space.roles}
         for role in settings_of(self._config).pins:
             if roles and role not in roles:
                 raise AgentoptError(f"--agentopt-combo: {unknown_name('role', role, roles)}")
-        return [found.study(datapoints) for found, datapoints in self._datapoints.items()]
+        return [found.spec(datapoints) for found, datapoints in self._datapoints.items()]
 
     def _take(self, item: pytest.Item) -> None:
         found, datapoint = item.stash[PART_OF]

@@ -12,18 +12,18 @@ from pytest_agentopt.runner.distributed.channel import CHANNEL_KEY, Link, Messag
 from pytest_agentopt.runner.distributed.shared_limits import LimitKeeper
 from pytest_agentopt.runner.distributed.worker_pool import Crew, Member
 from pytest_agentopt.runner.meter_factory import make_meter
-from pytest_agentopt.runner.session import Conductor
+from pytest_agentopt.runner.session import EvalSession
 from pytest_agentopt.runtime.errors import AgentoptError
 
 _WIND_UP_S = 5.0
 
 
 class Controller:
-    def __init__(self, session: pytest.Session, conductor: Conductor) -> None:
+    def __init__(self, session: pytest.Session, eval_session: EvalSession) -> None:
         self._config = session.config
-        self._conductor = conductor
+        self._eval_session = eval_session
         self._crew = Crew(session)
-        self._limits = LimitKeeper(conductor.budget, conductor.settings.max_in_flight)
+        self._limits = LimitKeeper(eval_session.budget, eval_session.settings.max_in_flight)
         self._members: dict[object, Member] = {}
         self._hung_up: set[Member] = set()
         self._finished = False
@@ -49,7 +49,7 @@ class Controller:
             result = yield
         except BaseException as error:
             last_word = Message.STOP
-            self._conductor.interrupted |= type(error) is KeyboardInterrupt
+            self._eval_session.interrupted |= type(error) is KeyboardInterrupt
             raise
         finally:
             self._crew.events.put((None, last_word))
@@ -60,24 +60,24 @@ class Controller:
             raise pytest.UsageError(str(self._error))
         if self._error:
             raise self._error
-        if not session.testsfailed and any(each.failure for each in self._conductor.reports):
+        if not session.testsfailed and any(each.failure for each in self._eval_session.reports):
             session.testsfailed += 1  # No worker was left to report the verdict.
         return result
 
     def _conduct(self) -> None:
-        conductor, crew = self._conductor, self._crew
+        eval_session, crew = self._eval_session, self._crew
         try:
-            studies = crew.gather()
-            conductor.check(studies)
-            if studies:
-                conductor.progress.expect(crew.unit_tests + len(studies))
-                unowned = conductor.unowned_calls.append
-                crew.meter = make_meter(self._config, conductor.budget, on_unowned=unowned)
+            specs = crew.gather()
+            eval_session.check(specs)
+            if specs:
+                eval_session.progress.expect(crew.unit_tests + len(specs))
+                unowned = eval_session.unowned_calls.append
+                crew.meter = make_meter(self._config, eval_session.budget, on_unowned=unowned)
                 with crew.meter:
-                    conductor.run(studies, crew)
-                conductor.note_unused_limits(self._limits.unused & crew.meter.unused_limits)
+                    eval_session.run(specs, crew)
+                eval_session.note_unused_limits(self._limits.unused & crew.meter.unused_limits)
         except KeyboardInterrupt:
-            conductor.interrupted = True
+            eval_session.interrupted = True
         except BaseException as error:
             self._error = error
         finally:
@@ -101,10 +101,10 @@ class Controller:
             # A replacement that started late: execnet dropped what was sent before it listened.
             member.link.send(Message.STOP)
         elif message is Message.NOTE:
-            self._conductor.note(*args)
+            self._eval_session.note(*args)
         elif message is Message.UNOWNED:
             call = args[0]
-            self._conductor.unowned_calls.append(call)
+            self._eval_session.unowned_calls.append(call)
             member.charged_usd -= 0.0 if call.replayed else call.known_usd
         elif not self._limits.receive(member, message, *args):
             if message is Message.GONE:

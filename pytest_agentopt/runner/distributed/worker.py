@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 
 from pytest_agentopt.core.trial import Job
-from pytest_agentopt.rounds.rounds import Halt
+from pytest_agentopt.rounds.endings import Halt
 from pytest_agentopt.runner import internals
 from pytest_agentopt.runner.collect.selection import Selection
 from pytest_agentopt.runner.distributed.channel import CHANNEL_KEY, Link, Message
@@ -47,10 +47,10 @@ class Worker:
             result = yield
         if not (session.shouldfail or session.shouldstop):
             try:
-                studies: object = selection.studies() if evals else []
+                specs: object = selection.specs() if evals else []
             except AgentoptError as error:
-                studies = error
-            self._link.send(Message.READY, studies, len(selection.unit_tests))
+                specs = error
+            self._link.send(Message.READY, specs, len(selection.unit_tests))
             self._serve()
         return result
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import pytest
 
-from pytest_agentopt.commands.spec import Study
+from pytest_agentopt.commands.spec import EvalSpec
 from pytest_agentopt.core.trial import End, Job, Trial
 from pytest_agentopt.metering.meter import Meter
-from pytest_agentopt.rounds.rounds import Ending, Halt
+from pytest_agentopt.rounds.endings import Ending, Halt
 from pytest_agentopt.runner.collect.trial_ids import trial_id
 from pytest_agentopt.runner.distributed.channel import Link, Message
 from pytest_agentopt.runner.execute.executor import Record
@@ -42,7 +42,7 @@ class Crew:
         self.members: list[Member] = []
         self.unit_tests = 0
         self._session = session
-        self._studies: list[Study] | None = None
+        self._specs: list[EvalSpec] | None = None
         self._worker_stop = ""
         self._over = False
         self._redo: deque[Job] = deque()
@@ -59,18 +59,18 @@ class Crew:
     def stop_reason(self) -> str:
         return str(self._session.shouldfail or self._worker_stop)
 
-    def gather(self) -> list[Study]:
+    def gather(self) -> list[EvalSpec]:
         """Waits for every worker to finish its unit tests, and gives the evals that they found."""
         while not self._over and not (self.members and all(each.ready for each in self.members)):
             self._handle(*self.events.get())
-        return [] if self.stop_reason or self._over else self._studies or []
+        return [] if self.stop_reason or self._over else self._specs or []
 
-    def execute(self, study: Study, jobs: Iterator[Job], record: Record) -> None:
+    def execute(self, spec: EvalSpec, jobs: Iterator[Job], record: Record) -> None:
         more, self._overlap = True, ""
         while ((more or self._redo) and not self.stop_reason) or self._any_busy():
             if self._over:
                 raise Halt(Ending.ERROR, _NO_WORKER)
-            self._assign(study, more)
+            self._assign(spec, more)
             member, message, *args = self.events.get()
             if message is Message.NEXT and member in self.members:
                 job = next(jobs, None) if more and not self.stop_reason else None
@@ -86,17 +86,17 @@ class Crew:
                 self._handle(member, message, *args)
             for job in [job for job in self._redo if self._deaths[job] >= CRASH_TRIES]:
                 self._redo.remove(job)
-                record(job, self._with_lost_spend(_crashed(study, job)))
+                record(job, self._with_lost_spend(_crashed(spec, job)))
         self._deaths.clear()
         if self.stop_reason:
             raise Halt(Ending.INTERRUPTED, self.stop_reason)
         if self._overlap:
             raise Halt(Ending.OVERLAP, self._overlap)
 
-    def go_serial(self, study: Study, reason: str) -> None:
-        self._why_serial[study.nodeid] = reason
+    def go_serial(self, spec: EvalSpec, reason: str) -> None:
+        self._why_serial[spec.nodeid] = reason
 
-    def conclude(self, study: Study, failure: str, following: Study | None) -> None:
+    def conclude(self, spec: EvalSpec, failure: str, following: EvalSpec | None) -> None:
         """Every worker tears the eval's fixtures down, and one reports its verdict."""
         told: set[Member] = set()
         reporter = None
@@ -110,7 +110,7 @@ class Crew:
                     member.busy = True
                     verdict = failure if member is reporter else None
                     after = following and following.nodeid
-                    member.link.send(Message.CONCLUDE, study.nodeid, verdict, after)
+                    member.link.send(Message.CONCLUDE, spec.nodeid, verdict, after)
             if reporter and not self._any_busy():
                 return
             self._handle(*self.events.get())
@@ -118,16 +118,16 @@ class Crew:
     def _any_busy(self) -> bool:
         return any(member.busy for member in self.members)
 
-    def _assign(self, study: Study, more: bool) -> None:
+    def _assign(self, spec: EvalSpec, more: bool) -> None:
         for member in self.members:
             if not member.ready or member.busy or self.stop_reason:
                 continue
             if self._redo:
                 # Alone, so that a second death is known to be this trial's doing.
                 member.jobs[job := self._redo.popleft()] = None
-                member.link.send(Message.ALONE, study.nodeid, job)
+                member.link.send(Message.ALONE, spec.nodeid, job)
             elif more:
-                member.link.send(Message.ROUND, study.nodeid, self._why_serial.get(study.nodeid))
+                member.link.send(Message.ROUND, spec.nodeid, self._why_serial.get(spec.nodeid))
             else:
                 continue
             member.busy = True
@@ -151,12 +151,12 @@ class Crew:
             self._lost_usd += max(member.charged_usd - member.reported_usd, 0.0)
             member.jobs.clear()
 
-    def _welcome(self, member: Member, studies: list[Study] | AgentoptError, units: int) -> None:
-        if isinstance(studies, AgentoptError):
-            raise studies
-        if self._studies is None:
-            self._studies, self.unit_tests = studies, units
-        elif _identity(studies) != _identity(self._studies):
+    def _welcome(self, member: Member, specs: list[EvalSpec] | AgentoptError, units: int) -> None:
+        if isinstance(specs, AgentoptError):
+            raise specs
+        if self._specs is None:
+            self._specs, self.unit_tests = specs, units
+        elif _identity(specs) != _identity(self._specs):
             raise AgentoptError(
                 f"worker {member.name} collected other evals, candidates or datapoints than the"
                 " first. Give every worker the same project, and build datasets with a fixed seed."
@@ -170,21 +170,20 @@ class Crew:
         return trial
 
 
-def _identity(studies: list[Study]) -> dict[str, object]:
+def _identity(specs: list[EvalSpec]) -> dict[str, object]:
     return {
-        each.nodeid: (each.problem.space.candidates, set(each.problem.datapoints))
-        for each in studies
+        each.nodeid: (each.problem.space.candidates, set(each.problem.datapoints)) for each in specs
     }
 
 
-def _crashed(study: Study, job: Job) -> Trial:
+def _crashed(spec: EvalSpec, job: Job) -> Trial:
     return Trial(
         job.combo,
         job.datapoint,
         End.AGENT_ERROR,
         score=0.0,
         repeat=job.repeat,
-        rerun_id=f"{study.nodeid}[{trial_id(study.problem.space, job)}]",
+        rerun_id=f"{spec.nodeid}[{trial_id(spec.problem.space, job)}]",
         cause="worker crashed",
         message=f"its xdist worker died all {CRASH_TRIES} times that it ran",
         unknown_cost="its worker crashed before it could report its calls",

@@ -42,13 +42,13 @@ class Attempt:
         self.reports: list[pytest.TestReport] = []
         self.ledger = meter.open(
             Scope(
-                roles=found.models.of(job.combo),
+                roles=found.candidates.models_of(job.combo),
                 prices=found.prices,
                 sample=f"{job.datapoint}#{job.repeat}",
-                limits=found.spec.limits,
+                limits=found.marker.limits,
                 replay_only=job.replay_only,
-                children=found.spec.children,
-                ignored=found.spec.cache_ignore,
+                children=found.marker.children,
+                ignored=found.marker.cache_ignore,
                 live=job.live,
                 taped=taped,
                 playback=playback,
@@ -59,7 +59,7 @@ class Attempt:
         self._phase_error: BaseException | None = None
         timeout = internals.timeout_of(item)
         debugging = item.config.getoption("usepdb", False) or item.config.getoption("trace", False)
-        limits = [seconds for seconds in (timeout, found.spec.limits.seconds) if seconds]
+        limits = [seconds for seconds in (timeout, found.marker.limits.seconds) if seconds]
         self._fixture_seconds = None if debugging else timeout or DEFAULT_TRIAL_SECONDS
         self.body = Body(
             item.obj,

@@ -79,7 +79,7 @@ class Executor:
     def go_serial(self, found: Eval, reason: str) -> None:
         if reason and found not in self._serial:
             self._serial.add(found)
-            self._note(f"{found.spec.name} runs serially, one trial at a time, because {reason}.")
+            self._note(f"{found.marker.name} runs serially, one trial at a time, because {reason}.")
 
     def conclude(self, found: Eval, failure: str, nextitem: pytest.Item | None) -> None:
         """Runs the eval's verdict item, which also tears down what `nextitem` does not need."""
@@ -192,7 +192,7 @@ class Executor:
     def _note_if_unchecked(self, found: Eval) -> None:
         check = self._overlap_checks.pop(found, None)
         if check and check.caveat and found not in self._serial:
-            self._note(f"{found.spec.name}: {check.caveat}")
+            self._note(f"{found.marker.name}: {check.caveat}")
 
     def _finish(self, found: Eval, attempt: Attempt, record: Record) -> Trial | None:
         stop = attempt.body.stop

@@ -27,12 +27,10 @@ def named_items(
 ) -> list[pytest.Item]:
     """Items for the ids on the command line, and for those of `--lf` that still exist."""
     others = {VERDICT_ID, *(id_part(datapoint) for datapoint in found.datapoints)}
-    jobs = [
-        parse_trial_id(id, found.spec.space, found.datapoints) for id in typed if id not in others
-    ]
+    jobs = [parse_trial_id(id, found.space, found.datapoints) for id in typed if id not in others]
     for id in failed:
         with suppress(AgentoptError):
-            jobs.append(parse_trial_id(id, found.spec.space, found.datapoints))
+            jobs.append(parse_trial_id(id, found.space, found.datapoints))
     items: list[pytest.Item] = []
     for job in dict.fromkeys(jobs):
         items.append(found.trial_item(job))

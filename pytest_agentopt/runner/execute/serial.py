@@ -17,7 +17,7 @@ _INTERACTIVE_OPTIONS = {"usepdb": "--pdb", "trace": "--trace", "setupshow": "--s
 def why_serial(found: Eval) -> str:
     """Empty if nothing that can be seen from outside the function forbids overlapping."""
     item = next(iter(found.anchors.values()))
-    if found.spec.serial:
+    if found.marker.serial:
         return "its marker says serial=True"
     for option, flag in _INTERACTIVE_OPTIONS.items():
         if item.config.getoption(option, False):

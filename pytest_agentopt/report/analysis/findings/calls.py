@@ -3,11 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from pytest_agentopt.core.calls import AGENT, Call
 from pytest_agentopt.core.space import Combo, Space
 from pytest_agentopt.core.statistics import at_most_by_coin
 from pytest_agentopt.core.text import count, percent, usd
-from pytest_agentopt.core.trial import End, Trial
+from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.core.trial_table import TrialTable
 from pytest_agentopt.report.analysis.findings.finding import Finding
 from pytest_agentopt.wire.outcome import CallStatus
@@ -18,18 +17,14 @@ _LEAST_SAVING = 0.05
 _SAVING_PER_LOSS = 2  # A cap has to save twice the share of cost that it loses of score.
 
 
-def _agent_calls(trial: Trial) -> list[Call]:
-    return [call for call in trial.calls if call.purpose == AGENT]
-
-
 def idle_roles(space: Space, table: TrialTable) -> Iterator[Finding]:
     """Counts only trials that ran to their end, with every call's role known."""
     roles = [role for role in space.roles if role not in space.params]
     finished: Counter[Combo] = Counter()
     called: dict[str | None, Counter[Combo]] = defaultdict(Counter)
     for trial in table if len(roles) > 1 else ():
-        seen = {call.role for call in _agent_calls(trial)}
-        if trial.end in (End.PASSED, End.WRONG) and seen and None not in seen:
+        seen = {call.role for call in trial.agent_calls}
+        if trial.ran_to_its_end and seen and None not in seen:
             finished[trial.combo] += 1
             for each in seen:
                 called[each][trial.combo] += 1
@@ -69,7 +64,7 @@ def cost_by_role(trials: Sequence[Trial]) -> Iterator[Finding]:
     if not trials or any(trial.cost_usd is None for trial in trials):
         return
     by_role: dict[str, float] = defaultdict(float)
-    for call in (call for trial in trials for call in _agent_calls(trial)):
+    for call in (call for trial in trials for call in trial.agent_calls):
         if call.role is not None:
             by_role[call.role] += (call.cost_usd or 0.0) / len(trials)
     total = sum(trial.cost_usd or 0.0 for trial in trials) / len(trials)
@@ -91,7 +86,7 @@ def call_cap(trials: Sequence[Trial]) -> Iterator[Finding]:
     if len(trials) < _FEWEST_FOR_A_CAP or any(trial.cost_usd is None for trial in trials):
         return
     costs = [
-        [call.cost_usd or 0.0 for call in _agent_calls(trial) if call.status != CallStatus.FAILED]
+        [call.cost_usd or 0.0 for call in trial.agent_calls if call.status != CallStatus.FAILED]
         for trial in trials
     ]
     total = sum(trial.cost_usd or 0.0 for trial in trials)

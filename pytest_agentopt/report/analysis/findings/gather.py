@@ -13,7 +13,7 @@ from pytest_agentopt.report.analysis.findings.finding import Finding
 from pytest_agentopt.report.analysis.findings.prompt_cache import hit_rates, wasted_cache
 from pytest_agentopt.report.analysis.findings.roles import role_findings
 from pytest_agentopt.report.model import EvalReport
-from pytest_agentopt.rounds.rounds import Ending
+from pytest_agentopt.rounds.endings import Ending
 
 
 def gather(report: EvalReport, rows: Rows, chosen: Combo | None) -> list[Finding]:

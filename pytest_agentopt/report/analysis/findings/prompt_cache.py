@@ -7,10 +7,10 @@ from typing import Any
 from pytest_agentopt.core.calls import AGENT, Call
 from pytest_agentopt.core.text import count, listed, percent, usd
 from pytest_agentopt.core.trial import Trial
+from pytest_agentopt.metering.cache.prompt_prefixes import CACHEABLE_TOKENS
 from pytest_agentopt.report.analysis.findings.finding import Finding
 from pytest_agentopt.wire.formats.base import Tokens
 
-_CACHEABLE_TOKENS = 1024  # Providers cache no shorter prompt.
 _MOST_PREFIXES_NAMED = 3
 _MOST_PREFIXES_KEPT = 50
 _LEAST_WASTE = 0.05
@@ -21,7 +21,7 @@ def hit_rates(trials: Sequence[Trial]) -> Iterator[Finding]:
     read, sent = sum(t.cache_read for *_, t in used), sum(t.input for *_, t in used)
     if read and sent:
         text = f"The provider's prompt cache served {percent(read / sent, 0)} of input tokens."
-    elif len(used) > 1 and sent >= _CACHEABLE_TOKENS * len(used):
+    elif len(used) > 1 and sent >= CACHEABLE_TOKENS * len(used):
         text = (
             f"The provider reported no prompt-cache hits, on prompts of {sent // len(used):,} "
             "tokens on average."

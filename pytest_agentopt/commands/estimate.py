@@ -1,0 +1,20 @@
+"""Says what a search would take."""
+
+from pytest_agentopt.commands.history import History
+from pytest_agentopt.commands.spec import Command, Result
+from pytest_agentopt.rounds.rounds import Rounds
+from pytest_agentopt.search.estimate import estimate_search
+
+
+def run(command: Command, rounds: Rounds, history: History) -> Result:
+    assert command.plan is not None
+    in_flight = command.settings.concurrency * command.processes
+    estimate = estimate_search(
+        command.plan,
+        command.spec.problem,
+        rounds,
+        history.table(),
+        in_flight,
+        history.grading_usd(),
+    )
+    return Result(command.report(rounds, estimate=estimate, failure=str(rounds.halt or "")))
