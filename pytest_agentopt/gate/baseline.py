@@ -16,7 +16,7 @@ _FINGERPRINT_LENGTH = 8
 _ANSWERED = (CallStatus.OK, CallStatus.INCOMPLETE)
 
 Rivals = Mapping[int, float]
-"""How far behind a search's winner its 1st, 2nd, 4th, ... nearest rival was. See luck.py."""
+"""How far behind a search's winner its 1st, 2nd, 4th, ... nearest rival was."""
 
 
 class Usage(NamedTuple):

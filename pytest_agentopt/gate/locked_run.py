@@ -16,7 +16,7 @@ from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 from pytest_agentopt.runtime.policy.policy_file import read_policy
 
 
-class Subject:
+class LockedRun:
     """Raises `AgentoptError`, before it spends, if what is locked can no longer be run."""
 
     def __init__(

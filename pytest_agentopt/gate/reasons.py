@@ -13,7 +13,7 @@ from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.core.trial_table import mean_cost_range
 from pytest_agentopt.gate.baseline import lacks_a_cost
 from pytest_agentopt.gate.limits import GateLimits
-from pytest_agentopt.gate.locked_run import Subject
+from pytest_agentopt.gate.locked_run import LockedRun
 from pytest_agentopt.gate.lockfile import LockEntry
 from pytest_agentopt.gate.pairing import DatasetDiff, Pairing
 from pytest_agentopt.gate.prices import Prices, cost_range_at
@@ -88,12 +88,12 @@ class Reasons:
             )
             yield Reason(Cause.STALE, text, "Measure a new one", self._rebase)
 
-    def cut_short(self, subject: Subject) -> Iterator[Reason]:
-        for (role, label), message in subject.rounds.refused.items():
+    def cut_short(self, run: LockedRun) -> Iterator[Reason]:
+        for (role, label), message in run.rounds.refused.items():
             text = f"The provider refused the locked {role}={label}."
             advice = "Check the key. If the model is gone, take it off the marker, and run"
             yield Reason(Cause.REFUSED, text, advice, self._search, message)
-        if broken := [trial for trial in subject.rounds.table if trial.end is End.BROKEN]:
+        if broken := [trial for trial in run.rounds.table if trial.end is End.BROKEN]:
             text = f"A fixture broke in {_trials(len(broken))}."
             yield Reason(
                 Cause.MISSING,
@@ -102,7 +102,7 @@ class Reasons:
                 rerun_command(broken[0].rerun_id),
                 broken[0].message,
             )
-        if halt := subject.halt:
+        if halt := run.halt:
             cause, text, advice = {
                 Ending.OUTAGE: (Cause.OUTAGE, "The provider has an outage.", _WHEN_BACK),
                 Ending.REFUSED: (

@@ -13,7 +13,7 @@ from pytest_agentopt.gate.baseline import Baseline
 from pytest_agentopt.gate.changes import Comparison
 from pytest_agentopt.gate.limits import GateLimits
 from pytest_agentopt.gate.lock_update import entry_after_rebase, unknown_cost_notes
-from pytest_agentopt.gate.locked_run import Subject
+from pytest_agentopt.gate.locked_run import LockedRun
 from pytest_agentopt.gate.lockfile import LockEntry
 from pytest_agentopt.gate.pairing import DatasetDiff, Pairing, diff_dataset
 from pytest_agentopt.gate.prices import price_changes
@@ -42,7 +42,7 @@ def run_gate(
     if entry is None:
         return replace(verdict, reasons=[why.not_locked()])
     try:
-        subject = Subject(problem, entry, rounds, lock_path, "gate")
+        run = LockedRun(problem, entry, rounds, lock_path, "gate")
         if entry.baseline is None:
             return replace(verdict, reasons=[why.no_baseline()])
         diff = diff_dataset(problem, entry.baseline)
@@ -53,14 +53,14 @@ def run_gate(
         batches = _batches(diff, limits)
         alpha = limits.alpha / max(1, evals_in_run)
         comparison = Comparison(pairing, limits, alpha, looks=len(batches) - 1)
-        certain = _measure(subject, batches, pairing, comparison, limits)
+        certain = _measure(run, batches, pairing, comparison, limits)
     except AgentoptError as error:
         if rounds.history:
             raise
         return replace(verdict, reasons=[why.cannot_run(str(error))])
-    verdict = _with_results(verdict, problem, entry, subject.trials, pairing)
+    verdict = _with_results(verdict, problem, entry, run.trials, pairing)
 
-    reasons = list(why.cut_short(subject))
+    reasons = list(why.cut_short(run))
     if not reasons and _too_many_missing(pairing, limits):
         reasons += why.missing(pairing.missing, len(pairing.every) + len(pairing.missing))
     if not reasons and not pairing:
@@ -85,8 +85,8 @@ def run_gate(
     if not changes[1].regressed and comparison.cost_regresses_at_worst():
         reasons.append(why.open_cost(pairing))
     reasons += why.not_called(rounds.table.trials, entry)
-    reasons += why.mostly_unscored_before(subject.trials, pairing)
-    reasons += _unknowns_and_hard_limits(problem, limits, why, subject.trials, pairing)
+    reasons += why.mostly_unscored_before(run.trials, pairing)
+    reasons += _unknowns_and_hard_limits(problem, limits, why, run.trials, pairing)
     drop = comparison.detectable_drop() if limits.max_score_drop is not None else None
     return replace(
         verdict,
@@ -114,16 +114,16 @@ def rebase(
     if entry is None or problem.deselected:
         return replace(verdict, reasons=[why.filtered() if entry else why.not_locked()]), None
     try:
-        subject = Subject(problem, entry, rounds, lock_path, "baseline")
+        run = LockedRun(problem, entry, rounds, lock_path, "baseline")
         for batch in (problem.datapoints[:_FIRST_LOOK], problem.datapoints[_FIRST_LOOK:]):
-            if not subject.cut_short and not _all_failed(subject.trials):
-                subject.measure(batch)
+            if not run.cut_short and not _all_failed(run.trials):
+                run.measure(batch)
     except AgentoptError as error:
         if rounds.history:
             raise
         return replace(verdict, reasons=[why.cannot_run(str(error))]), None
 
-    trials = subject.trials
+    trials = run.trials
     old = entry.baseline or Baseline(entry.combo, {})
     diff = diff_dataset(problem, old)
     pairing = Pairing(old, diff.unchanged, problem.repeats)
@@ -136,7 +136,7 @@ def rebase(
             changes=comparison.described() if pairing else (),
             slices=comparison.slices(judge=False),
         )
-    reasons = list(why.cut_short(subject))
+    reasons = list(why.cut_short(run))
     failed = [trial for trial in trials if trial.is_unmeasured]
     if not reasons and (len(failed) > limits.max_missing * len(trials) or _all_failed(trials)):
         reasons += why.missing(failed, len(trials))
@@ -165,7 +165,7 @@ def _batches(diff: DatasetDiff, limits: GateLimits) -> list[Sequence[Datapoint]]
 
 
 def _measure(
-    subject: Subject,
+    run: LockedRun,
     batches: Sequence[Sequence[Datapoint]],
     pairing: Pairing,
     comparison: Comparison,
@@ -173,8 +173,8 @@ def _measure(
 ) -> list[Change]:
     """Returns the regressions that stopped it early, if any."""
     for batch in batches:
-        pairing.add(subject.measure(batch))
-        if batch is batches[-1] or subject.cut_short or _too_many_missing(pairing, limits):
+        pairing.add(run.measure(batch))
+        if batch is batches[-1] or run.cut_short or _too_many_missing(pairing, limits):
             break
         if certain := comparison.certain():
             return certain

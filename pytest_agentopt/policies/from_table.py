@@ -53,8 +53,8 @@ def fit_router(
     logged = found.usable(trials.roles, eval_name)
     if log is not None and not logged:
         warnings.warn(f"{log} has no outcome or correction for this eval yet.", stacklevel=2)
-    evidence = gather(trials, trials.combos, texts, logged)
-    plan, why = fit_routes(evidence, trials.combos.index(fixed.combo), objective.tolerance)
+    data = gather(trials, trials.combos, texts, logged)
+    plan, why = fit_routes(data, trials.combos.index(fixed.combo), objective.tolerance)
     if found.torn_lines:
         why += f" Unfinished lines of the log that were left out: {found.torn_lines:,}."
     return Policy(plan, name=eval_name or "", why=why)

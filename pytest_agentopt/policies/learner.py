@@ -50,8 +50,8 @@ class Learner:
         if self.kind == "cascade":
             return self._cascade(datapoints, fixed, cheaper, tolerance)
         prompts = {each.id: each.prompt or "" for each in datapoints}
-        evidence = gather(self.table, [fixed.combo, *cheaper], prompts, self.logged)
-        return fit_routes(evidence, 0, tolerance)
+        data = gather(self.table, [fixed.combo, *cheaper], prompts, self.logged)
+        return fit_routes(data, 0, tolerance)
 
     def _cascade(
         self,

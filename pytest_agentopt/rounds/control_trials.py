@@ -17,7 +17,7 @@ _REJECTIONS_IN_A_ROW = 5
 _FAILED = (CallStatus.FAILED, CallStatus.INCOMPLETE)
 
 
-class Controls:
+class ControlTrials:
     def __init__(self, datapoints: Sequence[str], probe: Callable[[Job], Trial | None]) -> None:
         self._datapoints = datapoints
         self._probe = probe

@@ -15,12 +15,12 @@ from pytest_agentopt.core.space import Space
 from pytest_agentopt.core.trial import Cell, End, Job, Trial
 from pytest_agentopt.core.trial_table import TrialTable
 from pytest_agentopt.rounds.agent_cache import AgentCache
-from pytest_agentopt.rounds.control_trials import Controls
+from pytest_agentopt.rounds.control_trials import ControlTrials
 from pytest_agentopt.rounds.endings import Ending, Halt
 from pytest_agentopt.rounds.ordering import Ordering
 from pytest_agentopt.rounds.prompt_cache import PromptCache, may_be_repriced
 from pytest_agentopt.rounds.stop_rules import StopRules
-from pytest_agentopt.rounds.unmetered_spend import UnseenSpend
+from pytest_agentopt.rounds.unmetered_spend import UnmeteredSpend
 
 Execute = Callable[[Iterator[Job], Callable[[Job, Trial], None]], None]
 """Draws jobs one at a time, hands each back with its trial, and returns when all are back."""
@@ -75,12 +75,12 @@ class Rounds:
         self._on_trial = on_trial
         self._on_progress = on_progress
         self._ordering = Ordering(datapoints, groups or {})
-        self._controls = Controls([each.id for each in datapoints], self._probe)
+        self._controls = ControlTrials([each.id for each in datapoints], self._probe)
         self._rules = rules = StopRules(space, self._controls.has_answered)
         self.refused, self.broken, self.stopped = rules.refused, rules.broken, rules.stopped
         self._prompt_cache = PromptCache()
         self._agent_cache = AgentCache(space, self._probe, processes)
-        self._unseen = UnseenSpend(space) if has_budget else None
+        self._unseen = UnmeteredSpend(space) if has_budget else None
         self._pause = pause
         self._finished: dict[Job, Trial | None] = {}
         self._with_calls: list[Trial] = []  # All that this round ran, kept or not.

@@ -11,7 +11,7 @@ _TRIALS_TO_BE_SURE = 5
 _ANY = ("", "")
 
 
-class UnseenSpend:
+class UnmeteredSpend:
     def __init__(self, space: Space) -> None:
         self._space = space
         self._roles = [role for role in space.roles if role not in space.params]

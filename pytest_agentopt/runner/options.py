@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 import pytest
 
+from pytest_agentopt.report.views.registry import VIEWS
 from pytest_agentopt.runtime.errors import unknown_name
+from pytest_agentopt.search.selectors.registry import BUILT_IN
 
 PREFIX = "--agentopt-"
 
@@ -23,8 +25,7 @@ _OPTIONS = (
         "selector",
         "NAME",
         "search for the best combo, print the report and write the lockfile. auto is recommended;"
-        " also brute_force, arm_elimination, pareto, random_search, hill_climbing, epsilon_lucb,"
-        " threshold_se, matrix_ucb, bayesian, lm_proposal",
+        f" also {', '.join(name for name in BUILT_IN if name != 'auto')}",
         ini=False,
     ),
     _Option("gate", None, "run each locked combo and fail on a regression", ini=False),
@@ -57,10 +58,7 @@ _OPTIONS = (
     ),
     _Option("dir", "PATH", "the folder of the store (default: .agentopt in the rootdir)"),
     _Option("lock", "PATH", "the lockfile (default: agentopt.lock.yaml in the rootdir)"),
-    _Option("json", "PATH", "write the results as JSON"),
-    _Option("csv", "PATH", "write the trial table as CSV"),
-    _Option("html", "PATH", "write the report as one offline page"),
-    _Option("markdown", "PATH", "write a summary for a pull request comment"),
+    *(_Option(name, "PATH", f"write {view.what}") for name, view in VIEWS.items()),
     _Option("no-outputs", None, "leave prompts, outputs and failure messages out of the reports"),
 )
 

@@ -10,6 +10,7 @@ import pytest
 
 from pytest_agentopt.gate.lockfile import update_lock
 from pytest_agentopt.report.model import RunReport
+from pytest_agentopt.report.views.registry import write_reports
 from pytest_agentopt.runner.session import EvalSession
 from pytest_agentopt.runtime.errors import AgentoptError
 
@@ -21,7 +22,7 @@ _NO_EVAL = (
 _INTERRUPTED = "The lockfile is unchanged, because the run was interrupted."
 
 
-class Outcome:
+class ResultWriter:
     def __init__(self, config: pytest.Config, eval_session: EvalSession) -> None:
         self._config = config
         self._eval_session = eval_session
@@ -104,7 +105,6 @@ class Outcome:
         self._run = replace(self._run, evals=evals)
 
     def _write_reports(self) -> None:
-        from pytest_agentopt.report.views.registry import write_reports
 
         assert self._run is not None
         written = [

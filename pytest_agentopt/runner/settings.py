@@ -14,11 +14,11 @@ from pytest_agentopt.commands.spec import CommandSettings
 from pytest_agentopt.metering.cache.responses import CACHE_MODES
 from pytest_agentopt.metering.pricing.price_book import PriceBook
 from pytest_agentopt.policies.fit import KINDS
+from pytest_agentopt.report.views.registry import VIEWS
 from pytest_agentopt.runner.options import PREFIX, key_of, mode_of
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 
 MAX_CONCURRENCY = 1000
-_REPORT_KINDS = ("json", "csv", "html", "markdown")
 _RATE = re.compile(r"[\s,;]+(\w+)\s*=\s*\$?([^\s;]*[^\s,;])")
 _SETTINGS = pytest.StashKey["Settings"]()
 
@@ -79,7 +79,7 @@ def _read(config: pytest.Config) -> Settings:
         cache=_choice("cache", value("cache") or "on", CACHE_MODES),
         store_dir=path("dir") or config.rootpath / ".agentopt",
         lock_path=path("lock") or config.rootpath / "agentopt.lock.yaml",
-        report_paths={kind: found for kind in _REPORT_KINDS if (found := path(kind))},
+        report_paths={kind: found for kind in VIEWS if (found := path(kind))},
         include_outputs=not value("no-outputs"),
         prices=_prices(config.getini(key_of("prices"))),
     )

@@ -26,16 +26,16 @@ def start_run(session: pytest.Session) -> None:
         plugins.register(Worker(session), "agentopt-worker")
         return
 
-    from pytest_agentopt.runner.results import Outcome
+    from pytest_agentopt.runner.results import ResultWriter
     from pytest_agentopt.runner.session import EvalSession
 
     try:
         eval_session = EvalSession(session)
-        outcome = Outcome(session.config, eval_session)
-        outcome.check_destinations()
+        writer = ResultWriter(session.config, eval_session)
+        writer.check_destinations()
     except AgentoptError as error:
         raise pytest.UsageError(str(error)) from None
-    plugins.register(outcome, "agentopt-outcome")
+    plugins.register(writer, "agentopt-writer")
     if plugins.has_plugin("dsession"):
         from pytest_agentopt.runner.distributed.controller import Controller
 

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
-from pytest_agentopt.search.plan import BUILT_IN, find_selector
+from pytest_agentopt.search.plan import find_selector
 from pytest_agentopt.search.selectors.options import declared_options
+from pytest_agentopt.search.selectors.registry import BUILT_IN
 
 _SELECTORS = {"random": "random_search", "threshold": "threshold_se"}
 _OPTIONS = {

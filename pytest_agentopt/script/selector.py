@@ -33,7 +33,7 @@ from pytest_agentopt.script.agentopt_names import selector_name, selector_option
 from pytest_agentopt.script.attempt import Attempt, background_loop
 from pytest_agentopt.script.inputs import read_candidates, read_pairs, read_prices
 from pytest_agentopt.script.results import SelectionResults
-from pytest_agentopt.script.trial_pool import Window
+from pytest_agentopt.script.trial_pool import TrialPool
 from pytest_agentopt.search.plan import plan_search
 from pytest_agentopt.search.result import SearchResult
 
@@ -145,7 +145,7 @@ class ModelSelector:
         meter = Meter(self._store_dir, cache=self._cache, budget=Budget(self._budget))
 
         prepare = partial(self._prepare, meter, loop)
-        pool = Window(prepare, width, inline, self._limits.seconds, interrupted)
+        pool = TrialPool(prepare, width, inline, self._limits.seconds, interrupted)
         notes: list[str] = []
 
         def go_serial(why: str) -> None:

@@ -14,7 +14,7 @@ _Outcome = tuple[BaseException | None, End | None]
 _POLL_S = 0.1
 
 
-class Window:
+class TrialPool:
     """An `Execute` for `Rounds`. With `inline`, lone trials run on the caller's own thread."""
 
     def __init__(

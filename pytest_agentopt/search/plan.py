@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from importlib import import_module
 from numbers import Integral
+from pkgutil import resolve_name
 from types import MappingProxyType
 from typing import Annotated, Any, NoReturn
 
@@ -12,21 +12,7 @@ from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 from pytest_agentopt.search.evidence import seeded_order
 from pytest_agentopt.search.selectors.base import Selector, Setup
 from pytest_agentopt.search.selectors.options import Number, declared_options, read_options
-
-BUILT_IN = (
-    "auto",
-    "brute_force",
-    "arm_elimination",
-    "pareto",
-    "random_search",
-    "hill_climbing",
-    "epsilon_lucb",
-    "threshold_se",
-    "matrix_ucb",
-    "bayesian",
-    "lm_proposal",
-)
-"""Each is a module of `selectors`, with a class of the same name in CamelCase."""
+from pytest_agentopt.search.selectors.registry import BUILT_IN
 
 _SHARE_OR_COUNT = "a share of the datapoints below 1, or a whole number of them"
 
@@ -105,9 +91,7 @@ def find_selector(name: str, extra: Mapping[str, type]) -> type[Selector]:
     if name in BUILT_IN:
         if name in extra:
             raise AgentoptError(f"a plugin adds a selector {name!r}, which is built in. Rename it.")
-        home = "auto.selector" if name == "auto" else name
-        module = import_module(f"pytest_agentopt.search.selectors.{home}")
-        found = getattr(module, name.title().replace("_", ""))
+        found = resolve_name(f"{__package__}.selectors.{BUILT_IN[name]}")
     elif name in extra:
         found = extra[name]
     else:

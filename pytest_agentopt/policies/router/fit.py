@@ -17,7 +17,7 @@ from pytest_agentopt.policies.margin import (
     worth_another_combo,
 )
 from pytest_agentopt.policies.router.regression import Features, Regression, folds_of
-from pytest_agentopt.policies.router.training_data import Evidence
+from pytest_agentopt.policies.router.training_data import TrainingData
 from pytest_agentopt.policies.shortlist import MOST_CANDIDATES, promise
 from pytest_agentopt.policies.wording import score_change
 from pytest_agentopt.runtime.policy.plan import Plan
@@ -40,20 +40,20 @@ class _Choice:
     saving: float
 
 
-def fit_routes(evidence: Evidence, fixed: int, tolerance: float) -> tuple[Plan, str]:
+def fit_routes(data: TrainingData, fixed: int, tolerance: float) -> tuple[Plan, str]:
     """A plan that keeps within `tolerance` of the combo in column `fixed`, and why that plan."""
-    fallback = Plan(evidence.roles, evidence.combos[fixed])
-    candidates, savings = _candidates(evidence, fixed)
+    fallback = Plan(data.roles, data.combos[fixed])
+    candidates, savings = _candidates(data, fixed)
     if not candidates:
         return fallback, (
             f"No combo that is {LEAST_SAVING:.0%} cheaper has the {FEWEST_TRIALS} trials of "
             "known cost that a route needs."
         )
-    search = _RouteSearch(evidence, fixed, candidates, savings, tolerance)
+    search = _RouteSearch(data, fixed, candidates, savings, tolerance)
     routed = search.best_routes()
     outright = search.best_outright()
     if outright and (not routed or routed.saving < outright.saving + NEGLIGIBLE_SAVING):
-        plan = Plan(evidence.roles, evidence.combos[candidates[outright.routes[0]]])
+        plan = Plan(data.roles, data.combos[candidates[outright.routes[0]]])
         return plan, f"One combo keeps the tolerance alone, and costs {outright.saving:.0%} less."
     if routed:
         return replace(fallback, router=search.router(routed)), (
@@ -61,21 +61,21 @@ def fit_routes(evidence: Evidence, fixed: int, tolerance: float) -> tuple[Plan, 
             f"best fixed combo and {score_change(-routed.loss)}."
         )
     if not search.predictable:
-        count = len(evidence.texts)
+        count = len(data.texts)
         return fallback, (
             f"On {count:,} datapoints, the text does not predict where a cheaper combo will do."
             + (f" A faint signal takes {_FAINT_SIGNAL:,} or more." if count < _FAINT_SIGNAL else "")
         )
-    advice = more_data_advice(len(evidence.texts), search.data_needed)
+    advice = more_data_advice(len(data.texts), search.data_needed)
     return fallback, f"No route to a cheaper combo is safely within the tolerance.{advice}"
 
 
-def _candidates(evidence: Evidence, fixed: int) -> tuple[list[int], Floats]:
+def _candidates(data: TrainingData, fixed: int) -> tuple[list[int], Floats]:
     """The columns worth routing to, most promising first, and the share of cost that each saves."""
     found: dict[int, tuple[float, float]] = {}
-    scores, costs = evidence.scores, evidence.costs
-    for column in range(len(evidence.combos)):
-        measured = np.isfinite(scores[:, column]) & evidence.from_table
+    scores, costs = data.scores, data.costs
+    for column in range(len(data.combos)):
+        measured = np.isfinite(scores[:, column]) & data.from_table
         if column == fixed or measured.sum() < FEWEST_TRIALS:
             continue
         shared = measured & np.isfinite(costs[:, fixed])
@@ -98,24 +98,24 @@ class _RouteSearch:
 
     def __init__(
         self,
-        evidence: Evidence,
+        data: TrainingData,
         fixed: int,
         candidates: Sequence[int],
         savings: Floats,
         tolerance: float,
     ) -> None:
-        self._evidence = evidence
-        self._combos = [evidence.combos[column] for column in candidates]
+        self._data = data
+        self._combos = [data.combos[column] for column in candidates]
         self._savings = savings
         self._tolerance = tolerance
-        self._fixed_scores = evidence.scores[:, fixed]
-        self._scores = evidence.scores[:, candidates]
-        self._weights = [evidence.weights(fixed, column) for column in candidates]
+        self._fixed_scores = data.scores[:, fixed]
+        self._scores = data.scores[:, candidates]
+        self._weights = [data.weights(fixed, column) for column in candidates]
         self.data_needed = math.inf
 
-        self._features = Features(evidence.texts)
-        folds = folds_of(evidence.texts, _INNER_FOLDS)
-        sizes = evidence.costs[:, fixed] / np.nanmean(evidence.costs[:, fixed])
+        self._features = Features(data.texts)
+        folds = folds_of(data.texts, _INNER_FOLDS)
+        sizes = data.costs[:, fixed] / np.nanmean(data.costs[:, fixed])
         self._sizes = np.nan_to_num(sizes, nan=1.0)
         reference = self._fixed_scores
         if np.isnan(reference).any():
@@ -178,7 +178,7 @@ class _RouteSearch:
             least_familiar=self._least_familiar,
         )
         unseen = self._choices(choice.routes, np.array([choice.price]))[0].tolist()
-        fitted = zip(self._evidence.texts, unseen, self._evidence.from_table, strict=True)
+        fitted = zip(self._data.texts, unseen, self._data.from_table, strict=True)
         differing = {
             text_key(text): place
             for text, place, in_table in fitted

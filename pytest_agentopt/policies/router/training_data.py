@@ -12,7 +12,7 @@ from pytest_agentopt.policies.logged_decisions import LoggedDecision
 
 
 @dataclass(frozen=True)
-class Evidence:
+class TrainingData:
     """A row for each query and a column for each combo. NaN is unknown."""
 
     roles: tuple[str, ...]
@@ -44,7 +44,7 @@ def gather(
     combos: Sequence[Combo],
     prompts: Mapping[str, str],
     logged: Sequence[LoggedDecision] = (),
-) -> Evidence:
+) -> TrainingData:
     shape = (len(prompts) + len(logged), len(combos))
     scores, costs, chances = np.full(shape, np.nan), np.full(shape, np.nan), np.zeros(shape)
     rows = {datapoint: row for row, datapoint in enumerate(prompts)}
@@ -63,4 +63,4 @@ def gather(
             chances[row] = [decision.chances.get(each, 0.0) for each in labels]
     texts = [*prompts.values(), *(decision.text for decision in logged)]
     from_table = np.arange(shape[0]) < len(prompts)
-    return Evidence(table.roles, combos, texts, scores, costs, from_table, chances)
+    return TrainingData(table.roles, combos, texts, scores, costs, from_table, chances)

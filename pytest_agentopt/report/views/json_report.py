@@ -15,6 +15,7 @@ from pytest_agentopt.policies.result import Point, PolicyResult
 from pytest_agentopt.report.analysis.comparison import Comparison
 from pytest_agentopt.report.analysis.digest import Digest
 from pytest_agentopt.report.model import RunReport
+from pytest_agentopt.report.views.columns import COLUMNS
 from pytest_agentopt.search.result import SearchResult
 
 if TYPE_CHECKING:
@@ -176,14 +177,9 @@ def _combo(digest: Digest, combo: Combo | None) -> dict[str, str] | None:
 
 
 def _summary(digest: Digest, summary: ComboSummary) -> dict[str, Any]:
-    return {
-        "combo": _combo(digest, summary.combo),
-        **_fields(
-            summary,
-            "trials errors score cost_usd latency_s pareto provider_errors skipped datapoints "
-            "score_interval cost_interval latency_interval latency_p95_s cost_bounds ungraded",
-        ),
-    }
+    names = " ".join(f"{each.field} {each.interval} {each.bounds}" for each in COLUMNS)
+    figures = _fields(summary, f"{names} pareto datapoints latency_p95_s")
+    return {"combo": _combo(digest, summary.combo), **figures}
 
 
 def _comparison(digest: Digest, found: Comparison | None) -> dict[str, Any] | None:

@@ -3,14 +3,12 @@
 from collections.abc import Iterable, Iterator
 
 from pytest_agentopt.core.space import Space
+from pytest_agentopt.core.summary import ComboSummary
 from pytest_agentopt.core.text import (
     count,
     excerpt,
-    percent,
     rerun_command,
     score_range,
-    seconds,
-    usd_within,
 )
 from pytest_agentopt.gate.verdict import Change, Verdict
 from pytest_agentopt.policies.result import PolicyResult
@@ -19,6 +17,7 @@ from pytest_agentopt.report.analysis.digest import Digest
 from pytest_agentopt.report.analysis.spend import run_sentences, spend_sentences
 from pytest_agentopt.report.model import EvalReport, RunReport
 from pytest_agentopt.report.views import verdict_words as words
+from pytest_agentopt.report.views.columns import columns_for
 from pytest_agentopt.report.views.estimate_text import estimate_sentences
 from pytest_agentopt.report.views.markdown_text import (
     bullets,
@@ -144,27 +143,29 @@ def _search(digest: Digest, search: SearchResult) -> Iterator[str]:
     shown = [each for each in digest.combos if each.pareto or each.combo in named]
     shown.sort(key=lambda each: (each.combo not in named, each.combo in digest.thin))
     marks = {digest.locked: "locked before", digest.chosen: "**chosen**"}
-    yield table(
-        ["", *map(code, search.table.roles), "score", "95% interval", "cost", "latency", "trials"],
-        (
-            [
-                marks.get(each.combo, "thinly measured" if each.combo in digest.thin else ""),
-                *map(code, each.combo),
-                inline(percent(each.score)),
-                score_range(each.score_interval),
-                usd_within(each.cost_usd, each.cost_bounds),
-                seconds(each.latency_s),
-                f"{each.trials:,}",
-            ]
-            for each in shown[:_MOST_COMBOS]
-        ),
-    )
+    rows = [
+        [
+            marks.get(each.combo, "thinly measured" if each.combo in digest.thin else ""),
+            *map(code, each.combo),
+            *(cell for _, cell in _figures(each)),
+        ]
+        for each in shown[:_MOST_COMBOS]
+    ]
+    titles = [title for each in shown[:1] for title, _ in _figures(each)]
+    yield table(["", *map(code, search.table.roles), *titles], rows)
     against = (
         f"{each.title}: {'; '.join(filter(None, [each.combo, each.figure, each.detail]))}."
         for each in contrasts(digest, search)
     )
     findings = (finding.text for finding in digest.findings if finding.brief)
     yield bullets([*against, *digest.classes(search, most=6), *search.notes, *findings])
+
+
+def _figures(summary: ComboSummary) -> Iterator[tuple[str, str]]:
+    for column in columns_for([]):
+        yield column.title.lower(), inline(column.text_of(summary))
+        if column.unit == "percent" and column.interval:
+            yield "95% interval", score_range(column.interval_of(summary))
 
 
 def _policy(policy: PolicyResult, space: Space) -> Iterator[str]:

@@ -19,6 +19,7 @@ from pytest_agentopt.report.analysis.digest import Digest
 from pytest_agentopt.report.analysis.spend import run_sentences, spend_sentences
 from pytest_agentopt.report.model import RunReport
 from pytest_agentopt.report.views import policy_text, verdict_words
+from pytest_agentopt.report.views.columns import COLUMNS, Column, columns_for
 from pytest_agentopt.report.views.estimate_text import estimate_sentences
 from pytest_agentopt.report.views.json_report import strict
 from pytest_agentopt.report.views.page_trials import pack_trials, to_json
@@ -107,6 +108,7 @@ def _view(digest: Digest, share: float) -> dict[str, Any]:
         {
             "roles": [plain(role) for role in space.roles],
             "labels": [[plain(label) for label in each] for each in labels],
+            "columns": [[_key(each), each.title, each.unit] for each in columns_for(summaries)],
             "combos": [_combo(digest, each, labels) for each in summaries],
             "policies": _policies(digest),
             "rounds": _rounds(digest),
@@ -142,32 +144,28 @@ def _combos_that_fit(digest: Digest, most: int) -> list[ComboSummary]:
 
 def _combo(digest: Digest, summary: ComboSummary, labels: list[list[str]]) -> dict[str, Any]:
     search = digest.report.search
-    bounds = summary.cost_bounds
-    bounds = bounds if bounds and bounds.high < math.inf else None
-    optional = {
+    figures = {_key(each): each.value_of(summary) for each in COLUMNS}
+    optional: dict[str, Any] = {
         "chosen": summary.combo == digest.chosen,
         "locked": summary.combo == digest.locked,
         "pareto": summary.pareto and search is not None,
         "class": search.classes.get(summary.combo) if search else None,
-        "scoreInterval": summary.score_interval,
-        "costInterval": summary.cost_interval or bounds,
-        "costAtWorst": bounds is not None,
-        "latencyInterval": summary.latency_interval,
+        **{f"{_key(each)}Interval": each.interval_of(summary) for each in COLUMNS},
     }
+    if (bounds := summary.cost_bounds) and bounds.high < math.inf:
+        optional |= {"costInterval": bounds, "costAtWorst": True}
+        figures["cost"] = bounds.high
     return {
         "picks": [each.index(label) for each, label in zip(labels, summary.combo, strict=True)],
-        "score": summary.score,
-        "cost": bounds.high if bounds else summary.cost_usd,
-        "latency": summary.latency_s,
-        "trials": summary.trials,
         "datapoints": summary.datapoints,
-        "errors": summary.errors,
-        "providerErrors": summary.provider_errors,
-        "ungraded": summary.ungraded,
-        "skipped": summary.skipped,
         "thin": summary.combo in digest.thin,
+        **figures,
         **{key: value for key, value in optional.items() if value},
     }
+
+
+def _key(column: Column) -> str:
+    return column.field.removesuffix("_usd").removesuffix("_s")
 
 
 def _policies(digest: Digest) -> list[dict[str, Any]]:

@@ -1,22 +1,39 @@
-"""Writes the report files that a run asked for."""
+"""The report files. Every pytest run reads this, so it imports no view until one is asked for."""
+
+from __future__ import annotations
 
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
-from pytest_agentopt.report.model import RunReport
 from pytest_agentopt.runtime.errors import AgentoptError
-from pytest_agentopt.runtime.files import write_atomically
 
-# Each has `render(run) -> str`, and is imported only if its format is asked for.
-_VIEWS = {"csv": "csv_table", "json": "json_report", "markdown": "markdown", "html": "page"}
+if TYPE_CHECKING:
+    from pytest_agentopt.report.model import RunReport
+
+
+class View(NamedTuple):
+    module: str  # Here, with `render(run) -> str`.
+    what: str
+
+
+# Each name is also an option, `--agentopt-NAME=PATH`, and an ini setting.
+VIEWS = {
+    "json": View("json_report", "the results as JSON"),
+    "csv": View("csv_table", "the trial table as CSV"),
+    "html": View("page", "the report as one offline page"),
+    "markdown": View("markdown", "a summary for a pull request comment"),
+}
 
 
 def write_reports(run: RunReport, paths: Mapping[str, Path]) -> None:
     """A path that cannot be written is reported after the others are, as the run was paid for."""
+    from pytest_agentopt.runtime.files import write_atomically
+
     failures = []
     for kind, path in paths.items():
-        view = import_module(f"{__package__}.{_VIEWS[kind]}")
+        view = import_module(f"{__package__}.{VIEWS[kind].module}")
         try:
             write_atomically(path, view.render(run))
         except AgentoptError as error:

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len, set_cell_size
 
-from pytest_agentopt.core.statistics import Interval
 from pytest_agentopt.core.summary import ComboSummary
-from pytest_agentopt.core.text import count, percent, plain, score_range, seconds, usd_within
+from pytest_agentopt.core.text import count, plain, score_range
 from pytest_agentopt.report.analysis.digest import Digest
+from pytest_agentopt.report.views.columns import Column, columns_for
 
 _MOST_ROWS = 15
 _MOST_THIN_ROWS = 6
@@ -83,32 +83,21 @@ def _set_apart(digest: Digest, summary: ComboSummary) -> bool:
 
 
 def _numbers(shown: Sequence[ComboSummary]) -> list[str]:
-    columns = {
-        "score": _pairs([(percent(s.score), score_range(s.score_interval)) for s in shown]),
-        "cost": _pairs(
-            [
-                (usd_within(s.cost_usd, s.cost_bounds), _spread(s.cost_usd, s.cost_interval))
-                for s in shown
-            ]
-        ),
-    }
-    if any(s.latency_s is not None for s in shown):
-        columns["latency"] = _pairs(
-            [(seconds(s.latency_s), _spread(s.latency_s, s.latency_interval)) for s in shown]
-        )
-    columns["trials"] = [f"{s.trials:>6,}" for s in shown]
-    for title, counts in (
-        ("errors", [s.errors for s in shown]),
-        ("provider", [s.provider_errors for s in shown]),
-        ("ungraded", [s.ungraded for s in shown]),
-        ("skipped", [s.skipped for s in shown]),
-    ):
-        if any(counts):
-            columns[title] = [f"{number:>{len(title)},}" for number in counts]
-    return aligned([list(columns), *zip(*columns.values(), strict=True)])
+    cells = {}
+    for column in columns_for(shown):
+        title = column.short_title or column.title.lower()
+        if column.unit == "whole":
+            cells[title] = [column.text_of(each).rjust(len(title)) for each in shown]
+        # An unknown cost is worth its room, as it has a fix.
+        elif column.bounds or any(column.value_of(each) is not None for each in shown):
+            cells[title] = _pairs([(column.text_of(each), _spread(column, each)) for each in shown])
+    return aligned([list(cells), *zip(*cells.values(), strict=True)])
 
 
-def _spread(mean: float | None, interval: Interval | None) -> str:
+def _spread(column: Column, summary: ComboSummary) -> str:
+    mean, interval = column.value_of(summary), column.interval_of(summary)
+    if column.unit == "percent":
+        return score_range(interval)
     if not mean or not interval:
         return ""
     spread = max(mean - interval[0], interval[1] - mean) / mean

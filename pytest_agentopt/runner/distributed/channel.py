@@ -39,7 +39,7 @@ class Message(Enum):
     GONE = auto()
 
 
-class Link:
+class Channel:
     """Both ends already run each other's code, so pickle asks for no more trust."""
 
     def __init__(self, channel: Any) -> None:

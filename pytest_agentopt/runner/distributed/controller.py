@@ -1,4 +1,4 @@
-"""The xdist controller: leaves the main thread to xdist, and conducts the evals on another."""
+"""The xdist controller: leaves the main thread to xdist, and runs the evals on another."""
 
 import threading
 from collections.abc import Generator
@@ -8,9 +8,9 @@ from typing import Any
 import pytest
 
 from pytest_agentopt.core import real_time
-from pytest_agentopt.runner.distributed.channel import CHANNEL_KEY, Link, Message
+from pytest_agentopt.runner.distributed.channel import CHANNEL_KEY, Channel, Message
 from pytest_agentopt.runner.distributed.shared_limits import LimitKeeper
-from pytest_agentopt.runner.distributed.worker_pool import Crew, Member
+from pytest_agentopt.runner.distributed.worker_pool import WorkerHandle, WorkerPool
 from pytest_agentopt.runner.meter_factory import make_meter
 from pytest_agentopt.runner.session import EvalSession
 from pytest_agentopt.runtime.errors import AgentoptError
@@ -22,27 +22,27 @@ class Controller:
     def __init__(self, session: pytest.Session, eval_session: EvalSession) -> None:
         self._config = session.config
         self._eval_session = eval_session
-        self._crew = Crew(session)
+        self._pool = WorkerPool(session)
         self._limits = LimitKeeper(eval_session.budget, eval_session.settings.max_in_flight)
-        self._members: dict[object, Member] = {}
-        self._hung_up: set[Member] = set()
+        self._handles: dict[object, WorkerHandle] = {}
+        self._hung_up: set[WorkerHandle] = set()
         self._finished = False
         self._error: BaseException | None = None
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         channel = node.workerinput[CHANNEL_KEY] = node.gateway.newchannel()
-        member = self._members[node] = Member(node.gateway.id, Link(channel))
-        self._crew.members.append(member)
-        member.link.listen(partial(self._receive, member))
+        worker = self._handles[node] = WorkerHandle(node.gateway.id, Channel(channel))
+        self._pool.connected.append(worker)
+        worker.channel.listen(partial(self._receive, worker))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        self._receive(self._members[node], Message.GONE)
+        self._receive(self._handles[node], Message.GONE)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
-        thread = threading.Thread(target=self._conduct, name="agentopt-search", daemon=True)
+        thread = threading.Thread(target=self._run_evals, name="agentopt-search", daemon=True)
         thread.start()
         last_word = Message.GONE
         try:
@@ -52,7 +52,7 @@ class Controller:
             self._eval_session.interrupted |= type(error) is KeyboardInterrupt
             raise
         finally:
-            self._crew.events.put((None, last_word))
+            self._pool.events.put((None, last_word))
             self._stop_workers()
             thread.join(_WIND_UP_S)
             self._wait_for_teardown()
@@ -64,18 +64,18 @@ class Controller:
             session.testsfailed += 1  # No worker was left to report the verdict.
         return result
 
-    def _conduct(self) -> None:
-        eval_session, crew = self._eval_session, self._crew
+    def _run_evals(self) -> None:
+        eval_session, pool = self._eval_session, self._pool
         try:
-            specs = crew.gather()
+            specs = pool.gather()
             eval_session.check(specs)
             if specs:
-                eval_session.progress.expect(crew.unit_tests + len(specs))
+                eval_session.progress.expect(pool.unit_tests + len(specs))
                 unowned = eval_session.unowned_calls.append
-                crew.meter = make_meter(self._config, eval_session.budget, on_unowned=unowned)
-                with crew.meter:
-                    eval_session.run(specs, crew)
-                eval_session.note_unused_limits(self._limits.unused & crew.meter.unused_limits)
+                pool.meter = make_meter(self._config, eval_session.budget, on_unowned=unowned)
+                with pool.meter:
+                    eval_session.run(specs, pool)
+                eval_session.note_unused_limits(self._limits.unused & pool.meter.unused_limits)
         except KeyboardInterrupt:
             eval_session.interrupted = True
         except BaseException as error:
@@ -85,28 +85,28 @@ class Controller:
 
     def _stop_workers(self) -> None:
         self._finished = True
-        for member in list(self._members.values()):
-            member.link.send(Message.STOP)
+        for worker in list(self._handles.values()):
+            worker.channel.send(Message.STOP)
 
     def _wait_for_teardown(self) -> None:
         """After Ctrl-C xdist no longer listens, and would kill workers in mid-teardown."""
         deadline = real_time.monotonic() + _WIND_UP_S
-        working = {member for member in self._members.values() if member.ready}
+        working = {worker for worker in self._handles.values() if worker.ready}
         while working - self._hung_up and real_time.monotonic() < deadline:
             real_time.sleep(0.02)
 
-    def _receive(self, member: Member, message: Message, *args: Any) -> None:
+    def _receive(self, worker: WorkerHandle, message: Message, *args: Any) -> None:
         """Trials wait on limits, so those are answered here and not after the selector's turn."""
         if message is Message.READY and self._finished:
             # A replacement that started late: execnet dropped what was sent before it listened.
-            member.link.send(Message.STOP)
+            worker.channel.send(Message.STOP)
         elif message is Message.NOTE:
             self._eval_session.note(*args)
         elif message is Message.UNOWNED:
             call = args[0]
             self._eval_session.unowned_calls.append(call)
-            member.charged_usd -= 0.0 if call.replayed else call.known_usd
-        elif not self._limits.receive(member, message, *args):
+            worker.charged_usd -= 0.0 if call.replayed else call.known_usd
+        elif not self._limits.receive(worker, message, *args):
             if message is Message.GONE:
-                self._hung_up.add(member)
-            self._crew.events.put((member, message, *args))
+                self._hung_up.add(worker)
+            self._pool.events.put((worker, message, *args))

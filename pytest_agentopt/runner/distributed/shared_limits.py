@@ -11,8 +11,8 @@ from pytest_agentopt.core import real_time
 from pytest_agentopt.metering.budget import Budget
 from pytest_agentopt.metering.rate_limits import InFlight
 from pytest_agentopt.metering.stops import TrialOver
-from pytest_agentopt.runner.distributed.channel import Link, Message
-from pytest_agentopt.runner.distributed.worker_pool import Member
+from pytest_agentopt.runner.distributed.channel import Channel, Message
+from pytest_agentopt.runner.distributed.worker_pool import WorkerHandle
 
 _ASK_AGAIN_S = 0.005
 
@@ -22,31 +22,31 @@ class LimitKeeper:
         self._budget = budget
         self._in_flight = InFlight(max_in_flight)
         self.unused = set(max_in_flight)
-        self._held: defaultdict[Member, list[Sequence[str]]] = defaultdict(list)
+        self._held: defaultdict[WorkerHandle, list[Sequence[str]]] = defaultdict(list)
 
-    def receive(self, member: Member, message: Message, *args: Any) -> bool:
+    def receive(self, worker: WorkerHandle, message: Message, *args: Any) -> bool:
         """Returns whether that was all there is to do about the message."""
         whole: tuple[Any, ...] = (message, *args)
         match whole:
             case (Message.CHARGE, usd):
                 self._budget.charge(usd)
-                member.charged_usd += usd
+                worker.charged_usd += usd
             case (Message.SET_ASIDE, usd):
                 self._budget.set_aside(usd)
             case (Message.BUDGET, question):
                 used = self._budget.spent_usd, self._budget.set_aside_usd
-                member.link.send(Message.ANSWER, question, used)
+                worker.channel.send(Message.ANSWER, question, used)
             case (Message.TAKE_SLOT, question, names):
                 self.unused.difference_update(names)
                 if taken := self._in_flight.acquire(names):
-                    self._held[member].append(names)
-                member.link.send(Message.ANSWER, question, taken)
+                    self._held[worker].append(names)
+                worker.channel.send(Message.ANSWER, question, taken)
             case (Message.FREE_SLOT, names):
-                if names in self._held[member]:
-                    self._held[member].remove(names)
+                if names in self._held[worker]:
+                    self._held[worker].remove(names)
                     self._in_flight.release(names)
             case (Message.GONE,):
-                for names in self._held.pop(member, ()):
+                for names in self._held.pop(worker, ()):
                     self._in_flight.release(names)
                 return False
             case _:
@@ -57,8 +57,8 @@ class LimitKeeper:
 class Questions:
     """Lets any of a worker's threads ask the controller something and wait for the answer."""
 
-    def __init__(self, link: Link) -> None:
-        self.link = link
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
         self._numbers = count()
         self._waiting: dict[int, SimpleQueue[Any]] = {}
         self._gone = threading.Event()
@@ -67,7 +67,7 @@ class Questions:
         number = next(self._numbers)
         self._waiting[number] = answers = SimpleQueue[Any]()
         try:
-            self.link.send(message, number, *args)
+            self.channel.send(message, number, *args)
             answer = None if self._gone.is_set() else answers.get()
         finally:
             del self._waiting[number]
@@ -91,10 +91,10 @@ class RemoteBudget(Budget):
         self._questions = questions
 
     def charge(self, usd: float) -> None:
-        self._questions.link.send(Message.CHARGE, usd)
+        self._questions.channel.send(Message.CHARGE, usd)
 
     def set_aside(self, usd: float) -> None:
-        self._questions.link.send(Message.SET_ASIDE, usd)
+        self._questions.channel.send(Message.SET_ASIDE, usd)
 
     def check(self) -> None:
         if self.limit_usd is not None:
@@ -120,5 +120,5 @@ class RemoteInFlight(InFlight):
         return taken
 
     def release(self, names: Sequence[str]) -> None:
-        self._questions.link.send(Message.FREE_SLOT, tuple(names))
+        self._questions.channel.send(Message.FREE_SLOT, tuple(names))
         self._full_at.clear()

@@ -14,7 +14,7 @@ from pytest_agentopt.core.trial import Job
 from pytest_agentopt.rounds.endings import Halt
 from pytest_agentopt.runner import internals
 from pytest_agentopt.runner.collect.selection import Selection
-from pytest_agentopt.runner.distributed.channel import CHANNEL_KEY, Link, Message
+from pytest_agentopt.runner.distributed.channel import CHANNEL_KEY, Channel, Message
 from pytest_agentopt.runner.distributed.shared_limits import Questions, RemoteBudget, RemoteInFlight
 from pytest_agentopt.runner.execute.executor import Executor
 from pytest_agentopt.runner.meter_factory import make_meter
@@ -25,11 +25,11 @@ from pytest_agentopt.runtime.errors import AgentoptError
 class Worker:
     def __init__(self, session: pytest.Session) -> None:
         self._session = session
-        self._link = Link(session.config.workerinput[CHANNEL_KEY])  # type: ignore[attr-defined]
+        self._channel = Channel(session.config.workerinput[CHANNEL_KEY])  # type: ignore[attr-defined]
         self._orders: SimpleQueue[tuple[Any, ...]] = SimpleQueue()
-        self._questions = Questions(self._link)
+        self._questions = Questions(self._channel)
         self._executing = False
-        self._link.listen(self._receive)
+        self._channel.listen(self._receive)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -50,23 +50,23 @@ class Worker:
                 specs: object = selection.specs() if evals else []
             except AgentoptError as error:
                 specs = error
-            self._link.send(Message.READY, specs, len(selection.unit_tests))
+            self._channel.send(Message.READY, specs, len(selection.unit_tests))
             self._serve()
         return result
 
     def _serve(self) -> None:
-        session, link, evals = self._session, self._link, self._selection.evals
+        session, channel, evals = self._session, self._channel, self._selection.evals
         settings = settings_of(session.config)
         meter = make_meter(
             session.config,
             RemoteBudget(settings.budget_usd, self._questions),
-            partial(link.send, Message.UNOWNED),
+            partial(channel.send, Message.UNOWNED),
             RemoteInFlight(settings.max_in_flight, self._questions),
         )
-        note = partial(link.send, Message.NOTE)
+        note = partial(channel.send, Message.NOTE)
         reporting = partial(internals.reporting_to_xdist, internals.xdist_interactor(session))
         executor = Executor(session, meter, note, reporting)
-        record = partial(link.send, Message.TRIAL)
+        record = partial(channel.send, Message.TRIAL)
         with meter, _one_interrupt_only():
             while True:
                 match self._orders.get():
@@ -85,12 +85,12 @@ class Worker:
                             executor.conclude(evals[nodeid], failure, nextitem)
                     case _:
                         return
-                link.send(Message.IDLE, executor.stop_reason)
+                channel.send(Message.IDLE, executor.stop_reason)
 
     def _jobs(self) -> Iterator[Job]:
         """One at a time and only when there is room, so that a halt or refusal acts at once."""
         while True:
-            self._link.send(Message.NEXT)
+            self._channel.send(Message.NEXT)
             message, *job = self._orders.get()
             if message is not Message.JOB:
                 raise KeyboardInterrupt
@@ -104,7 +104,7 @@ class Worker:
         try:
             yield
         except Halt as halt:
-            self._link.send(Message.OVERLAP, str(halt))
+            self._channel.send(Message.OVERLAP, str(halt))
         finally:
             self._executing = False
 

@@ -13,7 +13,7 @@ from pytest_agentopt.core.trial import End, Job, Trial
 from pytest_agentopt.metering.meter import Meter
 from pytest_agentopt.rounds.endings import Ending, Halt
 from pytest_agentopt.runner.collect.trial_ids import trial_id
-from pytest_agentopt.runner.distributed.channel import Link, Message
+from pytest_agentopt.runner.distributed.channel import Channel, Message
 from pytest_agentopt.runner.execute.executor import Record
 from pytest_agentopt.runtime.errors import AgentoptError
 
@@ -22,9 +22,9 @@ _NO_WORKER = "no xdist worker is left. See the crashes above, and --max-worker-r
 
 
 @dataclass(eq=False)
-class Member:
+class WorkerHandle:
     name: str
-    link: Link
+    channel: Channel
     ready: bool = False
     busy: bool = False
     jobs: dict[Job, None] = field(default_factory=dict)
@@ -32,14 +32,14 @@ class Member:
     reported_usd: float = 0.0
 
 
-class Crew:
-    """Runs on the search's thread. Other threads only add to `events` and `members`."""
+class WorkerPool:
+    """Runs on the search's thread. Other threads only add to `events` and `connected`."""
 
     meter: Meter
 
     def __init__(self, session: pytest.Session) -> None:
         self.events: SimpleQueue[tuple[Any, ...]] = SimpleQueue()
-        self.members: list[Member] = []
+        self.connected: list[WorkerHandle] = []
         self.unit_tests = 0
         self._session = session
         self._specs: list[EvalSpec] | None = None
@@ -53,7 +53,7 @@ class Crew:
 
     @property
     def workers(self) -> int:
-        return max(len(self.members), 1)
+        return max(len(self.connected), 1)
 
     @property
     def stop_reason(self) -> str:
@@ -61,7 +61,9 @@ class Crew:
 
     def gather(self) -> list[EvalSpec]:
         """Waits for every worker to finish its unit tests, and gives the evals that they found."""
-        while not self._over and not (self.members and all(each.ready for each in self.members)):
+        while not self._over and not (
+            self.connected and all(each.ready for each in self.connected)
+        ):
             self._handle(*self.events.get())
         return [] if self.stop_reason or self._over else self._specs or []
 
@@ -71,19 +73,19 @@ class Crew:
             if self._over:
                 raise Halt(Ending.ERROR, _NO_WORKER)
             self._assign(spec, more)
-            member, message, *args = self.events.get()
-            if message is Message.NEXT and member in self.members:
+            worker, message, *args = self.events.get()
+            if message is Message.NEXT and worker in self.connected:
                 job = next(jobs, None) if more and not self.stop_reason else None
                 more = job is not None
-                member.jobs.update({job: None} if job else {})
-                member.link.send(Message.JOB, job)
-            elif message is Message.TRIAL and args[0] in member.jobs:
+                worker.jobs.update({job: None} if job else {})
+                worker.channel.send(Message.JOB, job)
+            elif message is Message.TRIAL and args[0] in worker.jobs:
                 job, trial = args
-                del member.jobs[job]
-                member.reported_usd += trial.spent_usd
+                del worker.jobs[job]
+                worker.reported_usd += trial.spent_usd
                 record(job, self._with_lost_spend(trial))
             else:
-                self._handle(member, message, *args)
+                self._handle(worker, message, *args)
             for job in [job for job in self._redo if self._deaths[job] >= CRASH_TRIES]:
                 self._redo.remove(job)
                 record(job, self._with_lost_spend(_crashed(spec, job)))
@@ -98,70 +100,72 @@ class Crew:
 
     def conclude(self, spec: EvalSpec, failure: str, following: EvalSpec | None) -> None:
         """Every worker tears the eval's fixtures down, and one reports its verdict."""
-        told: set[Member] = set()
+        told: set[WorkerHandle] = set()
         reporter = None
         while not self._over:
-            if reporter not in self.members:
-                reporter = next((each for each in self.members if each.ready), None)
+            if reporter not in self.connected:
+                reporter = next((each for each in self.connected if each.ready), None)
                 told -= {reporter}
-            for member in [each for each in self.members if each.ready and not each.busy]:
-                if member not in told:
-                    told.add(member)
-                    member.busy = True
-                    verdict = failure if member is reporter else None
+            for worker in [each for each in self.connected if each.ready and not each.busy]:
+                if worker not in told:
+                    told.add(worker)
+                    worker.busy = True
+                    verdict = failure if worker is reporter else None
                     after = following and following.nodeid
-                    member.link.send(Message.CONCLUDE, spec.nodeid, verdict, after)
+                    worker.channel.send(Message.CONCLUDE, spec.nodeid, verdict, after)
             if reporter and not self._any_busy():
                 return
             self._handle(*self.events.get())
 
     def _any_busy(self) -> bool:
-        return any(member.busy for member in self.members)
+        return any(worker.busy for worker in self.connected)
 
     def _assign(self, spec: EvalSpec, more: bool) -> None:
-        for member in self.members:
-            if not member.ready or member.busy or self.stop_reason:
+        for worker in self.connected:
+            if not worker.ready or worker.busy or self.stop_reason:
                 continue
             if self._redo:
                 # Alone, so that a second death is known to be this trial's doing.
-                member.jobs[job := self._redo.popleft()] = None
-                member.link.send(Message.ALONE, spec.nodeid, job)
+                worker.jobs[job := self._redo.popleft()] = None
+                worker.channel.send(Message.ALONE, spec.nodeid, job)
             elif more:
-                member.link.send(Message.ROUND, spec.nodeid, self._why_serial.get(spec.nodeid))
+                worker.channel.send(Message.ROUND, spec.nodeid, self._why_serial.get(spec.nodeid))
             else:
                 continue
-            member.busy = True
+            worker.busy = True
 
-    def _handle(self, member: Member | None, message: Message, *args: Any) -> None:
-        if member is None:
+    def _handle(self, worker: WorkerHandle | None, message: Message, *args: Any) -> None:
+        if worker is None:
             if message is Message.STOP:
                 raise KeyboardInterrupt
             self._over = True
         elif message is Message.READY:
-            self._welcome(member, *args)
+            self._welcome(worker, *args)
         elif message is Message.OVERLAP:
             self._overlap = self._overlap or args[0]
         elif message is Message.IDLE:
-            member.busy = False
+            worker.busy = False
             self._worker_stop = self._worker_stop or args[0]
-        elif message is Message.GONE and member in self.members:
-            self.members.remove(member)
-            self._redo.extend(member.jobs)
-            self._deaths.update(list(member.jobs))
-            self._lost_usd += max(member.charged_usd - member.reported_usd, 0.0)
-            member.jobs.clear()
+        elif message is Message.GONE and worker in self.connected:
+            self.connected.remove(worker)
+            self._redo.extend(worker.jobs)
+            self._deaths.update(list(worker.jobs))
+            self._lost_usd += max(worker.charged_usd - worker.reported_usd, 0.0)
+            worker.jobs.clear()
 
-    def _welcome(self, member: Member, specs: list[EvalSpec] | AgentoptError, units: int) -> None:
+    def _welcome(
+        self, worker: WorkerHandle, specs: list[EvalSpec] | AgentoptError, units: int
+    ) -> None:
         if isinstance(specs, AgentoptError):
             raise specs
         if self._specs is None:
             self._specs, self.unit_tests = specs, units
         elif _identity(specs) != _identity(self._specs):
             raise AgentoptError(
-                f"worker {member.name} collected other evals, candidates or datapoints than the"
+                f"worker {worker.name} collected other evals, candidates or datapoints than the"
                 " first. Give every worker the same project, and build datasets with a fixed seed."
             )
-        member.ready = True
+        worker.ready = True
 
     def _with_lost_spend(self, trial: Trial) -> Trial:
         """What a dead worker paid for trials that it never reported is still the eval's spend."""

@@ -16,7 +16,7 @@ from pytest_agentopt.metering.scope import DEFAULT_TRIAL_SECONDS, Scope
 from pytest_agentopt.runner import internals
 from pytest_agentopt.runner.collect.evals import Eval
 from pytest_agentopt.runner.execute.alarm import Alarm
-from pytest_agentopt.runner.execute.eval_call import Body
+from pytest_agentopt.runner.execute.eval_call import EvalCall
 from pytest_agentopt.runner.fixtures import RECORDER
 
 ATTEMPT = pytest.StashKey["Attempt"]()
@@ -61,7 +61,7 @@ class Attempt:
         debugging = item.config.getoption("usepdb", False) or item.config.getoption("trace", False)
         limits = [seconds for seconds in (timeout, found.marker.limits.seconds) if seconds]
         self._fixture_seconds = None if debugging else timeout or DEFAULT_TRIAL_SECONDS
-        self.body = Body(
+        self.eval_call = EvalCall(
             item.obj,
             self.ledger,
             self._recorder,
@@ -69,8 +69,10 @@ class Attempt:
             self._fixture_seconds,
             raises=named_item is not None,
         )
-        self.own_loop = own_loop if self.body.is_async and not _has_async_plugin(item) else None
-        item.obj = self.body.as_test_function(self.own_loop)
+        self.own_loop = (
+            own_loop if self.eval_call.is_async and not _has_async_plugin(item) else None
+        )
+        item.obj = self.eval_call.as_test_function(self.own_loop)
         item.stash[RECORDER] = self._recorder
         item.stash[ATTEMPT] = self
         if not named_item:
@@ -84,7 +86,7 @@ class Attempt:
         return self.reports[0].passed and not self.item.config.getoption("setuponly", False)
 
     def call(self) -> None:
-        with self.alarm.set(self.body.seconds, self.body.on_alarm):
+        with self.alarm.set(self.eval_call.seconds, self.eval_call.on_alarm):
             self.reports.append(internals.run_phase(self.item, "call"))
 
     def report_call(self, error: BaseException | None) -> None:
@@ -96,7 +98,7 @@ class Attempt:
 
         self.item.runtest = again  # type: ignore[method-assign]
         report = internals.run_phase(self.item, "call")
-        report.duration = self.body.duration
+        report.duration = self.eval_call.duration
         report.start = report.stop - report.duration
         self.reports.append(report)
 
@@ -111,7 +113,7 @@ class Attempt:
         self._phase_error = self._phase_error or error
 
     def finish(self, end: End | None = None) -> Trial:
-        error = self.body.error or self._phase_error
+        error = self.eval_call.error or self._phase_error
         trial = self._recorder.finish(error, end or self._end_as_pytest_sees_it())
         trial.rerun_id = self.item.nodeid
         del self.item.stash[ATTEMPT], self.item.stash[RECORDER]
@@ -144,15 +146,15 @@ class Attempt:
         return self.reports
 
     def _end_as_pytest_sees_it(self) -> End | None:
-        error = self.body.error or self._phase_error
+        error = self.eval_call.error or self._phase_error
         if isinstance(error, pytest.skip.Exception | unittest.SkipTest):
             return End.SKIPPED
-        if self.body.error:
+        if self.eval_call.error:
             return End.WRONG if isinstance(error, pytest.fail.Exception) else None
         # Another plugin may fail the call though nothing was raised, as soft assertions do.
         if error or any(report.failed and report.when == "call" for report in self.reports):
             return End.BROKEN
-        return None if self.body.has_started else End.SKIPPED
+        return None if self.eval_call.has_started else End.SKIPPED
 
     def _fixture_alarm(self) -> AbstractContextManager[None]:
         seconds = self._fixture_seconds

@@ -17,14 +17,16 @@ from pytest_agentopt.runner.execute.serial import PATCHING_FIXTURES, why_not_sha
 _CANCEL_GRACE_S = 1.0
 
 
-class Flight:
+class BackgroundTrial:
     """Sets up and tears down on the main thread.
 
     It does so in a context of its own, unless it `leads`. The leader builds the wide fixtures,
     whose context variables every later trial has to inherit.
     """
 
-    def __init__(self, attempt: Attempt, on_done: Callable[["Flight"], None], leads: bool) -> None:
+    def __init__(
+        self, attempt: Attempt, on_done: Callable[["BackgroundTrial"], None], leads: bool
+    ) -> None:
         self.attempt = attempt
         self.loop: asyncio.AbstractEventLoop | None = None
         self.task: asyncio.Task[None] | None = None
@@ -39,7 +41,7 @@ class Flight:
     def in_background(self) -> bool:
         return self._put_back is not None
 
-    def take_off(self) -> None:
+    def start(self) -> None:
         attempt, item = self.attempt, self.attempt.item
         internals.isolate_fixtures(item, self._vet_fixture)
         context = self._in_context(self._set_up)
@@ -59,24 +61,24 @@ class Flight:
     def seconds_left(self) -> float:
         if self._give_up_at is not None:
             return self._give_up_at - real_time.monotonic()
-        return self.attempt.body.seconds_left()
+        return self.attempt.eval_call.seconds_left()
 
     def expire(self) -> bool:
-        """Stops an overdue trial. Returns whether to land it without waiting for it to end."""
+        """Stops an overdue trial. Returns whether to finish it without waiting for it to end."""
         if self._give_up_at is not None:
             return True
-        self.attempt.body.expire()
+        self.attempt.eval_call.expire()
         self._give_up_at = real_time.monotonic() + _CANCEL_GRACE_S
-        return not self.attempt.body.is_async
+        return not self.attempt.eval_call.is_async
 
-    def land(self) -> None:
-        body = self.attempt.body
-        body.stop = body.stop or thread_trouble(body.error)
+    def finish(self) -> None:
+        eval_call = self.attempt.eval_call
+        eval_call.stop = eval_call.stop or thread_trouble(eval_call.error)
         if self._put_back:
             put_back, self._put_back = self._put_back, None
             put_back()
             self._output.add_to(self.attempt.item)
-            error = None if body.stop else self._error
+            error = None if eval_call.stop else self._error
             self._in_context(self.attempt.report_call, error)
         if not any(report.when == "teardown" for report in self.attempt.reports):
             self._in_context(self.attempt.tear_down)
@@ -98,7 +100,7 @@ class Flight:
 
     async def _run_task(self) -> None:
         try:
-            await self.attempt.body.run_async(**internals.call_arguments(self.attempt.item))
+            await self.attempt.eval_call.run_async(**internals.call_arguments(self.attempt.item))
         except (KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as error:
@@ -115,5 +117,5 @@ class Flight:
 
     def _refuse(self, reason: str) -> NoReturn:
         stop = NeedsSerial(reason)
-        self.attempt.body.abandon(stop)
+        self.attempt.eval_call.abandon(stop)
         raise stop

@@ -19,7 +19,7 @@ from pytest_agentopt.metering.recorder import TrialRecorder
 from pytest_agentopt.metering.stops import Stop, TimedOut
 
 
-class Body:
+class EvalCall:
     """Wraps the function itself, since async plugins run it in a context of their own choosing."""
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Runs jobs as pytest items in this process, one at a time or in a window."""
+"""Runs jobs as pytest items in this process, one at a time or overlapping."""
 
 import gc
 from collections.abc import Callable, Iterator
@@ -18,12 +18,12 @@ from pytest_agentopt.runner import internals
 from pytest_agentopt.runner.collect.evals import Eval
 from pytest_agentopt.runner.execute.alarm import Alarm
 from pytest_agentopt.runner.execute.attempt import ATTEMPT, Attempt
-from pytest_agentopt.runner.execute.exit_watchdog import leave_despite_threads
+from pytest_agentopt.runner.execute.exit_watchdog import exit_despite_threads
 from pytest_agentopt.runner.execute.interference import NeedsSerial, refusing_process_wide_changes
 from pytest_agentopt.runner.execute.output import routing_output
 from pytest_agentopt.runner.execute.serial import why_serial
 from pytest_agentopt.runner.execute.trial_hooks import TrialHooks
-from pytest_agentopt.runner.execute.trial_pool import Window
+from pytest_agentopt.runner.execute.trial_pool import TrialPool
 
 Record = Callable[[Job, Trial], None]
 _FROZEN_BY_PYTHON_ITSELF = 1000
@@ -69,7 +69,7 @@ class Executor:
 
         if found.settings.concurrency > 1:
             self.go_serial(found, why_serial(found))
-        # A window never spans a change of parameter, which would tear down a value in use.
+        # A pool never spans a change of parameter, which would tear down a value in use.
         with self._alarm.installed():
             for _, group in groupby(self._until_stopped(jobs), wide_params):
                 self._run_group(found, group, record)
@@ -103,14 +103,14 @@ class Executor:
         item.stash[_WORK]()
         return True
 
-    # Its timer would time a whole window, or kill the process. Each trial keeps its own time.
+    # Its timer would time a whole pool, or kill the process. Each trial keeps its own time.
     @pytest.hookimpl(tryfirst=True, optionalhook=True)
     def pytest_timeout_set_timer(self, item: pytest.Item) -> bool | None:
         return True if _WORK in item.stash or ATTEMPT in item.stash else None
 
     def pytest_unconfigure(self) -> None:
         if self._abandoned_any:
-            leave_despite_threads(self._session)
+            exit_despite_threads(self._session)
 
     def _inside_protocol(self, item: pytest.Item, work: Callable[[], None]) -> None:
         """Other plugins wrap this hook for warning filters, assertion diffs and the like."""
@@ -127,7 +127,7 @@ class Executor:
     def _run_group(self, found: Eval, jobs: Iterator[Job], record: Record) -> None:
         for job in jobs:
             if found.settings.concurrency > 1 and found not in self._serial:
-                self._run_window(found, job, jobs, record)
+                self._run_overlapping(found, job, jobs, record)
             else:
                 self._run_alone(found, job, record)
 
@@ -141,7 +141,7 @@ class Executor:
                 if attempt.set_up():
                     attempt.call()
             except BaseException:
-                attempt.body.abandon(TrialOver("interrupted"))
+                attempt.eval_call.abandon(TrialOver("interrupted"))
                 raise
             finally:
                 attempt.tear_down()
@@ -149,12 +149,14 @@ class Executor:
 
         self._inside_protocol(attempt.item, run)
 
-    def _run_window(self, found: Eval, first: Job, rest: Iterator[Job], record: Record) -> None:
+    def _run_overlapping(
+        self, found: Eval, first: Job, rest: Iterator[Job], record: Record
+    ) -> None:
         if found not in self._overlap_checks:
             self._overlap_checks[found] = OverlapCheck(partial(self._rerun, found))
         check = self._overlap_checks[found]
 
-        def landed(attempt: Attempt) -> None:
+        def on_finished(attempt: Attempt) -> None:
             if trial := self._finish(found, attempt, record):
                 check.offer(attempt.job, trial, attempt.ledger.tape)
 
@@ -166,10 +168,10 @@ class Executor:
 
         def run() -> None:
             with routing_output(self._session.config), refusing_process_wide_changes():
-                Window(
+                TrialPool(
                     found.settings.concurrency,
                     attempts(),
-                    landed,
+                    on_finished,
                     cold=found not in self._warm,
                 ).run()
             self._warm.add(found)
@@ -195,7 +197,7 @@ class Executor:
             self._note(f"{found.marker.name}: {check.caveat}")
 
     def _finish(self, found: Eval, attempt: Attempt, record: Record) -> Trial | None:
-        stop = attempt.body.stop
+        stop = attempt.eval_call.stop
         trial = attempt.finish(End.INTERRUPTED if isinstance(stop, TrialOver) else None)
         self._abandoned_any |= stop is not None and not isinstance(stop, NeedsSerial)
         trial.spent_usd += self._spent_before_redo.pop(attempt.job, 0.0)

@@ -12,7 +12,7 @@ from pytest_agentopt.runner import internals
 _GRACE_S = 1.0
 
 
-def leave_despite_threads(session: pytest.Session) -> None:
+def exit_despite_threads(session: pytest.Session) -> None:
     """Python joins an agent's pool threads at exit, and they may wait on a provider for ever."""
     config = session.config
     is_the_program = list(config.invocation_params.args) == sys.argv[1:]

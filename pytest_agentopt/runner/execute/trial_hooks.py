@@ -42,7 +42,7 @@ class TrialHooks:
             with attempt.ledger.owning():
                 value = yield
             if request.fixturename == "subtests" and hasattr(value, "test"):
-                value.test = attempt.body.subtest
+                value.test = attempt.eval_call.subtest
             return value
         owner = OWNER.get()
         guard = REFUSE.set(None)  # pytest would keep a refusal as the fixture's error for good.

@@ -1,4 +1,4 @@
-"""A sliding window of trials: as one lands, the next takes off."""
+"""Runs several trials at once: as one ends, the next starts."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -8,7 +8,7 @@ from queue import Empty, SimpleQueue
 from pytest_agentopt.core import real_time
 from pytest_agentopt.metering.stops import Stop, TrialOver
 from pytest_agentopt.runner.execute.attempt import Attempt
-from pytest_agentopt.runner.execute.background_trial import Flight
+from pytest_agentopt.runner.execute.background_trial import BackgroundTrial
 from pytest_agentopt.runner.execute.interference import NeedsSerial
 
 _LONGEST_WAIT_S = 1.0
@@ -18,12 +18,12 @@ _LONGEST_HEAD_START_S = 0.5
 _HEAD_START_POLL_S = 0.002
 
 
-class Window:
+class TrialPool:
     def __init__(
         self,
         width: int,
         attempts: Iterator[Attempt],
-        landed: Callable[[Attempt], None],
+        on_finished: Callable[[Attempt], None],
         *,
         cold: bool,
     ):
@@ -32,110 +32,110 @@ class Window:
         self._wide_fixtures_built = False
         self._width = width
         self._attempts = attempts
-        self._landed = landed
-        self._flying: dict[Flight, None] = {}
-        self._done: SimpleQueue[Flight] = SimpleQueue()
+        self._on_finished = on_finished
+        self._running: dict[BackgroundTrial, None] = {}
+        self._done: SimpleQueue[BackgroundTrial] = SimpleQueue()
         self._next_deadline_check = 0.0
 
     def run(self) -> None:
         try:
             while self._fill():
-                self._wait_and_land()
+                self._wait_and_finish()
         finally:
             self._abandon_all(TrialOver("interrupted"))
 
     def _fill(self) -> bool:
         while self._has_room() and (attempt := next(self._attempts, None)):
-            flight = Flight(attempt, self._done.put, leads=not self._wide_fixtures_built)
-            self._flying[flight] = None
-            flight.take_off()
-            if flight.in_background:
+            trial = BackgroundTrial(attempt, self._done.put, leads=not self._wide_fixtures_built)
+            self._running[trial] = None
+            trial.start()
+            if trial.in_background:
                 if self._cold and not self._wide_fixtures_built:
                     self._head_start_until = real_time.monotonic() + _LONGEST_HEAD_START_S
                 self._wide_fixtures_built = True
-                deadline = real_time.monotonic() + flight.seconds_left()
+                deadline = real_time.monotonic() + trial.seconds_left()
                 self._next_deadline_check = min(self._next_deadline_check, deadline)
             else:
-                self._land(flight)
-        return bool(self._flying)
+                self._finish(trial)
+        return bool(self._running)
 
     def _has_room(self) -> bool:
         """An eval's first trial is alone until it calls a model.
 
-        Otherwise a whole window builds the agent's lazy clients at once, and counts it as latency.
+        Otherwise a whole pool builds the agent's lazy clients at once, and counts it as latency.
         """
         if (now := real_time.monotonic()) < self._head_start_until:
-            ledgers = [flight.attempt.ledger for flight in self._flying]
+            ledgers = [trial.attempt.ledger for trial in self._running]
             if ledgers and not (ledgers[0].calls or ledgers[0].open_calls):
                 self._next_deadline_check = now + _HEAD_START_POLL_S
                 return False
             self._head_start_until = 0.0
-        return len(self._flying) < self._width
+        return len(self._running) < self._width
 
-    def _wait_and_land(self) -> None:
+    def _wait_and_finish(self) -> None:
         seconds = max(self._next_deadline_check - real_time.monotonic(), 0)
-        if next(iter(self._flying)).loop:
-            # Also when trials are waiting to land, so that those in flight are not held up.
+        if next(iter(self._running)).loop:
+            # Also when trials are waiting to be reported, so that those in flight are not held up.
             self._turn_loop(seconds if self._done.empty() else 0)
             seconds = 0
         with suppress(Empty):
-            flight = self._done.get(timeout=seconds)
-            if flight in self._flying:
-                self._land(flight)
+            trial = self._done.get(timeout=seconds)
+            if trial in self._running:
+                self._finish(trial)
         if real_time.monotonic() >= self._next_deadline_check:
-            self._land_overdue()
+            self._finish_overdue()
 
-    def _land_overdue(self) -> None:
-        for flight in list(self._flying):
-            if flight.attempt.body.running and flight.seconds_left() <= 0 and flight.expire():
-                self._land(flight)
-        waits = [flight.seconds_left() for flight in self._flying if flight.attempt.body.running]
-        limits = [flight.attempt.body.seconds or _LONGEST_WAIT_S for flight in self._flying]
+    def _finish_overdue(self) -> None:
+        for trial in list(self._running):
+            if trial.attempt.eval_call.running and trial.seconds_left() <= 0 and trial.expire():
+                self._finish(trial)
+        waits = [trial.seconds_left() for trial in self._running if trial.attempt.eval_call.running]
+        limits = [trial.attempt.eval_call.seconds or _LONGEST_WAIT_S for trial in self._running]
         self._next_deadline_check = real_time.monotonic() + min([_LONGEST_WAIT_S, *waits, *limits])
 
     def _turn_loop(self, seconds: float) -> None:
-        oldest = next(iter(self._flying))
+        oldest = next(iter(self._running))
         loop, alarm = oldest.loop, oldest.attempt.alarm
         assert loop is not None
-        tasks = [each.task for each in self._flying if each.task and each.loop is loop]
+        tasks = [each.task for each in self._running if each.task and each.loop is loop]
         turn = asyncio.wait(tasks, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
         with alarm.set(seconds + _BLOCKED_LOOP_GRACE_S, self._break_into_blocked_loop):
             loop.run_until_complete(turn)
-        if any(isinstance(each.attempt.body.stop, _BlockedLoop) for each in self._flying):
+        if any(isinstance(each.attempt.eval_call.stop, _BlockedLoop) for each in self._running):
             self._abandon_all(_BlockedLoop())
 
     def _break_into_blocked_loop(self) -> None:
         """Blocking code holds every trial on the loop, and must not time the others out."""
-        overdue = [each for each in self._flying if each.task and each.seconds_left() <= 0]
+        overdue = [each for each in self._running if each.task and each.seconds_left() <= 0]
         running = overdue and asyncio.current_task(overdue[0].loop)
         if running:
-            overdue[0].attempt.body.stop = _BlockedLoop()
+            overdue[0].attempt.eval_call.stop = _BlockedLoop()
             raise _BlockedLoop
 
-    def _land(self, flight: Flight) -> None:
-        flight.land()
-        del self._flying[flight]
-        self._landed(flight.attempt)
+    def _finish(self, trial: BackgroundTrial) -> None:
+        trial.finish()
+        del self._running[trial]
+        self._on_finished(trial.attempt)
 
     def _abandon_all(self, stop: Stop) -> None:
-        for flight in self._flying:
-            flight.attempt.body.abandon(stop)
-        tasks = [each.task for each in self._flying if each.task and not each.task.done()]
+        for trial in self._running:
+            trial.attempt.eval_call.abandon(stop)
+        tasks = [each.task for each in self._running if each.task and not each.task.done()]
         for task in tasks:
             task.cancel()
         if tasks:
             tasks[0].get_loop().run_until_complete(asyncio.wait(tasks, timeout=_UNWIND_S))
         # An async trial on a thread must leave its loop before teardown can close that.
         deadline = real_time.monotonic() + _UNWIND_S
-        bodies = [each.attempt.body for each in self._flying if not each.task]
+        bodies = [each.attempt.eval_call for each in self._running if not each.task]
         while (
             any(each.is_async and each.running for each in bodies)
             and real_time.monotonic() < deadline
         ):
             real_time.sleep(0.01)
         # One that was caught mid-phase is on top of pytest's stack, so it goes first.
-        for flight in sorted(self._flying, key=lambda each: each.in_background):
-            self._land(flight)
+        for trial in sorted(self._running, key=lambda each: each.in_background):
+            self._finish(trial)
 
 
 class _BlockedLoop(NeedsSerial):

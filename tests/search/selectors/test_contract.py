@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from pytest_agentopt.core.trial import End
 from pytest_agentopt.rounds.endings import Ending
-from pytest_agentopt.search.plan import BUILT_IN
+from pytest_agentopt.search.selectors.registry import BUILT_IN
 from tests.search.worlds import NEEDS_BOTORCH, World, refused, share
 
 SELECTORS = [

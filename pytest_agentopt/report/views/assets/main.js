@@ -1,28 +1,24 @@
 function comboTable(section, data, combos, open) {
-  const measure = (title, key, format) => ({
-    title, className: "number", key: (combo) => combo[key],
-    show: (combo) => [figureOf(combo, key, format), soft(between(combo[`${key}Interval`], format))],
+  const costOfPass = (combo) => (combo.score && combo.cost !== null && !combo.costAtWorst ? combo.cost / combo.score : null);
+  const trialsLink = (combo) => Object.assign(link(whole(combo.trials), () => open(combo)), {
+    ariaLabel: `Show the ${counted(combo.trials, "trial")} of ${combo.name}`,
+  });
+  // These come from columns.py.
+  const figures = data.columns.flatMap(([key, title, unit]) => {
+    const format = { percent, usd, seconds, whole }[unit];
+    const column = number(title, (combo) => combo[key], format);
+    if (key === "trials") return [number("Cost of pass", costOfPass, usd), { ...column, show: trialsLink }];
+    const show = (combo) => [figureOf(combo, key, format), soft(between(combo[`${key}Interval`], format))];
+    return unit === "whole" ? column : { ...column, show };
   });
   const marks = (combo) => [
     combo.chosen && "chosen", combo.locked && "locked", combo.pareto && "frontier", combo.thin && "thin", combo.class,
   ].filter(Boolean).join(", ");
-  const counts = [["Errors", "errors"], ["Provider failures", "providerErrors"], ["Ungraded", "ungraded"], ["Skipped", "skipped"]]
-    .filter(([, key]) => combos.some((combo) => combo[key]));
   const show = sortableTable(section.querySelector(".table"), [
     ...data.roles.map((title, role) => ({
       title, className: "text", key: (combo) => data.labels[role][combo.picks[role]],
     })),
-    measure("Score", "score", percent),
-    measure("Cost", "cost", usd),
-    measure("Latency", "latency", seconds),
-    number("Cost of pass", (combo) => (combo.score && combo.cost !== null && !combo.costAtWorst ? combo.cost / combo.score : null), usd),
-    {
-      title: "Trials", className: "number", key: (combo) => combo.trials,
-      show: (combo) => Object.assign(link(whole(combo.trials), () => open(combo)), {
-        ariaLabel: `Show the ${counted(combo.trials, "trial")} of ${combo.name}`,
-      }),
-    },
-    ...counts.map(([title, key]) => number(title, (combo) => combo[key], whole)),
+    ...figures,
     { title: "Notes", key: marks },
   ], { pageSize: 10, rowClass: (combo) => (combo.chosen ? "marked" : combo.thin ? "thin" : "") });
   const search = section.querySelector("input");

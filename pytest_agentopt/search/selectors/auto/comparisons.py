@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pytest_agentopt.core.statistics import Flags, Floats, Indices
-from pytest_agentopt.search.selectors.auto.posterior import Outlook
+from pytest_agentopt.search.selectors.auto.posterior import Posterior
 
 FIXED = -1
 """Stands for the second combo in a comparison with a fixed number."""
@@ -19,79 +19,81 @@ _CHEAPER = 0.99
 _FEW_CELLS = 40
 
 
-class Doubts(NamedTuple):
+class Comparisons(NamedTuple):
     first: Indices
     second: Indices
     gaps: Floats  # How far each is from going the other way.
     stakes: Floats
 
 
-def _against(rival: int, gaps: Floats, stakes: Floats) -> Doubts:
+def _against(rival: int, gaps: Floats, stakes: Floats) -> Comparisons:
     """Every combo against one."""
-    return Doubts(np.arange(len(gaps)), np.full(len(gaps), rival), gaps, stakes)
+    return Comparisons(np.arange(len(gaps)), np.full(len(gaps), rival), gaps, stakes)
 
 
-def about_the_pick(outlook: Outlook) -> Doubts:
-    objective, best, merit = outlook.objective, outlook.best, outlook.merit
-    above_least = outlook.score - (objective.min_score or 0.0)
+def about_the_pick(posterior: Posterior) -> Comparisons:
+    objective, best, merit = posterior.objective, posterior.best, posterior.merit
+    above_least = posterior.score - (objective.min_score or 0.0)
     if best is None:
-        return _against(FIXED, above_least, _LIMIT_STAKE * outlook.allowed)
-    held = best if outlook.pick is None else outlook.pick
+        return _against(FIXED, above_least, _LIMIT_STAKE * posterior.allowed)
+    held = best if posterior.pick is None else posterior.pick
     # Unweighted, a combo that overtakes the pick has the least score as well.
-    stakes = outlook.feasible if objective.weighted else outlook.allowed
+    stakes = posterior.feasible if objective.weighted else posterior.allowed
     if objective.tolerance:
         stakes = stakes * _TOLERANCE_STAKE
     parts = [_against(held, merit - merit[held] - objective.tolerance, stakes)]
     preferred = merit >= merit[held]
     if objective.tolerance:
-        preferred = outlook.ranked_cost <= outlook.ranked_cost[held]
-        saving = np.log((outlook.cost.mean[held] + 1e-12) / (outlook.cost.mean + 1e-12))
+        preferred = posterior.ranked_cost <= posterior.ranked_cost[held]
+        saving = np.log((posterior.cost.mean[held] + 1e-12) / (posterior.cost.mean + 1e-12))
         worth = stakes * preferred * np.clip(saving, *_SAVING_STAKES)
         parts.append(_against(best, merit - merit[best] + objective.tolerance, worth))
     if objective.min_score is not None:
-        parts.append(_against(FIXED, above_least, _LIMIT_STAKE * outlook.allowed * preferred))
-    return Doubts(*(np.concatenate(field) for field in zip(*parts, strict=True)))
+        parts.append(_against(FIXED, above_least, _LIMIT_STAKE * posterior.allowed * preferred))
+    return Comparisons(*(np.concatenate(field) for field in zip(*parts, strict=True)))
 
 
-def about_the_limits(outlook: Outlook) -> Floats:
+def about_the_limits(posterior: Posterior) -> Floats:
     """What it is worth to learn for sure whether each combo meets the cost and time limits."""
-    doubt, best = np.minimum(outlook.allowed, 1 - outlook.allowed), outlook.best
+    doubt, best = np.minimum(posterior.allowed, 1 - posterior.allowed), posterior.best
     if best is None:
-        return np.asarray(doubt * outlook.score)
-    gain = np.maximum(outlook.merit - outlook.merit[best], 0.0)
-    others = np.delete(outlook.merit, best)[np.delete(outlook.eligible, best)]
-    gain[best] = max(outlook.merit[best] - others.max(), 0) if len(others) else _ONLY_OPTION_STAKE
+        return np.asarray(doubt * posterior.score)
+    gain = np.maximum(posterior.merit - posterior.merit[best], 0.0)
+    others = np.delete(posterior.merit, best)[np.delete(posterior.eligible, best)]
+    gain[best] = max(posterior.merit[best] - others.max(), 0) if len(others) else _ONLY_OPTION_STAKE
     return np.asarray(doubt * gain)
 
 
-def _frontier_rivals(outlook: Outlook) -> Indices:
+def _frontier_rivals(posterior: Posterior) -> Indices:
     """For each combo, the best scorer that is no dearer and no slower, or else itself."""
-    cost = outlook.ranked_cost
-    latency = np.where(outlook.latency.unknown, np.inf, outlook.latency.mean)
+    cost = posterior.ranked_cost
+    latency = np.where(posterior.latency.unknown, np.inf, posterior.latency.mean)
     undercuts = (cost[None, :] <= cost[:, None]) & (latency[None, :] <= latency[:, None])
     np.fill_diagonal(undercuts, False)
-    rivals = np.where(undercuts, outlook.score, -np.inf).argmax(axis=1)
+    rivals = np.where(undercuts, posterior.score, -np.inf).argmax(axis=1)
     return np.where(undercuts.any(axis=1), rivals, np.arange(len(cost)))
 
 
-def about_the_frontier(outlook: Outlook) -> Doubts:
-    rivals = _frontier_rivals(outlook)
-    gaps = outlook.score - outlook.score[rivals]
-    return Doubts(np.arange(len(rivals)), rivals, gaps, np.ones(len(rivals)))
+def about_the_frontier(posterior: Posterior) -> Comparisons:
+    rivals = _frontier_rivals(posterior)
+    gaps = posterior.score - posterior.score[rivals]
+    return Comparisons(np.arange(len(rivals)), rivals, gaps, np.ones(len(rivals)))
 
 
-def frontier_members(outlook: Outlook) -> Flags:
-    rivals = _frontier_rivals(outlook)
-    return np.asarray((outlook.score > outlook.score[rivals]) | (rivals == np.arange(len(rivals))))
+def frontier_members(posterior: Posterior) -> Flags:
+    rivals = _frontier_rivals(posterior)
+    return np.asarray(
+        (posterior.score > posterior.score[rivals]) | (rivals == np.arange(len(rivals)))
+    )
 
 
-def cheaper_twins(outlook: Outlook) -> list[int]:
+def cheaper_twins(posterior: Posterior) -> list[int]:
     """Unfinished combos that cost less than the pick and have never scored less, cheapest first.
 
     Ties go to the cheaper and are common on an easy eval, but a Gaussian never expects one.
     """
-    pick, panel, cost = outlook.pick, outlook.panel, outlook.ranked_cost
-    if pick is None or outlook.objective.weighted:
+    pick, panel, cost = posterior.pick, posterior.panel, posterior.ranked_cost
+    if pick is None or posterior.objective.weighted:
         return []
     cheaper = cost < _MUCH_CHEAPER * cost[pick]
     if panel.complete[pick]:
@@ -100,7 +102,7 @@ def cheaper_twins(outlook: Outlook) -> list[int]:
         )
         cheaper |= (cost < _CHEAPER * cost[pick]) & likely_or_cheap_to_check
     behind = ((panel.scores < panel.scores[pick]) & panel.seen).any(axis=1)
-    twins = (outlook.allowed >= 0.5) & (panel.scored > 0) & cheaper & ~behind & ~panel.complete
+    twins = (posterior.allowed >= 0.5) & (panel.scored > 0) & cheaper & ~behind & ~panel.complete
     # A twin that is ahead of the pick's line has nothing more to be compared with.
     twins &= panel.tried < panel.tried[pick]
     return sorted(np.flatnonzero(twins).tolist(), key=lambda index: cost[index])

@@ -12,7 +12,7 @@ from pytest_agentopt.search.evidence import Evidence
 from pytest_agentopt.search.selectors.auto.amounts import Amounts, fit_amounts
 from pytest_agentopt.search.selectors.auto.comparisons import frontier_members
 from pytest_agentopt.search.selectors.auto.panel import UNTRIED, Coding, Line, Panel, line_of
-from pytest_agentopt.search.selectors.auto.posterior import Outlook
+from pytest_agentopt.search.selectors.auto.posterior import Posterior
 from pytest_agentopt.search.selectors.auto.scores import ScoreModel
 from pytest_agentopt.search.standings import paired_standings
 
@@ -23,7 +23,7 @@ _LENGTH_WORTH = 0.02  # In score, for each e-fold of trials.
 _FREE = 1e-3  # A free model counts as costing this share of the mean, to have a logarithm.
 
 
-class Tracker:
+class Model:
     def __init__(
         self,
         problem: Problem,
@@ -41,9 +41,9 @@ class Tracker:
         self._lines: dict[Combo, Line] = {}
         self._expected: dict[Combo, float] = {}
         self._promise: dict[Combo, float] = {}
-        self._outlook: Outlook | None = None
+        self._posterior: Posterior | None = None
 
-    def update(self, changed: Iterable[Combo]) -> Outlook | None:
+    def update(self, changed: Iterable[Combo]) -> Posterior | None:
         """None until some combo has a score."""
         evidence = self._evidence
         self._lines |= {combo: line_of(evidence.rows[combo]) for combo in changed}
@@ -55,21 +55,21 @@ class Tracker:
         if not any(self._lines[combo].scored for combo in members):
             return None
         if len(members) > PANEL_SIZE:
-            members = sorted(members, key=self._claim_to_a_seat, reverse=True)[:PANEL_SIZE]
-        if self._outlook is None:
-            self._outlook = self._fit(members)
-        self._outlook = self._fit([*members, *self._newcomers(self._outlook)])
-        return self._outlook
+            members = sorted(members, key=self._priority, reverse=True)[:PANEL_SIZE]
+        if self._posterior is None:
+            self._posterior = self._fit(members)
+        self._posterior = self._fit([*members, *self._newcomers(self._posterior)])
+        return self._posterior
 
-    def _claim_to_a_seat(self, combo: Combo) -> float:
-        """A combo keeps its seat by having a chance, or by what its line says of its candidates."""
+    def _priority(self, combo: Combo) -> float:
+        """A combo stays on the panel by having a chance, or by telling of its candidates."""
         row = self._evidence.rows[combo]
         # One that has never been on the panel has only its own mean to go by.
         unseen = 1 - len(row) / len(self._evidence.order)
         hope = row.score + sqrt(unseen / (len(row.scored) + 1)) / 2
         return self._promise.get(combo, hope) + _LENGTH_WORTH * log1p(len(row.scored))
 
-    def _fit(self, combos: Sequence[Combo]) -> Outlook:
+    def _fit(self, combos: Sequence[Combo]) -> Posterior:
         def longest_first(combo: Combo) -> tuple[bool, int, float]:
             line = self._lines.get(combo, UNTRIED)
             return not line.scored, -len(line.scores), -self._expected.get(combo, 0.0)
@@ -84,16 +84,16 @@ class Tracker:
         expected = [self._expected.get(*pair) for pair in zip(combos, guesses, strict=True)]
         scores = self._model.fit(panel, _dearness(cost.mean, cost), np.array(expected))
         score = self._with_exact_rows(panel, scores.mean)
-        outlook = Outlook(panel, self._problem.objective, scores, score, cost, latency)
+        posterior = Posterior(panel, self._problem.objective, scores, score, cost, latency)
         self._expected.update(zip(combos, scores.mean.tolist(), strict=True))
         if len(self._lines) > PANEL_SIZE - _NEWCOMERS:
-            promise = outlook.merit + outlook.deviation - (1 - outlook.allowed) / 5
+            promise = posterior.merit + posterior.deviation - (1 - posterior.allowed) / 5
             if self._whole_frontier:
-                promise[frontier_members(outlook)] = promise.max()
-            if outlook.pick is not None:
-                promise[outlook.pick] = np.inf
+                promise[frontier_members(posterior)] = promise.max()
+            if posterior.pick is not None:
+                promise[posterior.pick] = np.inf
             self._promise.update(zip(combos, promise.tolist(), strict=True))
-        return outlook
+        return posterior
 
     def _with_exact_rows(self, panel: Panel, mean: Floats) -> Floats:
         # What is unseen lies between 0 and 1, which a Gaussian does not know.
@@ -105,22 +105,22 @@ class Tracker:
             score[thin] = [cautious[panel.combos[index]].score for index in thin.tolist()]
         return score
 
-    def _newcomers(self, outlook: Outlook) -> list[Combo]:
+    def _newcomers(self, posterior: Posterior) -> list[Combo]:
         """Untried combos that win under effects drawn from the posterior."""
         combos, evidence = self._problem.space.combos, self._evidence
         if len(self._lines) + len(evidence.stopped - self._lines.keys()) == len(combos):
             return []
-        objective, scores, codes = self._problem.objective, outlook.scores, self.coding.everything
-        cost = outlook.cost.predict(codes)
+        objective, scores, codes = self._problem.objective, posterior.scores, self.coding.everything
+        cost = posterior.cost.predict(codes)
         handicap = objective.cost_weight * cost
         if objective.needs_latency:
-            latency = outlook.latency.predict(codes)
+            latency = posterior.latency.predict(codes)
             handicap += objective.latency_weight * latency
             if objective.max_latency is not None:
                 handicap += _excess(latency, objective.max_latency / 1.5)
         if objective.max_cost is not None:
             handicap += _excess(cost, objective.max_cost)
-        dearness = _dearness(cost, outlook.cost)
+        dearness = _dearness(cost, posterior.cost)
         values, vectors = np.linalg.eigh(scores.effects_covariance)
         found: dict[Combo, None] = {}
         for draw in range(_DRAWS):

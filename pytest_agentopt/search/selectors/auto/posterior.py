@@ -19,7 +19,7 @@ _SLOW_SHARE = 0.05
 
 
 @dataclass(frozen=True)
-class Outlook:
+class Posterior:
     panel: Panel
     objective: Objective
     scores: Scores

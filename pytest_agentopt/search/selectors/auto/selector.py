@@ -21,8 +21,8 @@ from pytest_agentopt.search.selectors.auto.comparisons import (
 )
 from pytest_agentopt.search.selectors.auto.confidence import CLOSE_ENOUGH, chance_of_being_right
 from pytest_agentopt.search.selectors.auto.expected_gain import gain_per_trial
-from pytest_agentopt.search.selectors.auto.model import Tracker
-from pytest_agentopt.search.selectors.auto.posterior import Outlook
+from pytest_agentopt.search.selectors.auto.model import Model
+from pytest_agentopt.search.selectors.auto.posterior import Posterior
 from pytest_agentopt.search.selectors.base import ROUND_WIDTH, Findings, Selector, Setup
 from pytest_agentopt.search.selectors.options import Positive
 
@@ -50,35 +50,35 @@ class Auto(Selector):
         self._effort = effort
         self._pareto = pareto
         self._seed = setup.seed % 2**64
-        self._tracker = Tracker(self.problem, self.evidence, self.rng, whole_frontier=pareto)
-        self._outlook: Outlook | None = None
+        self._model = Model(self.problem, self.evidence, self.rng, whole_frontier=pareto)
+        self._posterior: Posterior | None = None
         self._opened = False
         self._racing: Collection[Combo] | None = None
 
     def tell(self, observations: Sequence[Observation]) -> None:
         super().tell(observations)
-        self._outlook = self._tracker.update(dict.fromkeys(seen.combo for seen in observations))
+        self._posterior = self._model.update(dict.fromkeys(seen.combo for seen in observations))
 
     def drop(self, combos: Collection[Combo]) -> None:
         super().drop(combos)
-        self._outlook = self._tracker.update(())
+        self._posterior = self._model.update(())
 
     def ask(self) -> Iterable[Cell]:
-        if (not self._opened or self._outlook is None) and (cells := self._opening()):
+        if (not self._opened or self._posterior is None) and (cells := self._opening()):
             return cells
-        if (outlook := self._outlook) is None:
+        if (posterior := self._posterior) is None:
             return ()
-        returns = self._returns(outlook)
-        if outlook.unproven_pick is not None:
-            returns[outlook.unproven_pick] = max(returns.max(), 1.0)
+        returns = self._returns(posterior)
+        if posterior.unproven_pick is not None:
+            returns[posterior.unproven_pick] = max(returns.max(), 1.0)
         if returns.max() < 1:
-            return self._loose_ends(outlook)
-        racing = {*np.flatnonzero(returns >= 1).tolist(), outlook.pick}
-        self._racing = [outlook.panel.combos[index] for index in racing if index is not None]
-        return self.evidence.next_cells(_shopping_list(outlook, returns))
+            return self._ties_and_frontier(posterior)
+        racing = {*np.flatnonzero(returns >= 1).tolist(), posterior.pick}
+        self._racing = [posterior.panel.combos[index] for index in racing if index is not None]
+        return self.evidence.next_cells(_next_round(posterior, returns))
 
     def follow_up(self) -> Iterable[Cell]:
-        return self._loose_ends(self._outlook) if self._outlook else ()
+        return self._ties_and_frontier(self._posterior) if self._posterior else ()
 
     def _opening(self) -> list[Cell]:
         """A first look at every candidate, for its cost above all. It goes on until one scores."""
@@ -88,35 +88,35 @@ class Auto(Selector):
         combos = covering_sample(self.space, running, count, self._seed)
         width = max(_OPENING_DATAPOINTS, ceil(ROUND_WIDTH / max(len(combos), 1)))
         while not (cells := list(self.evidence.up_to(combos, width))):
-            if self._outlook or width >= len(self.order):
+            if self._posterior or width >= len(self.order):
                 break
             width *= 2
         return cells
 
-    def _returns(self, outlook: Outlook) -> Floats:
+    def _returns(self, posterior: Posterior) -> Floats:
         """What a trial of each combo would gain for its price. At 1 it is just worth buying."""
-        gains = gain_per_trial(outlook, about_the_pick(outlook))
+        gains = gain_per_trial(posterior, about_the_pick(posterior))
         if self._pareto:
-            gains += gain_per_trial(outlook, about_the_frontier(outlook), separate=True)
-        costs = outlook.cost.mean
+            gains += gain_per_trial(posterior, about_the_frontier(posterior), separate=True)
+        costs = posterior.cost.mean
         relative = costs / costs.mean() if costs.any() else np.ones(len(costs))
         cells = max(
             min(len(self.space), _MOST_COMBOS_PRICED) * len(self.order), _LEAST_CELLS_PRICED
         )
         prices = (relative + _TIME_PRICE) / cells
-        spent = max(float(prices @ outlook.panel.scored), 1e-3)
+        spent = max(float(prices @ posterior.panel.scored), 1e-3)
         bar = _USUAL_RETURN * min((spent / _USUAL_SPEND) ** _STEEPNESS / self._effort, _HIGHEST_BAR)
         return np.asarray(gains / prices / bar * self._effort)
 
-    def _loose_ends(self, outlook: Outlook) -> list[Cell]:
+    def _ties_and_frontier(self, posterior: Posterior) -> list[Cell]:
         """Rows to run on for what no expected gain in score shows: ties, and the frontier."""
-        panel = outlook.panel
-        if self._pareto and (members := np.flatnonzero(frontier_members(outlook))).size:
+        panel = posterior.panel
+        if self._pareto and (members := np.flatnonzero(frontier_members(posterior))).size:
             rows = [panel.combos[index] for index in members.tolist()]
             if cells := list(self.evidence.up_to(rows, len(self.order))):
                 return cells
         wanted: list[tuple[Combo, int]] = []
-        for index in cheaper_twins(outlook):
+        for index in cheaper_twins(posterior):
             length = int(panel.tried[index])
             wanted.append((panel.combos[index], min(length, panel.datapoints - length)))
             if sum(count for _, count in wanted) >= ROUND_WIDTH:
@@ -127,31 +127,33 @@ class Auto(Selector):
         return super().contenders() if self._racing is None else self.evidence.running(self._racing)
 
     def standings(self) -> list[Standing]:
-        if self._outlook is None:
+        if self._posterior is None:
             return super().standings()
-        scores = dict(zip(self._outlook.panel.combos, self._outlook.score.tolist(), strict=True))
+        scores = dict(
+            zip(self._posterior.panel.combos, self._posterior.score.tolist(), strict=True)
+        )
         return [
             each._replace(score=scores.get(each.combo, each.score)) if each.score else each
             for each in super().standings()
         ]
 
     def leader(self) -> Standing | None:
-        outlook = self._outlook
-        if outlook is None or outlook.pick is None:
+        posterior = self._posterior
+        if posterior is None or posterior.pick is None:
             return None
-        row = self.evidence.row(outlook.panel.combos[outlook.pick])
-        return row.standing()._replace(score=float(outlook.score[outlook.pick]))
+        row = self.evidence.row(posterior.panel.combos[posterior.pick])
+        return row.standing()._replace(score=float(posterior.score[posterior.pick]))
 
     def reconsidered(self) -> Standing | None:
         return self.leader()
 
     def findings(self, chosen: Combo | None) -> Findings:
-        outlook = self._outlook
-        if outlook is None or chosen not in outlook.panel.combos:
+        posterior = self._posterior
+        if posterior is None or chosen not in posterior.panel.combos:
             return Findings()
-        index, rng = outlook.panel.combos.index(chosen), np.random.default_rng(self._seed)
-        chance = chance_of_being_right(outlook, index, rng)
-        if len(outlook.panel.combos) < len(self.evidence.running(self.space.combos)):
+        index, rng = posterior.panel.combos.index(chosen), np.random.default_rng(self._seed)
+        chance = chance_of_being_right(posterior, index, rng)
+        if len(posterior.panel.combos) < len(self.evidence.running(self.space.combos)):
             note = (
                 f"{len(self.evidence.rows):,} of the {len(self.space):,} combos were tried. The "
                 f"confidence is that none of the likeliest is {100 * CLOSE_ENOUGH:g} point better."
@@ -160,9 +162,9 @@ class Auto(Selector):
         return Findings(confidence=chance)
 
 
-def _shopping_list(outlook: Outlook, returns: Floats) -> list[tuple[Combo, int]]:
+def _next_round(posterior: Posterior, returns: Floats) -> list[tuple[Combo, int]]:
     """The best buys and their peers, then the next best until the round is wide enough."""
-    panel = outlook.panel
+    panel = posterior.panel
     peer_bar = max(_PEERS * returns.max(), 1.0)
     offers = [(-each, index) for index, each in enumerate(returns.tolist()) if each > 0]
     heapq.heapify(offers)

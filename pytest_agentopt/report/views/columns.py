@@ -1,0 +1,55 @@
+"""The figures that each combo has in the terminal, the JSON, the comment and the page."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from pytest_agentopt.core.statistics import Interval
+from pytest_agentopt.core.summary import ComboSummary
+from pytest_agentopt.core.text import percent, seconds, usd, usd_within
+
+# The page has a function of each of these names too.
+_UNITS: dict[str, Callable[[Any], str]] = {
+    "percent": percent,
+    "usd": usd,
+    "seconds": seconds,
+    "whole": "{:,}".format,
+}
+
+
+class Column(NamedTuple):
+    """`field`, `interval` and `bounds` name attributes of `ComboSummary`, and keys of the JSON."""
+
+    field: str
+    title: str
+    unit: str = "whole"
+    interval: str = ""
+    bounds: str = ""  # Where the figure may be known only within those.
+    is_rare: bool = False  # Left out of a table in which it is all 0, and of the comment.
+    short_title: str = ""  # For the terminal.
+
+    def value_of(self, summary: ComboSummary) -> Any:
+        return getattr(summary, self.field)
+
+    def interval_of(self, summary: ComboSummary) -> Interval | None:
+        return getattr(summary, self.interval, None)
+
+    def text_of(self, summary: ComboSummary) -> str:
+        if self.bounds:
+            return usd_within(self.value_of(summary), getattr(summary, self.bounds))
+        return _UNITS[self.unit](self.value_of(summary))
+
+
+COLUMNS = (
+    Column("score", "Score", "percent", "score_interval"),
+    Column("cost_usd", "Cost", "usd", "cost_interval", "cost_bounds"),
+    Column("latency_s", "Latency", "seconds", "latency_interval"),
+    Column("trials", "Trials"),
+    Column("errors", "Errors", is_rare=True),
+    Column("provider_errors", "Provider failures", is_rare=True, short_title="provider"),
+    Column("ungraded", "Ungraded", is_rare=True),
+    Column("skipped", "Skipped", is_rare=True),
+)
+
+
+def columns_for(summaries: Sequence[ComboSummary]) -> list[Column]:
+    return [each for each in COLUMNS if not each.is_rare or any(map(each.value_of, summaries))]
