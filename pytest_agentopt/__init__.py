@@ -4,41 +4,41 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pytest_agentopt.policies.from_table import fit_router
-    from pytest_agentopt.runtime.errors import AgentoptError
-    from pytest_agentopt.runtime.failover import afailover, failover
-    from pytest_agentopt.runtime.locked import locked
-    from pytest_agentopt.runtime.policy.policy import Policy, load_policy
-    from pytest_agentopt.script.selector import ModelSelector
-    from pytest_agentopt.search.replay import replay
-    from pytest_agentopt.search.selectors.base import Selector
+    from pytest_agentopt.core.trial import Trial as Trial
+    from pytest_agentopt.policies.from_table import fit_router as fit_router
+    from pytest_agentopt.report.model import RunReport as RunReport
+    from pytest_agentopt.runtime.errors import AgentoptError as AgentoptError
+    from pytest_agentopt.runtime.failover import afailover as afailover
+    from pytest_agentopt.runtime.failover import failover as failover
+    from pytest_agentopt.runtime.locked import locked as locked
+    from pytest_agentopt.runtime.policy.policy import Policy as Policy
+    from pytest_agentopt.runtime.policy.policy import load_policy as load_policy
+    from pytest_agentopt.script.selector import ModelSelector as ModelSelector
+    from pytest_agentopt.search.replay import replay as replay
+    from pytest_agentopt.search.selectors.base import Selector as Selector
+    from pytest_agentopt.wire.formats.base import Usage as Usage
+    from pytest_agentopt.wire.formats.base import WireFormat as WireFormat
 
 # Loaded on first use: pytest imports this package in every run, and production imports `locked`.
 _HOMES = {
     "AgentoptError": "runtime.errors",
     "ModelSelector": "script.selector",
     "Policy": "runtime.policy.policy",
+    "RunReport": "report.model",
     "Selector": "search.selectors.base",
+    "Trial": "core.trial",
+    "Usage": "wire.formats.base",
+    "WireFormat": "wire.formats.base",
     "afailover": "runtime.failover",
     "failover": "runtime.failover",
     "fit_router": "policies.from_table",
-    "load_policy": "runtime.failover",
+    "load_policy": "runtime.policy.policy",
     "locked": "runtime.locked",
     "replay": "search.replay",
 }
 
-__all__ = [
-    "AgentoptError",
-    "ModelSelector",
-    "Policy",
-    "Selector",
-    "afailover",
-    "failover",
-    "fit_router",
-    "load_policy",
-    "locked",
-    "replay",
-]
+if not TYPE_CHECKING:  # A type checker goes by the imports above.
+    __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
@@ -48,4 +48,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *_HOMES})

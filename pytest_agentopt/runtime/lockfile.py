@@ -3,13 +3,21 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from pytest_agentopt.runtime.combo import Value
 from pytest_agentopt.runtime.plain_yaml import RESTORE, Section, load
-from pytest_agentopt.runtime.policy.policy_file import PolicyRef
 
 LOCK_NAME = "agentopt.lock.yaml"
 VERSION = 1
+
+
+class PolicyRef(NamedTuple):
+    """What a lockfile's entry says under `policy`."""
+
+    kind: str
+    file: str  # A name in the lockfile's folder.
+    sha256: str
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from pytest_agentopt.gate.lock_update import entry_after_search
 from pytest_agentopt.gate.lockfile import LockEntry
 from pytest_agentopt.gate.verdict import Cause
 from pytest_agentopt.rounds.endings import Ending
-from pytest_agentopt.runtime.policy.policy_file import PolicyRef
+from pytest_agentopt.runtime.lockfile import PolicyRef
 from tests.gate.scripted import (
     LOCK,
     OUTAGE,

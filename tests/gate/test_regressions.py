@@ -5,17 +5,7 @@ import pytest
 
 from pytest_agentopt.core.trial import End
 from pytest_agentopt.gate.verdict import Cause
-from tests.gate.scripted import (
-    billed,
-    call,
-    causes,
-    change,
-    gate,
-    lock,
-    problem_of,
-    text,
-    wrong_on,
-)
+from tests.gate.scripted import billed, call, causes, change, gate, lock, problem_of, text, wrong_on
 
 
 def test_an_unchanged_agent_passes_and_says_what_it_could_have_seen():

@@ -4,12 +4,7 @@ from dataclasses import dataclass
 
 from pytest_agentopt.core.text import cost_change, count, described
 from pytest_agentopt.report.analysis.brute_force import predicted_cost_usd
-from pytest_agentopt.report.analysis.comparison import (
-    Comparison,
-    best_scorer,
-    compare,
-    working,
-)
+from pytest_agentopt.report.analysis.comparison import Comparison, best_scorer, compare, working
 from pytest_agentopt.report.analysis.digest import Digest
 from pytest_agentopt.search.result import SearchResult
 

@@ -4,12 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from pytest_agentopt.core.space import Space
 from pytest_agentopt.core.summary import ComboSummary
-from pytest_agentopt.core.text import (
-    count,
-    excerpt,
-    rerun_command,
-    score_range,
-)
+from pytest_agentopt.core.text import count, excerpt, rerun_command, score_range
 from pytest_agentopt.gate.verdict import Change, Verdict
 from pytest_agentopt.policies.result import PolicyResult
 from pytest_agentopt.report.analysis.contrasts import contrasts

@@ -4,20 +4,13 @@ import json
 from collections.abc import Mapping
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import quote
 
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.files import write_atomically
+from pytest_agentopt.runtime.lockfile import PolicyRef
 from pytest_agentopt.runtime.policy.plan import Plan, from_document
-
-
-class PolicyRef(NamedTuple):
-    """What a lockfile's entry says under `policy`."""
-
-    kind: str
-    file: str  # A name in the lockfile's folder.
-    sha256: str
 
 
 def policy_reference(document: Mapping[str, Any], eval_name: str, lock_path: Path) -> PolicyRef:

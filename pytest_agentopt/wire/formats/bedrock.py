@@ -8,14 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from pytest_agentopt.wire.formats.anthropic import Messages
-from pytest_agentopt.wire.formats.base import (
-    Json,
-    Reading,
-    Request,
-    Usage,
-    WireFormat,
-    dig,
-)
+from pytest_agentopt.wire.formats.base import Json, Reading, Request, Usage, WireFormat, dig
 from pytest_agentopt.wire.formats.openai import Chat
 from pytest_agentopt.wire.formats.usage import extract
 

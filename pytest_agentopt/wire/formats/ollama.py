@@ -2,15 +2,7 @@
 
 import re
 
-from pytest_agentopt.wire.formats.base import (
-    Json,
-    Reading,
-    Usage,
-    WireFormat,
-    count,
-    counts,
-    dig,
-)
+from pytest_agentopt.wire.formats.base import Json, Reading, Usage, WireFormat, count, counts, dig
 
 
 class Ollama(WireFormat):

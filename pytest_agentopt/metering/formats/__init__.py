@@ -1,0 +1,1 @@
+"""Keeps a released import path working. See `wire.formats`."""

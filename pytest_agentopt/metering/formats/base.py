@@ -1,0 +1,3 @@
+"""Keeps a released import path working. See `wire.formats.base`."""
+
+from pytest_agentopt.wire.formats.base import *  # noqa: F403
