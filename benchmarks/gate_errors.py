@@ -15,8 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from pytest_agentopt.core.objective import Objective
-from pytest_agentopt.core.problem import Datapoint, Problem
-from pytest_agentopt.core.space import Space
+from pytest_agentopt.core.problem import Datapoint, Problem, Space
 from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.gate.limits import GateLimits
 from pytest_agentopt.gate.lock_update import entry_after_search

@@ -15,9 +15,8 @@ from pathlib import Path
 from statistics import median
 
 from pytest_agentopt.core.objective import Objective
-from pytest_agentopt.core.problem import Datapoint, Problem
+from pytest_agentopt.core.problem import Datapoint, Problem, Space
 from pytest_agentopt.core.readers.trial_table import read_table
-from pytest_agentopt.core.space import Space
 from pytest_agentopt.policies.fit import fit_policy
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.policy.plan import from_document

@@ -18,8 +18,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 from pytest_agentopt.core.calls import Call, Rates
-from pytest_agentopt.core.problem import Datapoint, Problem
-from pytest_agentopt.core.space import Space
+from pytest_agentopt.core.problem import Datapoint, Problem, Space
 from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.report.model import EvalReport, RunReport
 from pytest_agentopt.report.views import terminal

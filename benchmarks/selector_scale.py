@@ -14,8 +14,7 @@ import numpy as np
 from selector_figures import heading, show
 from selector_tables import recorded
 
-from pytest_agentopt.core.problem import Datapoint, Problem
-from pytest_agentopt.core.space import Space
+from pytest_agentopt.core.problem import Datapoint, Problem, Space
 from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.search.loop import run_search

@@ -8,9 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from pytest_agentopt.core.objective import Objective
-from pytest_agentopt.core.problem import Datapoint, Problem
+from pytest_agentopt.core.problem import Datapoint, Problem, Space
 from pytest_agentopt.core.readers.trial_table import read_table
-from pytest_agentopt.core.space import Space
 from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.search.loop import run_search

@@ -5,7 +5,7 @@ from enum import Enum
 from itertools import count
 from types import MappingProxyType
 
-from pytest_agentopt.core.space import Combo, Space, check_roles
+from pytest_agentopt.core.problem import Combo, Space, check_roles
 from pytest_agentopt.runtime.errors import AgentoptError
 
 _MODEL_FIELDS = ("model_name", "model", "model_id")

@@ -6,7 +6,7 @@ from math import inf, isfinite
 from numbers import Real
 from typing import Any, NamedTuple
 
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.runtime.combo import Combo
 from pytest_agentopt.runtime.errors import AgentoptError
 
 ROUNDING = 1e-9

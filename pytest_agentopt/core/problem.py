@@ -1,10 +1,79 @@
-"""An eval as plain data: all that a search or a gate knows before its first trial."""
+"""An eval as plain data: its roles, combos and datapoints, as known before its first trial."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import product
+from math import prod
 
 from pytest_agentopt.core.objective import Objective
-from pytest_agentopt.core.space import Space
+from pytest_agentopt.runtime.combo import Combo
+from pytest_agentopt.runtime.errors import AgentoptError
+
+__all__ = ["Combo", "Datapoint", "Problem", "Space", "check_roles"]
+
+MAX_COMBOS = 1_000_000
+# Each role is a column of the trial table, beside these.
+_RESERVED_ROLES = ("datapoint", "score", "cost_usd", "latency_s")
+
+
+def check_roles(models: Collection[object], params: Collection[object]) -> None:
+    for role in (*models, *params):
+        if not (isinstance(role, str) and role):
+            raise AgentoptError(f"a role's name must be text, not {role!r}")
+        if role.casefold() in _RESERVED_ROLES:
+            raise AgentoptError(f"{role!r} is a column of the trial table. Rename the role.")
+        if role in models and role in params:
+            raise AgentoptError(f"{role!r} is in both models and params. Keep one.")
+
+
+class Space:
+    """Knows labels only, so it can be sent between processes. Parameters count as roles."""
+
+    def __init__(
+        self,
+        candidates: Mapping[str, Sequence[str]],
+        *,
+        params: Iterable[str] = (),
+        only: Iterable[Combo] | None = None,
+    ) -> None:
+        self.candidates = {role: tuple(labels) for role, labels in candidates.items()}
+        self.roles = tuple(self.candidates)
+        self.params = frozenset(params)
+        self._only = None if only is None else dict.fromkeys(only)
+        size = prod(map(len, self.candidates.values())) if self._only is None else len(self._only)
+        self._size = size
+        if size > MAX_COMBOS:
+            raise AgentoptError(
+                f"{size:,} combos are over the limit of {MAX_COMBOS:,}. Use fewer candidates."
+            )
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __contains__(self, combo: Combo) -> bool:
+        if self._only is not None:
+            return combo in self._only
+        return len(combo) == len(self.roles) and all(
+            label in labels for label, labels in zip(combo, self.candidates.values(), strict=True)
+        )
+
+    @cached_property
+    def combos(self) -> tuple[Combo, ...]:
+        return tuple(product(*self.candidates.values()) if self._only is None else self._only)
+
+    def by_role(self, combo: Combo) -> dict[str, str]:
+        return dict(zip(self.roles, combo, strict=True))
+
+    def find(self, by_role: Mapping[str, str]) -> Combo | None:
+        """The combo with these labels, if it is in this space."""
+        if set(by_role) != set(self.roles):
+            return None
+        combo = tuple(by_role[role] for role in self.roles)
+        return combo if combo in self else None
+
+    def describe(self, combo: Combo) -> str:
+        return ", ".join(f"{role}={label}" for role, label in self.by_role(combo).items())
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from pytest_agentopt.core.calls import Bounds
 from pytest_agentopt.core.objective import Standing
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.statistics import (
     THIN,
     Interval,

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from pytest_agentopt.core.calls import AGENT, Bounds, Call, Refusal
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.wire.blame import Fault
 
 

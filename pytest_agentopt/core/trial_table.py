@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from pytest_agentopt.core.calls import Bounds
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.statistics import known_mean
 from pytest_agentopt.core.trial import Trial
 

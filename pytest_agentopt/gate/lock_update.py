@@ -6,8 +6,7 @@ from hashlib import sha256
 from pathlib import Path
 from statistics import fmean, median
 
-from pytest_agentopt.core.problem import Problem
-from pytest_agentopt.core.space import Combo, Space
+from pytest_agentopt.core.problem import Combo, Problem, Space
 from pytest_agentopt.core.statistics import known_mean
 from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.gate.baseline import Baseline, Rivals, baseline_from, lacks_a_cost

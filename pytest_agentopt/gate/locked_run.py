@@ -5,8 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_agentopt.core.calls import AGENT, JUDGE, LOST
-from pytest_agentopt.core.problem import Datapoint, Problem
-from pytest_agentopt.core.space import Combo, Space
+from pytest_agentopt.core.problem import Combo, Datapoint, Problem, Space
 from pytest_agentopt.core.trial import Cell, Trial
 from pytest_agentopt.gate.lockfile import LockEntry
 from pytest_agentopt.policies.measure import measure_policy, policy_trials

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import scipy  # Loads `special` on first use, which a search never gets to.
 
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.statistics import Floats
 from pytest_agentopt.core.trial_table import Outcome
 from pytest_agentopt.gate.baseline import Rivals, significant

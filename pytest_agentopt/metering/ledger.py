@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from numbers import Number
 from typing import NamedTuple, NoReturn
 
@@ -20,6 +21,7 @@ from pytest_agentopt.metering.scope import Scope
 from pytest_agentopt.metering.stops import LimitPassed, Stop, TimedOut
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.wire.blame import Fault
+from pytest_agentopt.wire.patches import Setting
 
 _ROUNDING_USD = 1e-12
 NO_CALL = (
@@ -74,14 +76,7 @@ class Owner(NamedTuple):
 OWNER: ContextVar[Owner | None] = ContextVar("agentopt_owner", default=None)
 
 
-@contextmanager
-def owned_by(owner: Owner | None) -> Iterator[None]:
-    before = OWNER.get()
-    OWNER.set(owner)
-    try:
-        yield
-    finally:
-        OWNER.set(before)  # Not `reset`: an async fixture may end in another context.
+owned_by = partial(Setting, OWNER)
 
 
 class Ledger:

@@ -1,6 +1,8 @@
 """Asks a model for text on a selector's behalf, metered and cached like any other call."""
 
 import os
+from contextlib import closing, suppress
+from typing import Any
 
 from pytest_agentopt.metering.ledger import Bill
 from pytest_agentopt.metering.meter import Meter
@@ -23,17 +25,13 @@ def ask_model(meter: Meter, prices: PriceBook, model: str, prompt: str) -> tuple
 
     url, headers, body = _request(model, prompt)
     ledger = meter.open(Scope(prices=prices, sample="proposer"))
-    try:
-        with ledger.owning(), httpx.Client(timeout=_TIMEOUT_S) as client:
-            for _ in range(_ATTEMPTS):  # The meter's back-off spaces them.
-                try:
-                    response = client.post(url, headers=headers, json=body)
-                except httpx.HTTPError:
-                    continue
+    with closing(ledger), ledger.owning(), httpx.Client(timeout=_TIMEOUT_S) as client:
+        for _ in range(_ATTEMPTS):  # The meter's back-off spaces them.
+            with suppress(httpx.HTTPError):
+                response = client.post(url, headers=headers, json=body)
                 if response.status_code != 429 and not response.is_server_error:
                     break
-    finally:
-        bill = ledger.close()
+    bill = ledger.close()
     if not bill.calls or bill.failure or not response.is_success:
         raise AgentoptError(f"the proposer's model {model!r} did not answer: {_why(bill)}")
     return _text(response.json()), bill.spent_usd
@@ -88,3 +86,13 @@ def _text(reply: dict[str, list[object]]) -> str:
     candidates = reply.get("candidates")
     parts = dig(candidates[0], "content", "parts") if candidates else reply.get("content")
     return "".join(dig(part, "text") or "" for part in parts or () if not dig(part, "thought"))
+
+
+def ask_client(
+    client: Any, meter: Meter, prices: PriceBook, model: str, prompt: str
+) -> tuple[str, float]:
+    """`ask_model`, through the user's `openai` client."""
+    messages = [{"role": "user", "content": prompt}]
+    with closing(meter.open(Scope(prices=prices, sample="proposer"))) as ledger, ledger.owning():
+        reply = client.chat.completions.create(model=model, messages=messages)
+    return reply.choices[0].message.content or "", ledger.close().spent_usd

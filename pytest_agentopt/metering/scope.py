@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
+from pytest_agentopt.core.trial import Job
 from pytest_agentopt.metering.cache.tape import Playback
 from pytest_agentopt.metering.pricing.price_book import PriceBook
 
@@ -32,3 +34,8 @@ class Scope:
     live: bool = False  # Neither replays nor stores.
     taped: bool = False
     playback: Playback | None = None  # Answers every call, in place of the cache and the network.
+
+    def for_job(self, job: Job, datapoint: str, **more: Any) -> "Scope":
+        """Trials share their calls if they have the same `datapoint` and repeat."""
+        sample = f"{datapoint}#{job.repeat}"
+        return replace(self, sample=sample, replay_only=job.replay_only, live=job.live, **more)

@@ -7,7 +7,7 @@ from itertools import product
 
 import numpy as np
 
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.statistics import Floats
 from pytest_agentopt.core.summary import summarise_combo
 from pytest_agentopt.core.trial import Trial

@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from pytest_agentopt.core.objective import Standing
-from pytest_agentopt.core.problem import Datapoint
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo, Datapoint
 from pytest_agentopt.core.trial import Cell, End, Trial
 from pytest_agentopt.policies.cascade.attempts import answers_come_too_late
 from pytest_agentopt.policies.measure import answer_of

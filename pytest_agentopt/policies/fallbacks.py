@@ -1,7 +1,7 @@
 """Which measured combos should stand in for the chosen one when its provider fails."""
 
 from pytest_agentopt.core.calls import AGENT
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.summary import ComboSummary
 from pytest_agentopt.search.result import SearchResult
 

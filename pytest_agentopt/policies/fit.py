@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_agentopt.core.problem import Problem
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo, Problem
 from pytest_agentopt.policies.logged_decisions import LoggedDecision, read_log
 from pytest_agentopt.policies.result import PolicyResult
 from pytest_agentopt.rounds.endings import Ending

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pytest_agentopt.core.objective import ROUNDING, Objective, Standing
-from pytest_agentopt.core.problem import Datapoint
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo, Datapoint
 from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.policies.comparison import Cells, Comparison, compare, point_of
 from pytest_agentopt.policies.learner import Learner

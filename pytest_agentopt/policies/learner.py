@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from pytest_agentopt.core.objective import Objective, Standing
-from pytest_agentopt.core.problem import Datapoint, Problem
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo, Datapoint, Problem
 from pytest_agentopt.core.statistics import known_mean
 from pytest_agentopt.core.trial import Check, End, Trial
 from pytest_agentopt.core.trial_table import TrialTable

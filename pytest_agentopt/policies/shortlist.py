@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from statistics import fmean
 
 from pytest_agentopt.core.objective import Objective, Standing
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.summary import summarise_combo
 from pytest_agentopt.core.trial_table import TrialTable
 from pytest_agentopt.policies.margin import LEAST_SAVING

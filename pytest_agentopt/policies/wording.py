@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.runtime.policy.cascade import Stage, Tier
 from pytest_agentopt.runtime.policy.plan import Plan
 

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import Self
 
 from pytest_agentopt.core.calls import Call
 from pytest_agentopt.core.problem import Problem
 from pytest_agentopt.core.trial_table import TrialTable
-from pytest_agentopt.search.result import SearchResult
-
-if TYPE_CHECKING:
-    from pytest_agentopt.gate.verdict import Verdict
-    from pytest_agentopt.policies.result import PolicyResult
-    from pytest_agentopt.search.estimate import Estimate
+from pytest_agentopt.gate.verdict import Verdict
+from pytest_agentopt.policies.result import PolicyResult
+from pytest_agentopt.search.result import Estimate, SearchResult
 
 
 @dataclass(frozen=True)
@@ -31,7 +28,7 @@ class EvalReport:
     lock_notes: Sequence[str] = ()  # What the run changed in the lockfile, or why nothing.
     discarded_calls: Sequence[Call] = ()  # Of unknown cost, in tries that the table lacks.
 
-    def after(self, discarded: EvalReport) -> EvalReport:
+    def after(self, discarded: EvalReport) -> Self:
         """With what was paid for a first go at the eval, whose results are of no use."""
         calls = (call for trial in discarded.table for call in trial.calls if call.cost_usd is None)
         return replace(

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from pytest_agentopt.core.calls import AGENT, Bounds, Call
-from pytest_agentopt.core.space import Space
+from pytest_agentopt.core.problem import Space
 from pytest_agentopt.core.trial import Job, Trial
 from pytest_agentopt.wire.outcome import CallStatus
 

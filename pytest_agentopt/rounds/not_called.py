@@ -10,8 +10,7 @@ from collections.abc import Collection, Container, Hashable, Iterable, Iterator,
 from typing import NamedTuple
 
 from pytest_agentopt.core.calls import Call
-from pytest_agentopt.core.problem import Problem
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo, Problem
 from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.wire.model_names import naming, spell_one_model, words_in, words_of_model
 

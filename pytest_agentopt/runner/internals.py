@@ -1,7 +1,5 @@
 """Every use of private API: pytest's, pytest-asyncio's, pytest-timeout's, xdist's, Python's."""
 
-from __future__ import annotations
-
 import asyncio
 import copy
 import dataclasses

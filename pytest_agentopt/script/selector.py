@@ -23,7 +23,7 @@ from pytest_agentopt.metering.cache.request_key import read_ignored
 from pytest_agentopt.metering.cache.responses import CACHE_MODES
 from pytest_agentopt.metering.cache.tape import Playback
 from pytest_agentopt.metering.meter import Meter
-from pytest_agentopt.metering.proposer import ask_model
+from pytest_agentopt.metering.proposer import ask_client, ask_model
 from pytest_agentopt.metering.scope import Scope, TrialLimits
 from pytest_agentopt.report.model import RunReport
 from pytest_agentopt.rounds.endings import Ending
@@ -83,15 +83,17 @@ class ModelSelector:
         self._eval_fn = eval_fn
         self._candidates = read_candidates(models, params or {})
         self._pairs = read_pairs(dataset)
-        self._prices = read_prices(model_prices or {})
+        self._scope = Scope(
+            prices=read_prices(model_prices or {}),
+            limits=TrialLimits(max_trial_cost, max_trial_calls, max_trial_seconds),
+            children=children,
+            ignored=read_ignored(cache_ignore),
+        )
         self._budget = budget
-        self._cache = cache
-        self._proposer_client = proposer_client
-        self._children = children
-        self._cache_ignore = read_ignored(cache_ignore)
-        self._store_dir = Path(store_dir).resolve()
-        self._limits = TrialLimits(max_trial_cost, max_trial_calls, max_trial_seconds)
-
+        self._settings = CommandSettings(
+            mode="search", cache=cache, store_dir=Path(store_dir).resolve()
+        )
+        self._ask = ask_model if proposer_client is None else partial(ask_client, proposer_client)
         wish = settings.pop("objective", "") if method == "lm_proposal" else ""
         roles = (f"{role}: {text}" for role, text in (node_descriptions or {}).items())
         self._problem = Problem(
@@ -102,7 +104,7 @@ class ModelSelector:
             ),
             Objective.taken_from(settings),
             repeats,
-            list_prices=self._candidates.list_prices(self._prices.list_price),
+            list_prices=self._candidates.list_prices(self._scope.prices.list_price),
             model_names=self._candidates.model_names,
             description="\n".join([getdoc(agent) or "", *roles, wish]).strip(),
         )
@@ -117,7 +119,7 @@ class ModelSelector:
         """Runs the search. With `parallel`, up to `max_concurrent` trials are in flight."""
         width = _width(parallel, max_concurrent)
         # An agent that starts an event loop of its own cannot do so under a running one.
-        inline = self._limits.seconds is None and not _loop_is_running()
+        inline = self._scope.limits.seconds is None and not _loop_is_running()
         return _conclude(*self._search(width, inline, background_loop(), threading.Event()))
 
     async def select_best_async(
@@ -142,10 +144,10 @@ class ModelSelector:
         interrupted: threading.Event,
     ) -> tuple[SearchResult, SelectionResults]:
         started = real_time.monotonic()
-        meter = Meter(self._store_dir, cache=self._cache, budget=Budget(self._budget))
+        meter = Meter(self._settings.store_dir, self._settings.cache, Budget(self._budget))
 
         prepare = partial(self._prepare, meter, loop)
-        pool = TrialPool(prepare, width, inline, self._limits.seconds, interrupted)
+        pool = TrialPool(prepare, width, inline, self._scope.limits.seconds, interrupted)
         notes: list[str] = []
 
         def go_serial(why: str) -> None:
@@ -154,11 +156,11 @@ class ModelSelector:
 
         command = Command(
             spec=EvalSpec(self._problem),
-            settings=CommandSettings(mode="search", cache=self._cache, store_dir=self._store_dir),
+            settings=self._settings,
             budget=meter.budget,
             execute=pool,
             go_serial=go_serial,
-            propose=partial(self._propose, meter),
+            propose=partial(self._ask, meter, self._scope.prices),
             note=notes.append,
             plan=self._plan,
         )
@@ -176,19 +178,6 @@ class ModelSelector:
         self.results = SelectionResults(run, search, self._candidates, seconds)
         return search, self.results
 
-    def _propose(self, meter: Meter, model: str, prompt: str) -> tuple[str, float]:
-        if self._proposer_client is None:
-            return ask_model(meter, self._prices, model, prompt)
-        ledger = meter.open(Scope(prices=self._prices, sample="proposer"))
-        try:
-            with ledger.owning():
-                reply = self._proposer_client.chat.completions.create(
-                    model=model, messages=[{"role": "user", "content": prompt}]
-                )
-        finally:
-            bill = ledger.close()
-        return reply.choices[0].message.content or "", bill.spent_usd
-
     def _prepare(
         self,
         meter: Meter,
@@ -198,18 +187,8 @@ class ModelSelector:
         playback: Playback | None,
     ) -> Attempt:
         pair = self._pairs[job.datapoint]
-        scope = Scope(
-            roles=self._candidates.models_of(job.combo),
-            prices=self._prices,
-            sample=f"{pair.sample}#{job.repeat}",
-            limits=self._limits,
-            replay_only=job.replay_only,
-            children=self._children,
-            ignored=self._cache_ignore,
-            live=job.live,
-            taped=taped,
-            playback=playback,
-        )
+        roles = self._candidates.models_of(job.combo)
+        scope = self._scope.for_job(job, pair.sample, roles=roles, taped=taped, playback=playback)
         return Attempt(
             job,
             meter.open(scope),

@@ -4,7 +4,7 @@ from collections.abc import Container
 from dataclasses import dataclass
 
 from pytest_agentopt.core.objective import ROUNDING, Standing
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.search import reasons
 from pytest_agentopt.search.driver import Driver
 from pytest_agentopt.search.incumbent import successor

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from operator import length_hint
 
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.trial import Cell
 from pytest_agentopt.core.trial_table import mean_cost_range, outcome_of
 from pytest_agentopt.rounds.endings import Ending, Halt

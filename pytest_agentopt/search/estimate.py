@@ -3,15 +3,14 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 
 from pytest_agentopt.core.calls import AGENT
-from pytest_agentopt.core.problem import Problem
-from pytest_agentopt.core.space import Space
+from pytest_agentopt.core.problem import Problem, Space
 from pytest_agentopt.core.statistics import Floats
 from pytest_agentopt.core.summary import ComboSummary, summarise
 from pytest_agentopt.core.trial import Cell, Trial
@@ -21,6 +20,7 @@ from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.search.loop import run_search
 from pytest_agentopt.search.plan import SearchPlan
+from pytest_agentopt.search.result import Estimate
 from pytest_agentopt.search.sampling import covering_sample
 from pytest_agentopt.search.simulation import World, amounts_of_all
 
@@ -28,28 +28,6 @@ _PILOT_DATAPOINTS = 3
 _REHEARSALS = 7
 _ENOUGH_REHEARSED_TRIALS = 15_000
 _SHORTLIST = 8
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """Covers the search and completing the winner's row, with no help from the cache.
-
-    `None` always means unknown.
-    """
-
-    selector: str
-    trials: int
-    trials_range: tuple[int, int]  # The least and most among the simulated searches.
-    cost_usd: float | None
-    cost_range: tuple[float, float] | None
-    seconds: float | None  # At `concurrency`.
-    concurrency: int
-    brute_force_trials: int
-    brute_force_usd: float | None
-    stored_trials: int  # Results of earlier runs that it rests on.
-    pilot_trials: int  # Trials that were run for it.
-    pilot_spent_usd: float
-    notes: tuple[str, ...] = ()
 
 
 class _Rehearsal(NamedTuple):

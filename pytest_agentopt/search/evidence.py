@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pytest_agentopt.core.objective import Standing
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.statistics import Floats, p95
 from pytest_agentopt.core.trial import Cell
 

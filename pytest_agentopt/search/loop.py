@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from pytest_agentopt.core.problem import Problem
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo, Problem
 from pytest_agentopt.core.summary import ComboSummary, summarise, summarise_combo
 from pytest_agentopt.core.trial import Cell
 from pytest_agentopt.metering.stops import BudgetSpent, CacheMiss

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from pytest_agentopt.core.objective import ROUNDING, Objective, Standing
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.trial import End
 from pytest_agentopt.core.trial_table import mean_cost_range
 from pytest_agentopt.rounds.rounds import Rounds

@@ -6,9 +6,8 @@ from math import prod
 from typing import Any
 
 from pytest_agentopt.core.objective import OBJECTIVE_FIELDS, Objective
-from pytest_agentopt.core.problem import Datapoint, Problem
+from pytest_agentopt.core.problem import Datapoint, Problem, Space
 from pytest_agentopt.core.readers.trial_table import TableSource, read_table
-from pytest_agentopt.core.space import Space
 from pytest_agentopt.core.trial import End, Job, Trial
 from pytest_agentopt.core.trial_table import TrialTable
 from pytest_agentopt.rounds.endings import Ending

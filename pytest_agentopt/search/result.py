@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from pytest_agentopt.core.problem import Problem
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo, Problem
 from pytest_agentopt.core.summary import ComboSummary
 from pytest_agentopt.core.trial_table import TrialTable
 from pytest_agentopt.rounds.endings import Ending
@@ -45,3 +44,25 @@ class SearchResult:
     proposal_spent_usd: float = 0.0  # What `lm_proposal` paid for its shortlist.
     notes: Sequence[str] = ()
     unmeasured_rival: str = ""  # Why another combo may be better than `chosen`, unknown to us.
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Covers the search and completing the winner's row, with no help from the cache.
+
+    `None` always means unknown.
+    """
+
+    selector: str
+    trials: int
+    trials_range: tuple[int, int]  # The least and most among the simulated searches.
+    cost_usd: float | None
+    cost_range: tuple[float, float] | None
+    seconds: float | None  # At `concurrency`.
+    concurrency: int
+    brute_force_trials: int
+    brute_force_usd: float | None
+    stored_trials: int  # Results of earlier runs that it rests on.
+    pilot_trials: int  # Trials that were run for it.
+    pilot_spent_usd: float
+    notes: tuple[str, ...] = ()

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from pytest_agentopt.core.space import Combo, Space
+from pytest_agentopt.core.problem import Combo, Space
 
 
 def covering_sample(

@@ -5,8 +5,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from pytest_agentopt.core.problem import Problem
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo, Problem
 from pytest_agentopt.core.statistics import Floats
 from pytest_agentopt.core.summary import ComboSummary
 from pytest_agentopt.core.trial import End, Job, Trial

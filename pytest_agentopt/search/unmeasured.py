@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence, Set
 from statistics import fmean
 
 from pytest_agentopt.core.objective import Objective, Standing
-from pytest_agentopt.core.space import Combo, Space
+from pytest_agentopt.core.problem import Combo, Space
 from pytest_agentopt.core.statistics import known_mean, p95, score_interval
 from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.core.trial_table import TrialTable, outcome_of

@@ -3,8 +3,8 @@
 import os
 import sqlite3
 import threading
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -62,33 +62,23 @@ class Database:
         self._lock = threading.RLock()
 
     def read(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
-        with self._lock:
-            try:
-                if self._connection is None and not (self.path and self.path.exists()):
-                    return []
-                return self._connect().execute(sql, values).fetchall()
-            except (sqlite3.Error, OSError) as error:
-                raise self._explain(error) from error
+        with self._using():
+            if self._connection is None and not (self.path and self.path.exists()):
+                return []
+            return self._connect().execute(sql, values).fetchall()
 
     def has_table(self, name: str) -> bool:
         return bool(self.read("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)))
 
     def write(self, sql: str, values: Sequence[object] = ()) -> int:
         """Returns the number of rows changed."""
-        with self._lock:
-            try:
-                return self._connect().execute(sql, values).rowcount
-            except (sqlite3.Error, OSError) as error:
-                raise self._explain(error) from error
+        with self._using():
+            return self._connect().execute(sql, values).rowcount
 
     def write_many(self, sql: str, rows: Sequence[Sequence[object]]) -> None:
-        with self._lock:
-            try:
-                with self._connect() as connection:
-                    connection.execute("BEGIN IMMEDIATE")
-                    connection.executemany(sql, rows)
-            except (sqlite3.Error, OSError) as error:
-                raise self._explain(error) from error
+        with self._using(), self._connect() as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            connection.executemany(sql, rows)
 
     def close(self) -> None:
         with self._lock:
@@ -97,6 +87,14 @@ class Database:
                 self._connection = None
 
     __del__ = close
+
+    @contextmanager
+    def _using(self) -> Iterator[None]:
+        try:
+            with self._lock:
+                yield
+        except (sqlite3.Error, OSError) as error:
+            raise self._explain(error) from error
 
     def _connect(self) -> sqlite3.Connection:
         if self._connection is None:

@@ -50,18 +50,9 @@ class ResponseStore:
     ) -> None:
         text = json.dumps(facts)
         now = real_time.timestamp()
+        row = key, sample, now, now, _checksum(text.encode(), body), json.dumps(outline), text, body
         self._database.write(
-            "INSERT OR REPLACE INTO responses VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            (
-                key,
-                sample,
-                now,
-                now,
-                _checksum(text.encode(), body),
-                json.dumps(outline),
-                text,
-                body,
-            ),
+            "INSERT OR REPLACE INTO responses VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row
         )
 
     def delete(self, key: bytes) -> None:

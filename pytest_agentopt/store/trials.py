@@ -35,19 +35,10 @@ class TrialStore:
         self._written_at = real_time.monotonic()
 
     def record(self, eval_name: str, space_key: str, trial: StoredTrial) -> None:
-        self._unwritten.append(
-            (
-                eval_name,
-                space_key,
-                json.dumps(dict(trial.combo), sort_keys=True),
-                json.dumps(trial.datapoint),  # An id may hold surrogates, which SQLite refuses.
-                trial.repeat,
-                trial.score,
-                trial.cost_usd,
-                trial.latency_s,
-                real_time.timestamp(),
-            )
-        )
+        _, combo, datapoint, *figures = trial
+        # An id may hold surrogates, which SQLite refuses.
+        texts = json.dumps(dict(combo), sort_keys=True), json.dumps(datapoint)
+        self._unwritten.append((eval_name, space_key, *texts, *figures, real_time.timestamp()))
         if real_time.monotonic() - self._written_at > _BATCH_S:
             self.flush()
 

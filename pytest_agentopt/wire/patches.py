@@ -4,6 +4,7 @@ import inspect
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from functools import wraps
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -91,3 +92,19 @@ class _PatchingLoader:
             module.__spec__.loader = module.__loader__ = self._loader
         self._loader.exec_module(module)
         self._patches.patch(self._name, sys.modules.get(self._name, module))
+
+
+class Setting:
+    """Sets a context variable inside a `with` block, more cheaply than `contextmanager`."""
+
+    __slots__ = ("_before", "_value", "_variable")
+
+    def __init__(self, variable: ContextVar[Any], value: object) -> None:
+        self._variable, self._value = variable, value
+
+    def __enter__(self) -> None:
+        self._before = self._variable.get()
+        self._variable.set(self._value)
+
+    def __exit__(self, *exception: object) -> None:
+        self._variable.set(self._before)  # Not `reset`: a fixture may end in another context.

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from pytest_agentopt.core.calls import Refusal
-from pytest_agentopt.core.space import Space
+from pytest_agentopt.core.problem import Space
 from pytest_agentopt.core.trial import End
 from pytest_agentopt.gate.lockfile import LockEntry
 from pytest_agentopt.gate.verdict import Cause

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from pytest_agentopt.core.calls import Call, Rates
 from pytest_agentopt.core.objective import Objective
-from pytest_agentopt.core.problem import Datapoint, Problem
-from pytest_agentopt.core.space import Space
+from pytest_agentopt.core.problem import Datapoint, Problem, Space
 from pytest_agentopt.core.summary import summarise
 from pytest_agentopt.core.trial import Cell, End, Trial
 from pytest_agentopt.gate.limits import GateLimits

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_agentopt.core.space import Space
+from pytest_agentopt.core.problem import Space
 from pytest_agentopt.core.trial import Cell, End, Job, Trial
 from pytest_agentopt.rounds.endings import Ending, Halt
 from pytest_agentopt.rounds.rounds import Rounds

@@ -9,8 +9,7 @@ import pytest
 
 from pytest_agentopt.core.calls import Refusal
 from pytest_agentopt.core.objective import Objective
-from pytest_agentopt.core.problem import Datapoint, Problem
-from pytest_agentopt.core.space import Space
+from pytest_agentopt.core.problem import Datapoint, Problem, Space
 from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.core.trial_table import TrialTable
 from pytest_agentopt.rounds.rounds import Rounds

@@ -11,8 +11,7 @@ from pytest_agentopt.metering.cache.request_key import Fingerprint
 from pytest_agentopt.metering.cache.responses import Cache
 from pytest_agentopt.store.database import StoreError
 from pytest_agentopt.wire.formats.registry import Recognised
-from pytest_agentopt.wire.outcome import outcome_of
-from pytest_agentopt.wire.recording import Recording
+from pytest_agentopt.wire.outcome import Recording, outcome_of
 from pytest_agentopt.wire.reply import Reply
 
 _GONE = re.compile(

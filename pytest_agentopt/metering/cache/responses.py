@@ -1,7 +1,5 @@
 """The replies that this run may replay, by the key of their request."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +11,7 @@ from pytest_agentopt.store.database import StoreError
 from pytest_agentopt.store.request_locks import RequestLocks
 from pytest_agentopt.store.responses import ResponseStore
 from pytest_agentopt.wire.formats.base import Usage
-from pytest_agentopt.wire.recording import Recording
+from pytest_agentopt.wire.outcome import Recording
 
 CACHE_MODES = ("on", "off", "refresh", "only")
 

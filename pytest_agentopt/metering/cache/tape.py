@@ -1,14 +1,12 @@
 """One trial's requests and replies, in memory, so that it can be run again on them for nothing."""
 
-from __future__ import annotations
-
 import re
 import threading
 from typing import NamedTuple
 
 from pytest_agentopt.metering.cache.prompt_prefixes import Parts
 from pytest_agentopt.metering.cache.request_key import digest
-from pytest_agentopt.wire.recording import Recording
+from pytest_agentopt.wire.outcome import Recording
 
 # What an agent takes from a clock or makes up, and so differs in any second run.
 _MADE_UP = re.compile(

@@ -3,8 +3,6 @@
 Written once for sync and async callers: it yields the seconds to sleep, and they do the sleeping.
 """
 
-from __future__ import annotations
-
 from collections.abc import Generator, Iterator
 
 from pytest_agentopt.core import real_time
@@ -13,7 +11,7 @@ from pytest_agentopt.metering.exchange.state import CallState
 from pytest_agentopt.metering.prefix_warming import FirstSend
 from pytest_agentopt.metering.stops import CacheMiss
 from pytest_agentopt.wire.model_names import naming
-from pytest_agentopt.wire.recording import Recording
+from pytest_agentopt.wire.outcome import Recording
 
 _FIRST_POLL_S = 0.002
 _SLOWEST_POLL_S = 0.02

@@ -17,8 +17,8 @@ from pytest_agentopt.metering.stops import Stop, StoreFailed
 from pytest_agentopt.store.database import StoreError
 from pytest_agentopt.wire.blame import Fault
 from pytest_agentopt.wire.formats.registry import Recognised
-from pytest_agentopt.wire.outcome import CallStatus, Outcome, outcome_of
-from pytest_agentopt.wire.recording import Recording
+from pytest_agentopt.wire.outcome import CallStatus, Outcome, Recording, outcome_of
+from pytest_agentopt.wire.patches import Setting
 from pytest_agentopt.wire.reply import Decode, Reply
 
 SENDING: ContextVar["MeteredCall | None"] = ContextVar("agentopt_sending", default=None)
@@ -70,14 +70,12 @@ class MeteredCall(CallState):
 
     @contextmanager
     def sending(self) -> Iterator[None]:
-        token = SENDING.set(self)
         try:
-            yield
+            with Setting(SENDING, self):
+                yield
         except BaseException as error:
             self.finish(error)
             raise
-        finally:
-            SENDING.reset(token)
 
     def should_resend_as_written(self, status: int) -> bool:
         """Whether our own addition to the request may be what the server rejected."""

@@ -1,14 +1,11 @@
 """What is kept of a live reply: on its trial's tape, and in the store if it is fit to replay."""
 
-from __future__ import annotations
-
 from pytest_agentopt.metering.cache.tape import Taped
 from pytest_agentopt.metering.exchange.state import CallState
 from pytest_agentopt.metering.stops import StoreFailed, TimedOut
 from pytest_agentopt.store.database import StoreError
 from pytest_agentopt.wire.blame import Fault
-from pytest_agentopt.wire.outcome import CallStatus, Outcome
-from pytest_agentopt.wire.recording import Recording
+from pytest_agentopt.wire.outcome import CallStatus, Outcome, Recording
 
 
 def keep(exchange: CallState, outcome: Outcome) -> None:

@@ -1,7 +1,5 @@
 """What a finished call comes to: its price, its role, and what its trial and the run make of it."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import lru_cache, partial

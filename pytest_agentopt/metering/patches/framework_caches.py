@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from pytest_agentopt.metering.ledger import OWNER
-from pytest_agentopt.wire.patches import Patches
+from pytest_agentopt.wire.patches import Patches, Setting
 
 # One lookup may go through several methods: an async one, then a sync one, then a parent's.
 _LOOKING: ContextVar[bool] = ContextVar("agentopt_looking", default=False)
@@ -57,20 +57,14 @@ def _confine(
     def look(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if is_new(*args, **kwargs):
             return None
-        token = _LOOKING.set(True)
-        try:
+        with Setting(_LOOKING, True):
             return original(*args, **kwargs)
-        finally:
-            _LOOKING.reset(token)
 
     async def look_async(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if is_new(*args, **kwargs):
             return None
-        token = _LOOKING.set(True)
-        try:
+        with Setting(_LOOKING, True):
             return await original(*args, **kwargs)
-        finally:
-            _LOOKING.reset(token)
 
     patches.wrap(kind, name, look)
     if async_name:

@@ -9,7 +9,7 @@ from typing import Any
 from pytest_agentopt.core.real_time import perf_counter
 from pytest_agentopt.metering.exchange.exchange import SENDING
 from pytest_agentopt.metering.ledger import OWNER
-from pytest_agentopt.wire.patches import Patches
+from pytest_agentopt.wire.patches import Patches, Setting
 
 _IMPORTING: ContextVar[bool] = ContextVar("agentopt_importing", default=False)
 
@@ -26,11 +26,8 @@ def _load(original: Callable[..., Any], name: str, *args: Any, **kwargs: Any) ->
         return original(name, *args, **kwargs)
     clock = owner.ledger.clock
     before, began = clock.now(), perf_counter()
-    token = _IMPORTING.set(True)
-    try:
+    with Setting(_IMPORTING, True):
         module = original(name, *args, **kwargs)
-    finally:
-        _IMPORTING.reset(token)
     # Afterwards, and not by a pause, so that an import that hangs still meets the deadline.
     clock.rewind(before)
     if sending := SENDING.get():

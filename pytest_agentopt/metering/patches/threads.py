@@ -4,8 +4,6 @@ Tasks copy context variables by themselves. Only ours is carried into threads, s
 own behave as they do without us.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.statistics import Flags, Floats
 from pytest_agentopt.core.trial_table import TrialTable
 from pytest_agentopt.policies.logged_decisions import LoggedDecision

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pytest_agentopt.core.calls import AGENT
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.report.analysis.comparison import working
 from pytest_agentopt.rounds.endings import Ending

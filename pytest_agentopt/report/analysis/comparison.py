@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.statistics import Interval, known_mean, score_change_interval
 from pytest_agentopt.core.text import cost_change, count, points
 from pytest_agentopt.core.trial_table import Outcome, TrialTable, mean_cost_range

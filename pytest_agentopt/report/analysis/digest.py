@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.summary import ComboSummary, summarise
 from pytest_agentopt.core.text import beside_chosen, excerpt, listed, percent
 from pytest_agentopt.core.trial import End
@@ -20,7 +20,7 @@ from pytest_agentopt.report.analysis.comparison import (
 )
 from pytest_agentopt.report.analysis.findings.finding import Finding
 from pytest_agentopt.report.analysis.findings.gather import gather
-from pytest_agentopt.report.analysis.spend import Spend, spend_of
+from pytest_agentopt.report.analysis.spend import Spend
 from pytest_agentopt.report.analysis.troubles import Trouble, troubles
 from pytest_agentopt.report.model import EvalReport
 from pytest_agentopt.rounds.endings import Ending
@@ -49,7 +49,7 @@ class Digest:
 
     @cached_property
     def spend(self) -> Spend:
-        return spend_of(self.report)
+        return Spend(self.report)
 
     @cached_property
     def troubles(self) -> list[Trouble]:

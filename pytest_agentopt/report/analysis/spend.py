@@ -1,9 +1,8 @@
 """Where an eval's money went."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
-from pytest_agentopt.core.calls import AGENT, Call, Rates, Unowned
+from pytest_agentopt.core.calls import AGENT, Call, Unowned
 from pytest_agentopt.core.text import count, listed, percent, usd
 from pytest_agentopt.report.analysis.brute_force import (
     brute_force_trials,
@@ -29,49 +28,30 @@ _PHASES = {
 }
 
 
-@dataclass(frozen=True)
 class Spend:
-    spent_usd: float
-    trials: int
-    calls: int
-    replayed_calls: int
-    unpriced_calls: int  # Paid for, at a cost that we do not know.
-    uncached_usd: float | None  # What these trials would cost with no cache.
-    judges_usd: float  # The known part of that for the calls that grade or check.
-    parts_usd: dict[str, float]  # What was spent outside the search proper, by phase.
-    brute_force_usd: float | None
-    brute_force_trials: int | None
-    prices: dict[str, Rates]  # By the model's name in the request.
-    warmed_usd: float  # What the provider's prompt cache saved only because other trials ran.
-    partly_unknown: bool  # Whether something was paid that `spent_usd` lacks.
+    def __init__(self, report: EvalReport) -> None:
+        search, calls = report.search, [call for trial in report.table for call in trial.calls]
+        self.spent_usd = report.spent_usd
+        self.partly_unknown = _unknown_spend(report)  # Something was paid that `spent_usd` lacks.
+        self.trials, self.calls = len(report.table), len(calls)
+        self.replayed_calls = sum(call.replayed for call in calls)
+        self.unpriced_calls = len(_unpriced([*calls, *report.discarded_calls]))
+        uncached = [uncached_usd(trial) for trial in report.table]
+        self.uncached_usd = None if None in uncached else sum(filter(None, uncached))
+        self.judges_usd = sum(call.cost_usd or 0.0 for call in calls if call.purpose != AGENT)
+        self.parts_usd = _parts(search) if search else {}  # Outside the search proper, by phase.
+        self.parts_usd |= {"policy": report.policy.spent_usd} if report.policy else {}
+        self.brute_force_usd = brute_force_usd(search) if search else None
+        self.brute_force_trials = brute_force_trials(search) if search else None
+        self.prices = {call.model: call.rates for call in calls if call.rates}
+        # What the provider's prompt cache saved only because other trials ran.
+        self.warmed_usd = sum(call.warmed_usd for call in calls)
 
     @property
     def text(self) -> str:
         if not self.partly_unknown:
             return usd(self.spent_usd)
         return f"at least {usd(self.spent_usd)}" if self.spent_usd else "an unknown amount"
-
-
-def spend_of(report: EvalReport) -> Spend:
-    calls = [call for trial in report.table for call in trial.calls]
-    uncached = [uncached_usd(trial) for trial in report.table]
-    search = report.search
-    return Spend(
-        spent_usd=report.spent_usd,
-        trials=len(report.table),
-        calls=len(calls),
-        replayed_calls=sum(call.replayed for call in calls),
-        unpriced_calls=len(_unpriced([*calls, *report.discarded_calls])),
-        uncached_usd=None if None in uncached else sum(filter(None, uncached)),
-        judges_usd=sum(call.cost_usd or 0.0 for call in calls if call.purpose != AGENT),
-        parts_usd=(_parts(search) if search else {})
-        | ({"policy": report.policy.spent_usd} if report.policy else {}),
-        brute_force_usd=brute_force_usd(search) if search else None,
-        brute_force_trials=brute_force_trials(search) if search else None,
-        prices={call.model: call.rates for call in calls if call.rates},
-        warmed_usd=sum(call.warmed_usd for call in calls),
-        partly_unknown=_unknown_spend(report),
-    )
 
 
 def _parts(search: SearchResult) -> dict[str, float]:

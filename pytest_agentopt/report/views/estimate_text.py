@@ -1,13 +1,7 @@
 """What `--agentopt-estimate` says."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from pytest_agentopt.core.text import count, usd
-
-if TYPE_CHECKING:
-    from pytest_agentopt.search.estimate import Estimate
+from pytest_agentopt.search.result import Estimate
 
 
 def estimate_sentences(estimate: Estimate) -> list[str]:

@@ -1,14 +1,12 @@
 """The run as JSON. Keys may be added, but never renamed or removed."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pytest_agentopt.core.calls import Rates, Unowned
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.summary import ComboSummary
 from pytest_agentopt.gate.verdict import Verdict
 from pytest_agentopt.policies.result import Point, PolicyResult
@@ -16,10 +14,7 @@ from pytest_agentopt.report.analysis.comparison import Comparison
 from pytest_agentopt.report.analysis.digest import Digest
 from pytest_agentopt.report.model import RunReport
 from pytest_agentopt.report.views.columns import COLUMNS
-from pytest_agentopt.search.result import SearchResult
-
-if TYPE_CHECKING:
-    from pytest_agentopt.search.estimate import Estimate
+from pytest_agentopt.search.result import Estimate, SearchResult
 
 VERSION = 1
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from pytest_agentopt.core.space import Space
+from pytest_agentopt.core.problem import Space
 from pytest_agentopt.core.summary import ComboSummary
 from pytest_agentopt.core.text import count, excerpt, rerun_command, score_range
 from pytest_agentopt.gate.verdict import Change, Verdict

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pytest_agentopt.core.calls import AGENT, Call
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.text import count, plain, rerun_command
 from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.report.analysis.digest import Digest

@@ -1,6 +1,6 @@
 """A router or cascade in words, beside what it has to beat."""
 
-from pytest_agentopt.core.space import Space
+from pytest_agentopt.core.problem import Space
 from pytest_agentopt.core.text import count, percent, score_range, usd
 from pytest_agentopt.policies.result import PolicyResult
 

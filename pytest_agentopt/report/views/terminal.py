@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.style import Style
 from rich.text import Text
 
-from pytest_agentopt.core.space import Space
+from pytest_agentopt.core.problem import Space
 from pytest_agentopt.core.text import (
     count,
     excerpt,

@@ -1,6 +1,7 @@
 """A collected eval: an anchor item for each datapoint, from which trials are cloned on demand."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from inspect import getdoc
 from types import MappingProxyType
 
@@ -9,14 +10,13 @@ import pytest
 from pytest_agentopt.commands.spec import EvalSpec
 from pytest_agentopt.core.datasets.load import note_on_paths
 from pytest_agentopt.core.datasets.record import own_copy
-from pytest_agentopt.core.problem import Problem
-from pytest_agentopt.core.space import Space
+from pytest_agentopt.core.problem import Problem, Space
 from pytest_agentopt.core.trial import Job
 from pytest_agentopt.metering.pricing.price_book import PriceBook
 from pytest_agentopt.runner import internals
 from pytest_agentopt.runner.collect.cases import make_cases
 from pytest_agentopt.runner.collect.items import VERDICT_ID, EvalItem
-from pytest_agentopt.runner.collect.marker import read_marker
+from pytest_agentopt.runner.collect.marker import Marker
 from pytest_agentopt.runner.collect.trial_ids import id_part, trial_id
 from pytest_agentopt.runner.settings import settings_of
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
@@ -30,7 +30,7 @@ class Eval:
         first = collected[0]
         self.nodeid = nodeid
         self.function = first.function
-        self.marker = read_marker(mark, first.originalname)
+        self.marker = Marker(mark, first.originalname)
         self.candidates = self.marker.candidates
         self.space = self.candidates.space
         if "combo" not in first.fixturenames:
@@ -39,7 +39,7 @@ class Eval:
             raise AgentoptError("it has a dataset, but never asks for `datapoint`")
         self.settings = settings_of(first.config)
         self._overrides = {**self.settings.prices, **self.marker.prices}
-        self.prices = PriceBook(self._overrides)
+        self.scope = replace(self.marker.scope, prices=PriceBook(self._overrides))
         cases = make_cases(self.marker, collected)
         self.datapoints = {case.datapoint.id: case.datapoint for case in cases}
         self.anchors = {
@@ -69,7 +69,7 @@ class Eval:
             tuple(each for id, each in self.datapoints.items() if id in chosen),
             marker.objective,
             marker.repeats,
-            list_prices=self.candidates.list_prices(self.prices.list_price),
+            list_prices=self.candidates.list_prices(self.scope.prices.list_price),
             values={
                 (role, label): value
                 for role, by_label in self.candidates.by_role.items()

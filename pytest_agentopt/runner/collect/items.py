@@ -1,7 +1,5 @@
 """The items that stand for a whole eval: its skip in a plain run, and its verdict."""
 
-from __future__ import annotations
-
 import os
 from typing import Any, Self
 

@@ -1,9 +1,7 @@
 """Reads and checks the arguments of `@pytest.mark.agentopt`."""
 
 import math
-import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import pytest
@@ -12,7 +10,7 @@ from pytest_agentopt.core.candidates import Candidates
 from pytest_agentopt.core.objective import OBJECTIVE_FIELDS, Objective
 from pytest_agentopt.gate.limits import GateLimits
 from pytest_agentopt.metering.cache.request_key import read_ignored
-from pytest_agentopt.metering.scope import DEFAULT_TRIAL_SECONDS, TrialLimits
+from pytest_agentopt.metering.scope import DEFAULT_TRIAL_SECONDS, Scope, TrialLimits
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 
 MAX_REPEATS = 1000
@@ -36,24 +34,31 @@ _TYPES: dict[str, tuple[Any, str]] = {
 } | dict.fromkeys(OBJECTIVE_FIELDS, (object, ""))
 
 
-@dataclass(frozen=True)
 class Marker:
-    name: str
-    candidates: Candidates
-    dataset: object
-    objective: Objective
-    repeats: int
-    prices: Mapping[str, Any]
-    gate: GateLimits
-    limits: TrialLimits
-    slice_by: str | None
-    prompt: str | None
-    serial: bool
-    children: bool
-    cache_ignore: tuple[re.Pattern[str], ...]
+    def __init__(self, mark: pytest.Mark, function_name: str) -> None:
+        given = _checked(mark)
+        self.name: str = given.get("name") or function_name
+        models, params = given.get("models", {}), given.get("params", {})
+        if not models and not params:
+            raise AgentoptError('there is nothing to search. Give models={"ROLE": ["MODEL", ...]}')
+        self.candidates = Candidates(models, params, given.get("where"))
+        self.dataset: object = given.get("dataset")
+        self.objective = Objective.taken_from(given)
+        self.repeats: int = given.get("repeats", 1)
+        self.prices: Mapping[str, Any] = given.get("prices", {})
+        self.gate = GateLimits.from_marker(given.get("gate", {}))
+        self.slice_by: str | None = given.get("slice_by")
+        self.prompt: str | None = given.get("prompt")
+        self.serial: bool = given.get("serial", False)
+        seconds = given.get("max_trial_seconds", DEFAULT_TRIAL_SECONDS)
+        self.scope = Scope(
+            limits=TrialLimits(given.get("max_trial_cost"), given.get("max_trial_calls"), seconds),
+            children=given.get("children", False),
+            ignored=read_ignored(given.get("cache_ignore", ())),
+        )
 
 
-def read_marker(marker: pytest.Mark, function_name: str) -> Marker:
+def _checked(marker: pytest.Mark) -> dict[str, Any]:
     if marker.args:
         raise AgentoptError("the agentopt marker takes named arguments only, such as models={...}")
     for name, value in marker.kwargs.items():
@@ -68,25 +73,4 @@ def read_marker(marker: pytest.Mark, function_name: str) -> Marker:
             raise AgentoptError(f"{name} must be above 0, not {given[name]!r}")
     if given.get("repeats", 1) > MAX_REPEATS:
         raise AgentoptError(f"repeats is over the limit of {MAX_REPEATS:,}")
-    models, params = given.get("models", {}), given.get("params", {})
-    if not models and not params:
-        raise AgentoptError('there is nothing to search. Give models={"ROLE": ["MODEL", ...]}')
-    return Marker(
-        name=given.get("name") or function_name,
-        candidates=Candidates(models, params, given.get("where")),
-        dataset=given.get("dataset"),
-        objective=Objective.taken_from(given),
-        repeats=given.get("repeats", 1),
-        prices=given.get("prices", {}),
-        gate=GateLimits.from_marker(given.get("gate", {})),
-        limits=TrialLimits(
-            usd=given.get("max_trial_cost"),
-            calls=given.get("max_trial_calls"),
-            seconds=given.get("max_trial_seconds", DEFAULT_TRIAL_SECONDS),
-        ),
-        slice_by=given.get("slice_by"),
-        prompt=given.get("prompt"),
-        serial=given.get("serial", False),
-        children=given.get("children", False),
-        cache_ignore=read_ignored(given.get("cache_ignore", ())),
-    )
+    return given

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
-from pytest_agentopt.core.space import Combo, Space
+from pytest_agentopt.core.problem import Combo, Space
 from pytest_agentopt.core.trial import Job
 from pytest_agentopt.runner.collect.items import VERDICT_ID
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name

@@ -12,7 +12,7 @@ from pytest_agentopt.core.trial import End, Job, Trial
 from pytest_agentopt.metering.cache.tape import Playback
 from pytest_agentopt.metering.meter import Meter
 from pytest_agentopt.metering.recorder import TrialRecorder
-from pytest_agentopt.metering.scope import DEFAULT_TRIAL_SECONDS, Scope
+from pytest_agentopt.metering.scope import DEFAULT_TRIAL_SECONDS
 from pytest_agentopt.runner import internals
 from pytest_agentopt.runner.collect.evals import Eval
 from pytest_agentopt.runner.execute.alarm import Alarm
@@ -40,26 +40,15 @@ class Attempt:
         self.alarm = alarm
         self.item = item = named_item or found.trial_item(job)
         self.reports: list[pytest.TestReport] = []
-        self.ledger = meter.open(
-            Scope(
-                roles=found.candidates.models_of(job.combo),
-                prices=found.prices,
-                sample=f"{job.datapoint}#{job.repeat}",
-                limits=found.marker.limits,
-                replay_only=job.replay_only,
-                children=found.marker.children,
-                ignored=found.marker.cache_ignore,
-                live=job.live,
-                taped=taped,
-                playback=playback,
-            )
-        )
+        roles = found.candidates.models_of(job.combo)
+        scope = found.scope.for_job(job, job.datapoint, roles=roles, taped=taped, playback=playback)
+        self.ledger = meter.open(scope)
         self._recorder = TrialRecorder(job, self.ledger, meter.redact)
         self._next_item = found.anchors[job.datapoint]
         self._phase_error: BaseException | None = None
         timeout = internals.timeout_of(item)
         debugging = item.config.getoption("usepdb", False) or item.config.getoption("trace", False)
-        limits = [seconds for seconds in (timeout, found.marker.limits.seconds) if seconds]
+        limits = [seconds for seconds in (timeout, scope.limits.seconds) if seconds]
         self._fixture_seconds = None if debugging else timeout or DEFAULT_TRIAL_SECONDS
         self.eval_call = EvalCall(
             item.obj,

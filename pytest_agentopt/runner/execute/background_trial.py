@@ -13,6 +13,7 @@ from pytest_agentopt.runner.execute.attempt import Attempt
 from pytest_agentopt.runner.execute.interference import REFUSE, NeedsSerial, thread_trouble
 from pytest_agentopt.runner.execute.output import Output
 from pytest_agentopt.runner.execute.serial import PATCHING_FIXTURES, why_not_shared
+from pytest_agentopt.wire.patches import Setting
 
 _CANCEL_GRACE_S = 1.0
 
@@ -85,11 +86,8 @@ class BackgroundTrial:
 
     def _set_up(self) -> contextvars.Context | None:
         """Gives the function a copy, as teardown needs the context while a hung thread is in it."""
-        guard = REFUSE.set(self._refuse)
-        try:
+        with Setting(REFUSE, self._refuse):
             return contextvars.copy_context() if self.attempt.set_up() else None
-        finally:
-            REFUSE.reset(guard)
 
     def _run_thread(self) -> None:
         try:

@@ -11,6 +11,7 @@ import pytest
 from pytest_agentopt.metering.ledger import OWNER
 from pytest_agentopt.runner.execute.attempt import ATTEMPT
 from pytest_agentopt.runner.execute.interference import REFUSE
+from pytest_agentopt.wire.patches import Setting
 
 PLUGIN_NAME = "agentopt-trials"
 
@@ -45,12 +46,9 @@ class TrialHooks:
                 value.test = attempt.eval_call.subtest
             return value
         owner = OWNER.get()
-        guard = REFUSE.set(None)  # pytest would keep a refusal as the fixture's error for good.
-        try:
-            with owner.ledger.unowned() if owner else nullcontext():
-                return (yield)
-        finally:
-            REFUSE.reset(guard)
+        # pytest would keep a refusal as the fixture's error for good.
+        with Setting(REFUSE, None), owner.ledger.unowned() if owner else nullcontext():
+            return (yield)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> None:

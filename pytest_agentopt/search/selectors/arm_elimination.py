@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated
 
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.search.selectors.base import Cells, Findings, Setup
 from pytest_agentopt.search.selectors.elimination.base import (
     FIRST_BATCH,

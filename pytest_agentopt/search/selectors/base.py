@@ -9,8 +9,7 @@ from typing import ClassVar, Protocol
 import numpy as np
 
 from pytest_agentopt.core.objective import Standing
-from pytest_agentopt.core.problem import Problem
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo, Problem
 from pytest_agentopt.core.trial import Cell
 from pytest_agentopt.search.evidence import Evidence, Observation
 from pytest_agentopt.search.standings import paired_standings

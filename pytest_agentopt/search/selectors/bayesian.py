@@ -8,7 +8,7 @@ from math import ceil, isfinite
 
 import numpy as np
 
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.statistics import Floats
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.search.evidence import Row

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from pytest_agentopt.core.objective import Standing
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.search.selectors.base import (
     ROUND_WIDTH,
     Cells,

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from math import ceil, inf, sqrt
 
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.search.evidence import Row
 from pytest_agentopt.search.selectors.base import ROUND_WIDTH, Cells, Setup, StepwiseSelector

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import compress
 
 from pytest_agentopt.core.objective import ROUNDING
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.search.selectors.base import Cells, Findings, Setup
 from pytest_agentopt.search.selectors.elimination.base import EliminatingSelector, widths
 from pytest_agentopt.search.selectors.elimination.bounds import NormalBound, bound_for

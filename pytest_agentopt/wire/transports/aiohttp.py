@@ -7,10 +7,9 @@ from types import ModuleType
 from typing import Any
 from urllib.parse import unquote
 
+from pytest_agentopt.wire.outcome import Recording
 from pytest_agentopt.wire.patches import Patches
-from pytest_agentopt.wire.recording import Recording
-from pytest_agentopt.wire.transports.base import Exchange, Listener
-from pytest_agentopt.wire.transports.mocks import mock_in_force
+from pytest_agentopt.wire.transports.base import Exchange, Listener, mock_in_force
 from pytest_agentopt.wire.transports.sockets import watched
 from pytest_agentopt.wire.transports.urllib3 import as_bytes, lower_case
 

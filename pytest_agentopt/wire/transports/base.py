@@ -1,11 +1,12 @@
-"""What an adapter needs of whoever listens to its calls."""
+"""What every adapter needs: a listener for its calls, and to know when a mock answers them."""
 
+import sys
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import Any, Protocol
 
 from pytest_agentopt.wire.formats.base import Request
-from pytest_agentopt.wire.recording import Recording
+from pytest_agentopt.wire.outcome import Recording
 from pytest_agentopt.wire.reply import Decode, Reply
 
 
@@ -46,3 +47,18 @@ class Listener(Protocol):
 
     def notice(self, endpoint: str) -> None:
         """Hears of a call to a model that no adapter can carry."""
+
+
+_MOCKING_PACKAGES = {"respx", "pytest_httpx", "pytest_httpx2", "responses", "aioresponses"}
+
+
+def mock_in_force(*methods: Any) -> str:
+    """The name of the library that has replaced the network or one of `methods`, or ""."""
+    if "vcr" in sys.modules and hasattr(sys.modules["http.client"].HTTPConnection, "cassette"):
+        return "vcrpy"
+    for method in methods:
+        # Not `__module__`, which a wrapper copies from what it wraps.
+        package = getattr(method, "__globals__", {}).get("__name__", "").partition(".")[0]
+        if package in _MOCKING_PACKAGES:
+            return str(package)
+    return ""

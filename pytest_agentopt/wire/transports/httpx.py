@@ -9,11 +9,10 @@ from datetime import timedelta
 from types import ModuleType
 from typing import Any
 
+from pytest_agentopt.wire.outcome import Recording
 from pytest_agentopt.wire.patches import Patches
-from pytest_agentopt.wire.recording import Recording
 from pytest_agentopt.wire.reply import Decode
-from pytest_agentopt.wire.transports.base import Exchange, Listener
-from pytest_agentopt.wire.transports.mocks import mock_in_force
+from pytest_agentopt.wire.transports.base import Exchange, Listener, mock_in_force
 from pytest_agentopt.wire.transports.sockets import watched
 
 _IN_PROCESS_TRANSPORTS = ("MockTransport", "ASGITransport", "WSGITransport")

@@ -7,8 +7,8 @@ from http import HTTPStatus
 from types import ModuleType
 from typing import Any
 
+from pytest_agentopt.wire.outcome import Recording
 from pytest_agentopt.wire.patches import Patches
-from pytest_agentopt.wire.recording import Recording
 from pytest_agentopt.wire.transports.base import Exchange, Listener
 from pytest_agentopt.wire.transports.sockets import watched
 from pytest_agentopt.wire.transports.urllib3 import lower_case

@@ -6,8 +6,7 @@ from types import ModuleType
 from typing import Any
 
 from pytest_agentopt.wire.patches import Patches
-from pytest_agentopt.wire.transports.base import Exchange, Listener
-from pytest_agentopt.wire.transports.mocks import mock_in_force
+from pytest_agentopt.wire.transports.base import Exchange, Listener, mock_in_force
 from pytest_agentopt.wire.transports.sockets import watched
 from pytest_agentopt.wire.transports.urllib3 import Tap, as_bytes, from_memory, lower_case
 

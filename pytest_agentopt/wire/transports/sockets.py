@@ -8,7 +8,7 @@ from inspect import iscoroutinefunction
 from types import ModuleType
 from typing import Any
 
-from pytest_agentopt.wire.patches import Patches
+from pytest_agentopt.wire.patches import Patches, Setting
 from pytest_agentopt.wire.transports.base import Listener
 
 _IN_AN_ADAPTER: ContextVar[bool] = ContextVar("agentopt_in_an_adapter", default=False)
@@ -26,18 +26,12 @@ def watched(around: Callable[..., Any]) -> Callable[..., Any]:
     """For an adapter's wrapper, which sees for itself whatever is sent inside it."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        token = _IN_AN_ADAPTER.set(True)
-        try:
+        with Setting(_IN_AN_ADAPTER, True):
             return around(*args, **kwargs)
-        finally:
-            _IN_AN_ADAPTER.reset(token)
 
     async def call_async(*args: Any, **kwargs: Any) -> Any:
-        token = _IN_AN_ADAPTER.set(True)
-        try:
+        with Setting(_IN_AN_ADAPTER, True):
             return await around(*args, **kwargs)
-        finally:
-            _IN_AN_ADAPTER.reset(token)
 
     return call_async if iscoroutinefunction(around) else call
 

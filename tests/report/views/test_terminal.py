@@ -8,7 +8,7 @@ from pytest_agentopt.core.calls import Rates, Refusal, Unowned
 from pytest_agentopt.core.trial import End
 from pytest_agentopt.core.trial_table import TrialTable
 from pytest_agentopt.report.model import EvalReport
-from pytest_agentopt.search.estimate import Estimate
+from pytest_agentopt.search.result import Estimate
 from tests.report.simulation import (
     CASCADE,
     TWO_ROLES,

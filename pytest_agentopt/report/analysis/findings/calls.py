@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from pytest_agentopt.core.space import Combo, Space
+from pytest_agentopt.core.problem import Combo, Space
 from pytest_agentopt.core.statistics import at_most_by_coin
 from pytest_agentopt.core.text import count, percent, usd
 from pytest_agentopt.core.trial import Trial

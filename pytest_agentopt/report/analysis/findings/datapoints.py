@@ -7,7 +7,7 @@ from math import ceil, log10, prod
 import numpy as np
 
 from pytest_agentopt.core.objective import Objective
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.statistics import at_least_by_luck, score_change_interval
 from pytest_agentopt.core.summary import ComboSummary
 from pytest_agentopt.core.text import beside_chosen, count, listed, points

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.text import usd
 from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.core.trial_table import outcome_of

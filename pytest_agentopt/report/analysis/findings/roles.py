@@ -13,7 +13,7 @@ from math import comb
 
 import numpy as np
 
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.statistics import score_change_interval
 from pytest_agentopt.core.text import cost_change
 from pytest_agentopt.report.analysis.comparison import Comparison, Rows, compare

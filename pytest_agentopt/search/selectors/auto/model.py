@@ -5,8 +5,7 @@ from math import log1p, sqrt
 
 import numpy as np
 
-from pytest_agentopt.core.problem import Problem
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo, Problem
 from pytest_agentopt.core.statistics import THIN, Floats
 from pytest_agentopt.search.evidence import Evidence
 from pytest_agentopt.search.selectors.auto.amounts import Amounts, fit_amounts

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pytest_agentopt.core.space import Combo, Space
+from pytest_agentopt.core.problem import Combo, Space
 from pytest_agentopt.core.statistics import Flags, Floats, Indices
 from pytest_agentopt.search.evidence import Row
 

@@ -8,7 +8,7 @@ from math import ceil
 import numpy as np
 
 from pytest_agentopt.core.objective import Standing
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.statistics import Floats
 from pytest_agentopt.core.trial import Cell
 from pytest_agentopt.search.evidence import Observation
@@ -19,10 +19,13 @@ from pytest_agentopt.search.selectors.auto.comparisons import (
     cheaper_twins,
     frontier_members,
 )
-from pytest_agentopt.search.selectors.auto.confidence import CLOSE_ENOUGH, chance_of_being_right
 from pytest_agentopt.search.selectors.auto.expected_gain import gain_per_trial
 from pytest_agentopt.search.selectors.auto.model import Model
-from pytest_agentopt.search.selectors.auto.posterior import Posterior
+from pytest_agentopt.search.selectors.auto.posterior import (
+    CLOSE_ENOUGH,
+    Posterior,
+    chance_of_being_right,
+)
 from pytest_agentopt.search.selectors.base import ROUND_WIDTH, Findings, Selector, Setup
 from pytest_agentopt.search.selectors.options import Positive
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import compress
 from math import ceil
 
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.search.selectors.base import Cells, Setup, StepwiseSelector
 from pytest_agentopt.search.selectors.elimination.bounds import Bound
 from pytest_agentopt.search.selectors.elimination.race import Race

@@ -6,8 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from pytest_agentopt.core.objective import ROUNDING, Objective
-from pytest_agentopt.core.problem import Problem
-from pytest_agentopt.core.space import Combo
+from pytest_agentopt.core.problem import Combo, Problem
 from pytest_agentopt.core.statistics import THIN, Flags, Floats
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.search.evidence import Evidence
