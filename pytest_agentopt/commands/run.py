@@ -4,8 +4,7 @@ from importlib import import_module
 
 from pytest_agentopt.commands.history import History
 from pytest_agentopt.commands.spec import Command, Result
-from pytest_agentopt.core.trial import Trial
-from pytest_agentopt.rounds.endings import Ending, Halt
+from pytest_agentopt.core.trial import Ending, Halt, Trial
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError
 

@@ -2,11 +2,11 @@
 
 from pytest_agentopt.commands.history import History
 from pytest_agentopt.commands.spec import Command, Result
+from pytest_agentopt.core.trial import Ending
 from pytest_agentopt.gate.lock_update import entry_after_search
 from pytest_agentopt.metering.budget import Budget
 from pytest_agentopt.metering.stops import BudgetSpent
 from pytest_agentopt.policies.fit import fit_policy
-from pytest_agentopt.rounds.endings import Ending
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.search.loop import run_search
 from pytest_agentopt.search.result import SearchResult

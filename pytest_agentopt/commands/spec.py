@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pytest_agentopt.core.problem import Problem
-from pytest_agentopt.core.trial import Trial
+from pytest_agentopt.core.trial import Ending, Trial
 from pytest_agentopt.gate.limits import GateLimits
 from pytest_agentopt.gate.lockfile import LockEntry
 from pytest_agentopt.metering.budget import Budget
 from pytest_agentopt.report.model import EvalReport
-from pytest_agentopt.rounds.endings import Ending
 from pytest_agentopt.rounds.rounds import Execute, Rounds
 from pytest_agentopt.search.loop import Propose
 from pytest_agentopt.search.plan import SearchPlan

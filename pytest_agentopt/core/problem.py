@@ -7,6 +7,7 @@ from itertools import product
 from math import prod
 
 from pytest_agentopt.core.objective import Objective
+from pytest_agentopt.core.text import described
 from pytest_agentopt.runtime.combo import Combo
 from pytest_agentopt.runtime.errors import AgentoptError
 
@@ -73,7 +74,7 @@ class Space:
         return combo if combo in self else None
 
     def describe(self, combo: Combo) -> str:
-        return ", ".join(f"{role}={label}" for role, label in self.by_role(combo).items())
+        return described(self.by_role(combo))
 
 
 @dataclass(frozen=True, slots=True)

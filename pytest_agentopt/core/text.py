@@ -119,3 +119,9 @@ def beside_chosen(by_role: Mapping[str, str], chosen: Mapping[str, str]) -> str:
 
 def rerun_command(rerun_id: str) -> str:
     return f"pytest {shlex.quote(rerun_id)}"
+
+
+def rounded_up(number: float) -> int:
+    """To two significant digits."""
+    step: int = 10 ** max(len(str(math.ceil(number))) - 2, 0)
+    return math.ceil(number / step) * step

@@ -1,4 +1,4 @@
-"""A trial before it runs (a job) and after."""
+"""A trial before it runs (a job) and after, and the ways in which a run of trials ends."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -28,6 +28,28 @@ class End(StrEnum):
     UNCACHED = "uncached"
     INTERRUPTED = "interrupted"
     FATAL = "fatal"  # A usage error in the eval, or a store that cannot keep what was paid for.
+
+
+class Ending(StrEnum):
+    """Of a search or a gate."""
+
+    COMPLETE = "complete"
+    BUDGET = "budget"
+    INTERRUPTED = "interrupted"
+    OUTAGE = "outage"
+    REFUSED = "refused"  # A model that no role owns, so no other combo would do better.
+    ACCOUNT = "account"  # A spend cap, an empty account, or a key that stopped working.
+    UNCACHED = "uncached"
+    ERROR = "error"
+    OVERLAP = "overlap"  # Trials changed each other's results, so all must be run again, serially.
+
+
+class Halt(Exception):
+    """No more trials can be had. Those that finished are in the table."""
+
+    def __init__(self, ending: Ending, message: str) -> None:
+        super().__init__(message)
+        self.ending = ending
 
 
 class Cell(NamedTuple):

@@ -8,7 +8,8 @@ from statistics import fmean, median
 
 from pytest_agentopt.core.problem import Combo, Problem, Space
 from pytest_agentopt.core.statistics import known_mean
-from pytest_agentopt.core.trial import End, Trial
+from pytest_agentopt.core.text import described
+from pytest_agentopt.core.trial import End, Ending, Trial
 from pytest_agentopt.gate.baseline import Baseline, Rivals, baseline_from, lacks_a_cost
 from pytest_agentopt.gate.changes import LATENCY_JITTER_S
 from pytest_agentopt.gate.locked_run import with_checks_charged
@@ -16,7 +17,6 @@ from pytest_agentopt.gate.lockfile import LockEntry
 from pytest_agentopt.gate.selection_bias import rivals_of
 from pytest_agentopt.policies.fallbacks import fallbacks_for
 from pytest_agentopt.policies.result import PolicyResult
-from pytest_agentopt.rounds.endings import Ending
 from pytest_agentopt.runtime.policy.policy_file import policy_reference
 from pytest_agentopt.search.result import SearchResult
 
@@ -170,7 +170,7 @@ def _what_changed(previous: LockEntry | None, entry: LockEntry, file: str) -> It
         yield f"{file} is unchanged: the search found what was locked."
         return
     if previous is None:
-        yield f"{file}: locked {', '.join(f'{role}={x}' for role, x in entry.combo.items())}."
+        yield f"{file}: locked {described(entry.combo)}."
     elif previous.combo == entry.combo:
         yield f"{file}: kept the locked combo."
     else:

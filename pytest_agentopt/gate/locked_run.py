@@ -1,15 +1,14 @@
 """What a gate runs: the locked combo, or the locked policy in its place."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from pytest_agentopt.core.calls import AGENT, JUDGE, LOST
 from pytest_agentopt.core.problem import Combo, Datapoint, Problem, Space
-from pytest_agentopt.core.trial import Cell, Trial
+from pytest_agentopt.core.trial import Cell, Halt, Trial
 from pytest_agentopt.gate.lockfile import LockEntry
 from pytest_agentopt.policies.measure import measure_policy, policy_trials
-from pytest_agentopt.rounds.endings import Halt
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 from pytest_agentopt.runtime.policy.policy_file import read_policy
@@ -24,31 +23,27 @@ class LockedRun:
         self.trials: list[Trial] = []
         self.halt: Halt | None = None
         self.rounds = rounds
-        self._buy: Callable[[Sequence[Datapoint]], object]
-        self._finished: Callable[[Sequence[Datapoint]], list[Trial]]
-        combo = _find(problem.space, entry.combo)
-        if entry.policy:
-            policy = read_policy(entry.policy, lock_path)
-            self._buy = lambda batch: measure_policy(policy, batch, rounds, phase)
-            self._finished = lambda batch: with_checks_charged(
-                policy_trials(policy, batch, rounds.table, rounds.repeats)
-            )
-        else:
-            self._buy = lambda batch: rounds.run((Cell(combo, each.id) for each in batch), phase)
-            self._finished = lambda batch: [
-                trial for each in batch for trial in rounds.table.row(combo).get(each.id, ())
-            ]
+        self._phase = phase
+        self._combo = _find(problem.space, entry.combo)
+        self._policy = read_policy(entry.policy, lock_path) if entry.policy else None
 
     @property
     def cut_short(self) -> bool:
         return bool(self.halt or self.rounds.refused or self.rounds.broken)
 
     def measure(self, batch: Sequence[Datapoint]) -> list[Trial]:
+        rounds, policy = self.rounds, self._policy
         try:
-            self._buy(batch)
+            if policy:
+                measure_policy(policy, batch, rounds, self._phase)
+            else:
+                rounds.run((Cell(self._combo, each.id) for each in batch), self._phase)
         except Halt as halt:
             self.halt = halt
-        trials = self._finished(batch)
+        if policy:
+            trials = with_checks_charged(policy_trials(policy, batch, rounds.table, rounds.repeats))
+        else:
+            trials = [t for each in batch for t in rounds.table.row(self._combo).get(each.id, ())]
         self.trials += trials
         return trials
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from pytest_agentopt.core.problem import Problem
 from pytest_agentopt.core.statistics import known_mean, p95
 from pytest_agentopt.core.text import count, rerun_command
-from pytest_agentopt.core.trial import End, Trial
+from pytest_agentopt.core.trial import End, Ending, Trial
 from pytest_agentopt.core.trial_table import mean_cost_range
 from pytest_agentopt.gate.baseline import lacks_a_cost
 from pytest_agentopt.gate.limits import GateLimits
@@ -18,7 +18,6 @@ from pytest_agentopt.gate.lockfile import LockEntry
 from pytest_agentopt.gate.pairing import DatasetDiff, Pairing
 from pytest_agentopt.gate.prices import Prices, cost_range_at
 from pytest_agentopt.gate.verdict import Cause, Change, Reason
-from pytest_agentopt.rounds.endings import Ending
 from pytest_agentopt.rounds.not_called import why_not_called
 from pytest_agentopt.runtime.errors import unknown_name
 from pytest_agentopt.runtime.lockfile import LOCK_NAME

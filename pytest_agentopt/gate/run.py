@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pytest_agentopt.core.problem import Datapoint, Problem
 from pytest_agentopt.core.statistics import known_mean
+from pytest_agentopt.core.text import described
 from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.gate.baseline import Baseline
 from pytest_agentopt.gate.changes import Comparison
@@ -262,7 +263,7 @@ def _notes(problem: Problem, entry: LockEntry) -> Iterator[str]:
     if baseline.policy != (entry.policy.sha256 if entry.policy else ""):
         yield "The locked policy was edited: the baseline is of what was locked before."
     elif baseline.combo != entry.combo and not entry.policy:
-        was = ", ".join(f"{role}={label}" for role, label in baseline.combo.items())
+        was = described(baseline.combo)
         yield f"The combo was edited or pinned: it is compared with the baseline of {was}."
     repeats = max((len(row.samples) for row in baseline.rows.values()), default=problem.repeats)
     if repeats != problem.repeats:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
+from bisect import insort
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -111,7 +112,6 @@ class Ledger:
         self._on_close = on_close
         self._on_abandon = on_abandon
         self._asked_of_frameworks: set[int] = set()
-        self._next_occurrence: dict[str, int] = {}
         self._free_occurrences: dict[str, list[int]] = {}
         self._warnings: dict[str, None] = {}
         self._added: dict[str, float] = {}
@@ -236,17 +236,15 @@ class Ledger:
     def take_occurrence(self, request: str) -> int:
         """Numbers a trial's identical requests, so that each is a sample of its own."""
         with self.lock:
-            if free := self._free_occurrences.get(request):
-                free.sort()
-                return free.pop(0)
-            occurrence = self._next_occurrence.get(request, 0)
-            self._next_occurrence[request] = occurrence + 1
-            return occurrence
+            free = self._free_occurrences.setdefault(request, [0])
+            if len(free) == 1:  # The last stands for all that were never taken.
+                free.append(free[0] + 1)
+            return free.pop(0)
 
     def return_occurrence(self, request: str, occurrence: int) -> None:
         """A retry takes the failed call's number, which is where a later run will look."""
         with self.lock:
-            self._free_occurrences.setdefault(request, []).append(occurrence)
+            insort(self._free_occurrences[request], occurrence)
 
     def enter(
         self, call: Call, spent_usd: float, used_usd: float, *, timed: bool, replacing: Call | None

@@ -16,8 +16,10 @@ from pytest_agentopt.metering.pricing.price_book import PriceHook
 from pytest_agentopt.metering.rate_limits import InFlight
 from pytest_agentopt.metering.run_state import RunState
 from pytest_agentopt.metering.scope import Scope
+from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.wire.credentials import placeholder_keys
 from pytest_agentopt.wire.formats.base import WireFormat
+from pytest_agentopt.wire.formats.registry import BUILT_IN, EMBEDDINGS
 
 if TYPE_CHECKING:
     from pytest_agentopt.metering.gateway import Gateway
@@ -39,7 +41,8 @@ class Meter(RunState):
         if not isinstance(max_in_flight, InFlight):
             max_in_flight = InFlight(max_in_flight or {})
         responses, budget = Cache(store_dir, cache), budget or Budget()
-        super().__init__(responses, budget, max_in_flight, formats, price_hooks, on_unowned)
+        formats = (*map(_checked, formats), *BUILT_IN, *EMBEDDINGS)
+        super().__init__(responses, budget, max_in_flight, formats, (*price_hooks,), on_unowned)
         self.nobody = Ledger(self, Scope())
         self.unowned = self.nobody.unowned
         self._ledgers: set[Ledger] = set()
@@ -96,3 +99,9 @@ class Meter(RunState):
             self._gateway.close()
             self._gateway = None
         self.cache.close()
+
+
+def _checked(wire_format: object) -> WireFormat:
+    if not isinstance(wire_format, WireFormat):
+        raise AgentoptError(f"a wire format must be an instance of WireFormat, not {wire_format!r}")
+    return wire_format

@@ -9,7 +9,7 @@ from pytest_agentopt.metering.meter import Meter
 from pytest_agentopt.metering.pricing.price_book import PriceBook
 from pytest_agentopt.metering.scope import Scope
 from pytest_agentopt.runtime.errors import AgentoptError
-from pytest_agentopt.wire.formats.base import dig
+from pytest_agentopt.wire.formats.fields import dig
 
 _TIMEOUT_S = 120.0
 _ATTEMPTS = 3

@@ -1,13 +1,17 @@
-"""What makes a call wait its turn: limits on calls in flight, and a provider's back-off."""
+"""What makes a call wait: a limit on calls in flight, a back-off, or a cold prompt cache."""
 
 import re
 import threading
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 
 from pytest_agentopt.core import real_time
+from pytest_agentopt.core.calls import Prefixes
+from pytest_agentopt.metering.cache.prefixes import CACHEABLE_CHARS, chars_within
 from pytest_agentopt.runtime.errors import AgentoptError
 
 THROTTLING = (429, 503, 529)
@@ -82,3 +86,42 @@ def retry_after_s(headers: Mapping[str, str], body: bytes) -> float | None:
         )
     delay = _GEMINI_DELAY.search(body)
     return float(delay[1]) if delay else None
+
+
+# A provider has cached a prompt by the time it begins to answer, which only a stream shows.
+_LONGEST_WAIT_S = 3.0
+_MOST_MARKS = 50_000
+
+
+@dataclass(slots=True, eq=False)
+class FirstSend:
+    trial: object
+    new_from: int  # Where the part that no call had sent begins.
+    warm_at: float
+
+    def answered(self) -> None:
+        self.warm_at, self.trial = 0.0, None
+
+
+class Warming:
+    """Lets one call put a long prefix in the provider's cache before others send it too."""
+
+    def __init__(self) -> None:
+        self._first: dict[int, FirstSend] = {}
+        self._lock = threading.RLock()
+
+    def claim(self, prefixes: Prefixes, trial: object) -> FirstSend | None:
+        """None while another trial's call is the first to send much of this prompt."""
+        marks, now = prefixes.marks, real_time.monotonic()
+        with self._lock:
+            sent = bisect_left(marks, True, key=lambda mark: mark not in self._first)
+            firsts = dict.fromkeys(map(self._first.get, marks[:sent]))
+            cold = next((each for each in firsts if each and each.warm_at > now), None)
+            shared = chars_within(prefixes, sent)
+            if cold and cold.trial is not trial and shared - cold.new_from >= CACHEABLE_CHARS:
+                return None
+            if len(self._first) > _MOST_MARKS:
+                self._first.clear()
+            own = FirstSend(trial, shared, now + _LONGEST_WAIT_S)
+            self._first.update(dict.fromkeys(marks[sent:], own))
+            return own

@@ -10,15 +10,9 @@ from typing import Any, SupportsFloat
 
 from pytest_agentopt.core.calls import AGENT, JUDGE
 from pytest_agentopt.core.trial import Check, End, Job, Trial
+from pytest_agentopt.metering import stops
 from pytest_agentopt.metering.grading import Grading
 from pytest_agentopt.metering.ledger import Bill, Ledger
-from pytest_agentopt.metering.stops import (
-    BudgetSpent,
-    CacheMiss,
-    LimitPassed,
-    OutOfFunds,
-    StoreFailed,
-)
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.wire.blame import SHARED_CLIENT_FIX, is_on_the_wrong_loop
 
@@ -26,11 +20,11 @@ MAX_TEXT = 4000
 _ROUNDING = 1e-5  # Enough for a cosine in single precision.
 
 _STOP_ENDS = {
-    BudgetSpent: End.OUT_OF_BUDGET,
-    CacheMiss: End.UNCACHED,
-    LimitPassed: End.OVER_LIMIT,
-    OutOfFunds: End.OUT_OF_FUNDS,
-    StoreFailed: End.FATAL,
+    stops.BudgetSpent: End.OUT_OF_BUDGET,
+    stops.CacheMiss: End.UNCACHED,
+    stops.LimitPassed: End.OVER_LIMIT,
+    stops.OutOfFunds: End.OUT_OF_FUNDS,
+    stops.StoreFailed: End.FATAL,
 }
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")  # pytest colours an assertion's diff on a terminal.
 _CRASHED_FIRST = "the agent raised before any model call was seen. Fix that error."
@@ -164,7 +158,7 @@ class TrialRecorder:
         stop = bill.stop or error
         for kind, stop_end in _STOP_ENDS.items():
             if isinstance(stop, kind):
-                return stop_end, "passed a limit" if kind is LimitPassed else "", str(stop)
+                return stop_end, "passed a limit" if kind is stops.LimitPassed else "", str(stop)
         # An agent may swallow the provider's error and hand on an empty answer.
         full_marks = end is End.PASSED and self._score in (None, 1.0)
         own_fault = bill.own_fault or (str(error) if is_on_the_wrong_loop(error) else "")

@@ -1,21 +1,19 @@
 """What all the calls of a run share: the cache, the budget, and what providers have said."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 from pytest_agentopt.core.calls import Call
 from pytest_agentopt.metering.budget import Budget
-from pytest_agentopt.metering.cache.prompt_prefixes import Prompts
+from pytest_agentopt.metering.cache.prefixes import Prompts
 from pytest_agentopt.metering.cache.responses import Cache
-from pytest_agentopt.metering.prefix_warming import Warming
 from pytest_agentopt.metering.pricing.price_book import PriceBook, PriceHook, Route
-from pytest_agentopt.metering.rate_limits import Backoff, InFlight
+from pytest_agentopt.metering.rate_limits import Backoff, InFlight, Warming
 from pytest_agentopt.metering.stops import Stop
-from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.wire.credentials import Credentials
 from pytest_agentopt.wire.formats.base import WireFormat
-from pytest_agentopt.wire.formats.registry import BUILT_IN, EMBEDDINGS
 
 
 class OpenCall(Protocol):
@@ -28,24 +26,19 @@ class OpenCall(Protocol):
     def outlive_trial(self) -> None: ...
 
 
+@dataclass(eq=False)
 class RunState:
     """Thread-safe."""
 
-    def __init__(
-        self,
-        cache: Cache,
-        budget: Budget,
-        in_flight: InFlight,
-        formats: Iterable[WireFormat],
-        price_hooks: Iterable[PriceHook],
-        on_unowned: Callable[[Call], None] | None,
-    ) -> None:
-        self.cache = cache
-        self.budget = budget
-        self.in_flight = in_flight
-        self.unused_limits = set(in_flight.limits)  # Names that no call has matched yet.
-        self.formats = (*map(_checked, formats), *BUILT_IN, *EMBEDDINGS)
-        self.price_hooks = tuple(price_hooks)
+    cache: Cache
+    budget: Budget
+    in_flight: InFlight
+    formats: Sequence[WireFormat]
+    price_hooks: tuple[PriceHook, ...]
+    on_unowned: Callable[[Call], None] | None
+
+    def __post_init__(self) -> None:
+        self.unused_limits = set(self.in_flight.limits)  # Names that no call has matched yet.
         self.prices = PriceBook()  # For calls with no owner: those of the latest trial.
         self.spent_usd = 0.0
         self.cannot_spend: Stop | None = None
@@ -62,7 +55,6 @@ class RunState:
         self.loading = threading.RLock()
         self.loaded: set[tuple[PriceBook, str]] = set()  # Models whose prices have been looked up.
         self.unowned_calls: list[Call] = []
-        self._on_unowned = on_unowned
         self._lock = threading.RLock()
 
     def claim(self, key: bytes, call: OpenCall) -> bool:
@@ -98,11 +90,5 @@ class RunState:
 
     def report_unowned(self, call: Call) -> None:
         self.unowned_calls.append(call)
-        if self._on_unowned:
-            self._on_unowned(call)
-
-
-def _checked(wire_format: object) -> WireFormat:
-    if not isinstance(wire_format, WireFormat):
-        raise AgentoptError(f"a wire format must be an instance of WireFormat, not {wire_format!r}")
-    return wire_format
+        if self.on_unowned:
+            self.on_unowned(call)

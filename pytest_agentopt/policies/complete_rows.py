@@ -4,11 +4,10 @@ from collections.abc import Mapping, Sequence
 
 from pytest_agentopt.core.objective import Standing
 from pytest_agentopt.core.problem import Combo, Datapoint
-from pytest_agentopt.core.trial import Cell, End, Trial
+from pytest_agentopt.core.trial import Cell, End, Ending, Halt, Trial
 from pytest_agentopt.policies.cascade.attempts import answers_come_too_late
 from pytest_agentopt.policies.measure import answer_of
 from pytest_agentopt.policies.shortlist import cheaper_than, standings_on, strongest
-from pytest_agentopt.rounds.endings import Ending, Halt
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.search.evidence import seeded_order

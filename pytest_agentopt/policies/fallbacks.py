@@ -1,6 +1,5 @@
 """Which measured combos should stand in for the chosen one when its provider fails."""
 
-from pytest_agentopt.core.calls import AGENT
 from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.summary import ComboSummary
 from pytest_agentopt.search.result import SearchResult
@@ -68,10 +67,4 @@ def _models(combo: Combo, result: SearchResult) -> set[str]:
 
 
 def _providers(combo: Combo, result: SearchResult) -> set[str]:
-    return {
-        call.provider
-        for trials in result.table.row(combo).values()
-        for trial in trials
-        for call in trial.calls
-        if call.purpose == AGENT
-    }
+    return {call.provider for trial in result.table.trials_of(combo) for call in trial.agent_calls}

@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_agentopt.core.problem import Combo, Problem
+from pytest_agentopt.core.trial import Ending
 from pytest_agentopt.policies.logged_decisions import LoggedDecision, read_log
 from pytest_agentopt.policies.result import PolicyResult
-from pytest_agentopt.rounds.endings import Ending
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 from pytest_agentopt.search.result import SearchResult

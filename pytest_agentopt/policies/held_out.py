@@ -6,15 +6,15 @@ from dataclasses import replace
 
 from pytest_agentopt.core.objective import ROUNDING, Objective, Standing
 from pytest_agentopt.core.problem import Combo, Datapoint
-from pytest_agentopt.core.trial import Trial
+from pytest_agentopt.core.text import rounded_up
+from pytest_agentopt.core.trial import Halt, Trial
 from pytest_agentopt.policies.comparison import Cells, Comparison, compare, point_of
 from pytest_agentopt.policies.learner import Learner
-from pytest_agentopt.policies.margin import LEAST_SAVING, rounded_up
+from pytest_agentopt.policies.margin import LEAST_SAVING
 from pytest_agentopt.policies.measure import measure_policy, policy_trials
 from pytest_agentopt.policies.result import Point, PolicyResult
 from pytest_agentopt.policies.router.regression import folds_of
 from pytest_agentopt.policies.wording import points, rules_of, score_change
-from pytest_agentopt.rounds.endings import Halt
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.policy.plan import Plan, to_document

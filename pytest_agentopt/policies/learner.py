@@ -9,18 +9,13 @@ from pytest_agentopt.core.problem import Combo, Datapoint, Problem
 from pytest_agentopt.core.statistics import known_mean
 from pytest_agentopt.core.trial import Check, End, Trial
 from pytest_agentopt.core.trial_table import TrialTable
+from pytest_agentopt.policies import shortlist
 from pytest_agentopt.policies.cascade.attempts import Attempts
 from pytest_agentopt.policies.cascade.fit import fit_stages
 from pytest_agentopt.policies.logged_decisions import LoggedDecision
 from pytest_agentopt.policies.margin import LEAST_SAVING
 from pytest_agentopt.policies.router.fit import fit_routes
 from pytest_agentopt.policies.router.training_data import gather
-from pytest_agentopt.policies.shortlist import (
-    MOST_CANDIDATES,
-    cheaper_than,
-    standings_on,
-    strongest,
-)
 from pytest_agentopt.runtime.policy.plan import Plan
 
 
@@ -37,13 +32,19 @@ class Learner:
 
     def fit(self, datapoints: Sequence[Datapoint]) -> tuple[Plan, str]:
         objective = self.problem.objective
-        standings = standings_on(self.table, self.combos, [each.id for each in datapoints])
+        standings = shortlist.standings_on(
+            self.table, self.combos, [each.id for each in datapoints]
+        )
         # A part of the datapoints can miss a constraint that the whole meets.
-        fixed = strongest(standings, objective) or strongest(standings, Objective()) or standings[0]
+        fixed = (
+            shortlist.strongest(standings, objective)
+            or shortlist.strongest(standings, Objective())
+            or standings[0]
+        )
         tolerance = max(min(self.tolerance, fixed.score - (objective.min_score or 0.0)), 0.0)
         limit = objective.max_latency
         fast = [each for each in standings if limit is None or (each.latency_p95_s or 0) <= limit]
-        cheaper = cheaper_than(fixed, fast)[:MOST_CANDIDATES]
+        cheaper = shortlist.cheaper_than(fixed, fast)[: shortlist.MOST_CANDIDATES]
         if not cheaper:
             return Plan(self.table.roles, fixed.combo), "No working combo is cheaper than the best."
         if self.kind == "cascade":

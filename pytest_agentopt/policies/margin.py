@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from pytest_agentopt.core.statistics import Flags, Floats
+from pytest_agentopt.core.text import rounded_up
 
 MARGIN_IN_STANDARD_ERRORS = 0.84  # Leaves about four chances in five of keeping the tolerance.
 LEAST_SAVING = 0.05  # Less is not worth a second combo in production.
@@ -70,9 +71,3 @@ def more_data_advice(datapoints: int, factor: float) -> str:
     if not 1 < factor < 100:
         return ""
     return f" About {rounded_up(datapoints * factor):,} datapoints could show one to be safe."
-
-
-def rounded_up(count: float) -> int:
-    """To two significant digits."""
-    step: int = 10 ** max(len(str(math.ceil(count))) - 2, 0)
-    return math.ceil(count / step) * step

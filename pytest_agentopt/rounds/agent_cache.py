@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from pytest_agentopt.core.calls import AGENT, Bounds, Call
+from pytest_agentopt.core.calls import Bounds, Call
 from pytest_agentopt.core.problem import Space
 from pytest_agentopt.core.trial import Job, Trial
 from pytest_agentopt.wire.outcome import CallStatus
@@ -100,7 +100,7 @@ class AgentCache:
 
 
 def _answered(trial: Trial) -> list[Call]:
-    return [call for call in trial.calls if call.purpose == AGENT and call.status is CallStatus.OK]
+    return [call for call in trial.agent_calls if call.status is CallStatus.OK]
 
 
 def _skips(before: Sequence[Call], now: Sequence[Call], model: str) -> bool:

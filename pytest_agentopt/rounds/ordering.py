@@ -5,7 +5,7 @@ from itertools import chain, islice
 
 from pytest_agentopt.core.problem import Datapoint
 from pytest_agentopt.core.trial import Cell, Trial
-from pytest_agentopt.metering.cache.prompt_prefixes import CACHEABLE_CHARS
+from pytest_agentopt.metering.cache.prefixes import CACHEABLE_CHARS
 from pytest_agentopt.metering.cache.request_key import digest
 
 _DEEPEST_FIELD = 4

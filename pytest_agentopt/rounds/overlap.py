@@ -11,9 +11,8 @@ from itertools import cycle, islice
 from typing import NamedTuple
 
 from pytest_agentopt.core import real_time
-from pytest_agentopt.core.trial import End, Job, Trial
+from pytest_agentopt.core.trial import End, Ending, Halt, Job, Trial
 from pytest_agentopt.metering.cache.tape import Playback, Taped
-from pytest_agentopt.rounds.endings import Ending, Halt
 from pytest_agentopt.wire.outcome import CallStatus
 
 Rerun = Callable[[Job, Playback], Trial]

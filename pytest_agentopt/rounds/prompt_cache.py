@@ -13,11 +13,7 @@ from typing import NamedTuple
 
 from pytest_agentopt.core.calls import AGENT, Bounds, Call, Prefixes
 from pytest_agentopt.core.trial import Trial
-from pytest_agentopt.metering.cache.prompt_prefixes import (
-    CACHEABLE_CHARS,
-    CACHEABLE_TOKENS,
-    chars_within,
-)
+from pytest_agentopt.metering.cache.prefixes import CACHEABLE_CHARS, CACHEABLE_TOKENS, chars_within
 from pytest_agentopt.wire.formats.base import Tokens
 
 _CHARS_PER_TOKEN = 4
@@ -213,9 +209,8 @@ def most_saved_by_sharing(trial: Trial) -> float:
     """What the trial would cost less if datapoints that have not run shared all of its prompts."""
     return sum(
         (call.tokens.input - call.tokens.cache_read) * (call.miss_usd or 0.0) + call.warmed_usd
-        for call in trial.calls
+        for call in trial.agent_calls
         if call.tokens and call.prefixes and call.prefixes.size >= CACHEABLE_CHARS
-        if call.purpose == AGENT
     )
 
 

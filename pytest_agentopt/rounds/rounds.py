@@ -11,11 +11,10 @@ from dataclasses import dataclass
 from pytest_agentopt.core import real_time
 from pytest_agentopt.core.calls import Call
 from pytest_agentopt.core.problem import Datapoint, Space
-from pytest_agentopt.core.trial import Cell, End, Job, Trial
+from pytest_agentopt.core.trial import Cell, End, Ending, Halt, Job, Trial
 from pytest_agentopt.core.trial_table import TrialTable
 from pytest_agentopt.rounds.agent_cache import AgentCache
 from pytest_agentopt.rounds.control_trials import ControlTrials
-from pytest_agentopt.rounds.endings import Ending, Halt
 from pytest_agentopt.rounds.ordering import Ordering
 from pytest_agentopt.rounds.prompt_cache import PromptCache, may_be_repriced
 from pytest_agentopt.rounds.stop_rules import StopRules, UnmeteredSpend

@@ -3,11 +3,10 @@
 from collections import Counter
 from collections.abc import Callable
 
-from pytest_agentopt.core.calls import AGENT, Refusal
+from pytest_agentopt.core.calls import Refusal
 from pytest_agentopt.core.problem import Combo, Space
-from pytest_agentopt.core.trial import End, Trial
+from pytest_agentopt.core.trial import End, Ending, Halt, Trial
 from pytest_agentopt.metering.ledger import NO_CALL
-from pytest_agentopt.rounds.endings import Ending, Halt
 from pytest_agentopt.wire.blame import Fault
 
 _BROKEN_BEFORE_GIVING_UP = 3
@@ -109,7 +108,7 @@ class UnmeteredSpend:
 
     def why_to_stop(self, trial: Trial) -> str:
         candidates = [_ANY, *self._space.by_role(trial.combo).items()]
-        self._called.update(r for c in trial.calls if c.purpose == AGENT for r in c.roles)
+        self._called.update(role for call in trial.agent_calls for role in call.roles)
         signs: dict[object, str] = {}
         if trial.unseen:
             signs["noticed"] = trial.unseen

@@ -6,13 +6,12 @@ from contextlib import contextmanager
 import pytest
 
 from pytest_agentopt.commands.spec import EvalSpec
-from pytest_agentopt.core.trial import Job
-from pytest_agentopt.rounds.endings import Ending, Halt
+from pytest_agentopt.core.trial import Ending, Halt, Job
 from pytest_agentopt.runner import internals
 from pytest_agentopt.runner.collect.selection import Selection
 from pytest_agentopt.runner.execute.executor import Executor, Record
-from pytest_agentopt.runner.meter_factory import make_meter
 from pytest_agentopt.runner.session import EvalSession
+from pytest_agentopt.runner.settings import make_meter
 from pytest_agentopt.runtime.errors import AgentoptError
 
 

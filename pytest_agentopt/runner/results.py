@@ -27,7 +27,7 @@ class ResultWriter:
         self._config = config
         self._eval_session = eval_session
         self._settings = eval_session.settings
-        self._run: RunReport | None = None
+        self._run = RunReport("", (), 0.0)  # Until there is something to show.
 
     def check_destinations(self) -> None:
         """A path that cannot be written must not come to light after the money is spent."""
@@ -68,7 +68,7 @@ class ResultWriter:
                 run = replace(run, problems=[no_eval])
             else:
                 # An earlier run's reports are worth more than empty ones.
-                self._run = replace(run, notes=[no_eval]) if ended_well else None
+                self._run = replace(run, notes=[no_eval]) if ended_well else self._run
                 return
         self._run = run
         self._write_lockfile()
@@ -78,7 +78,7 @@ class ResultWriter:
         self._config.hook.pytest_agentopt_report(report=self._run)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self._run:
+        if self._run.mode:
             from pytest_agentopt.report.views import terminal
 
             terminalreporter.section("agentopt")
@@ -96,7 +96,6 @@ class ResultWriter:
             self._withdraw_lock_notes("The lockfile could not be written.")
 
     def _withdraw_lock_notes(self, note: str) -> None:
-        assert self._run is not None
         entries = self._eval_session.new_entries
         evals = [
             replace(each, lock_notes=[note]) if each.problem.name in entries else each
@@ -106,7 +105,6 @@ class ResultWriter:
 
     def _write_reports(self) -> None:
 
-        assert self._run is not None
         written = [
             self._shown(path)
             for kind, path in self._settings.report_paths.items()
@@ -120,7 +118,6 @@ class ResultWriter:
     def _append_markdown(self, path: Path) -> None:
         from pytest_agentopt.report.views import markdown
 
-        assert self._run is not None
         try:
             with path.open("a", encoding="utf-8", errors="replace") as file:
                 file.write(f"\n{markdown.render(self._run)}\n")
@@ -129,7 +126,6 @@ class ResultWriter:
 
     def _attempt(self, write: Callable[[], object]) -> bool:
         """One file that cannot be written must not cost the user the others."""
-        assert self._run is not None
         try:
             write()
         except AgentoptError as error:

@@ -12,7 +12,7 @@ from pytest_agentopt.commands.run import run_command
 from pytest_agentopt.commands.spec import Command, EvalSpec
 from pytest_agentopt.core import real_time
 from pytest_agentopt.core.calls import Call
-from pytest_agentopt.core.trial import Job, Trial
+from pytest_agentopt.core.trial import Ending, Job, Trial
 from pytest_agentopt.gate.lockfile import LockEntry, read_lock
 from pytest_agentopt.metering.budget import Budget
 from pytest_agentopt.metering.meter import Meter
@@ -20,7 +20,6 @@ from pytest_agentopt.metering.pricing.price_book import PriceBook
 from pytest_agentopt.metering.proposer import ask_model
 from pytest_agentopt.policies.fit import check_policy
 from pytest_agentopt.report.model import EvalReport
-from pytest_agentopt.rounds.endings import Ending
 from pytest_agentopt.runner.execute.executor import Record
 from pytest_agentopt.runner.progress import LiveProgress
 from pytest_agentopt.runner.settings import settings_of

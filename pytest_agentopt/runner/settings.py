@@ -1,9 +1,9 @@
-"""The options of one run, checked and typed."""
+"""The options of one run, checked and typed, and the meter that they ask for."""
 
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,12 @@ from typing import Any
 import pytest
 
 from pytest_agentopt.commands.spec import CommandSettings
+from pytest_agentopt.core.calls import Call
+from pytest_agentopt.metering.budget import Budget
 from pytest_agentopt.metering.cache.responses import CACHE_MODES
+from pytest_agentopt.metering.meter import Meter
 from pytest_agentopt.metering.pricing.price_book import PriceBook
+from pytest_agentopt.metering.rate_limits import InFlight
 from pytest_agentopt.policies.fit import KINDS
 from pytest_agentopt.report.views.registry import VIEWS
 from pytest_agentopt.runner.options import PREFIX, key_of, mode_of
@@ -139,3 +143,25 @@ def _prices(lines: Iterable[str]) -> dict[str, dict[str, float]]:
     except AgentoptError as error:
         raise AgentoptError(f"{key_of('prices')}: {error}") from None
     return prices
+
+
+def make_meter(
+    config: pytest.Config,
+    budget: Budget | None = None,
+    on_unowned: Callable[[Call], None] | None = None,
+    in_flight: InFlight | None = None,
+) -> Meter:
+    settings, hook = settings_of(config), config.hook
+
+    def price(provider: str, model: str) -> Any:
+        return hook.pytest_agentopt_price(provider=provider, model=model)
+
+    return Meter(
+        settings.store_dir,
+        cache=settings.cache,
+        budget=budget or Budget(settings.budget_usd),
+        max_in_flight=in_flight or settings.max_in_flight,
+        formats=[each for added in hook.pytest_agentopt_formats() for each in added],
+        price_hooks=[price],
+        on_unowned=on_unowned,
+    )

@@ -12,7 +12,7 @@ from traceback import extract_tb
 from typing import Any
 
 from pytest_agentopt.core import real_time
-from pytest_agentopt.core.datasets.record import own_copy
+from pytest_agentopt.core.datasets.base import own_copy
 from pytest_agentopt.core.trial import End, Job, Trial
 from pytest_agentopt.metering.ledger import Ledger
 from pytest_agentopt.metering.recorder import TrialRecorder

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from pytest_agentopt.core.calls import AGENT
 from pytest_agentopt.core.summary import ComboSummary
 from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.search.result import SearchResult
@@ -81,8 +80,7 @@ def model_result(search: SearchResult, summary: ComboSummary) -> ModelResult:
 
 def _tokens(trials: Iterable[Trial], kind: str) -> dict[str, int]:
     by_model: Counter[str] = Counter()
-    for trial in trials:
-        for call in trial.calls:
-            if call.purpose == AGENT and call.tokens:
-                by_model[call.model] += getattr(call.tokens, kind)
+    for call in (call for trial in trials for call in trial.agent_calls):
+        if call.tokens:
+            by_model[call.model] += getattr(call.tokens, kind)
     return dict(by_model)

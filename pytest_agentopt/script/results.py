@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pytest_agentopt.core.candidates import Candidates
+from pytest_agentopt.core.trial import Ending
 from pytest_agentopt.report.model import RunReport
 from pytest_agentopt.report.views import terminal
 from pytest_agentopt.report.views.registry import write_reports
-from pytest_agentopt.rounds.endings import Ending
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.files import write_atomically
 from pytest_agentopt.script import litellm_config

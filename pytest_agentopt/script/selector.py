@@ -17,7 +17,7 @@ from pytest_agentopt.core import real_time
 from pytest_agentopt.core.objective import OBJECTIVE_FIELDS, Objective
 from pytest_agentopt.core.problem import Datapoint, Problem
 from pytest_agentopt.core.text import without_ci_commands
-from pytest_agentopt.core.trial import Job
+from pytest_agentopt.core.trial import Ending, Job
 from pytest_agentopt.metering.budget import Budget
 from pytest_agentopt.metering.cache.request_key import read_ignored
 from pytest_agentopt.metering.cache.responses import CACHE_MODES
@@ -26,7 +26,6 @@ from pytest_agentopt.metering.meter import Meter
 from pytest_agentopt.metering.proposer import ask_client, ask_model
 from pytest_agentopt.metering.scope import Scope, TrialLimits
 from pytest_agentopt.report.model import RunReport
-from pytest_agentopt.rounds.endings import Ending
 from pytest_agentopt.rounds.ordering import opening_of
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 from pytest_agentopt.script.agentopt_names import selector_name, selector_options

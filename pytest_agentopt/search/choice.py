@@ -7,8 +7,8 @@ from pytest_agentopt.core.objective import ROUNDING, Standing
 from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.search import reasons
 from pytest_agentopt.search.driver import Driver
+from pytest_agentopt.search.evidence import HOPEFUL, paired_standings
 from pytest_agentopt.search.incumbent import successor
-from pytest_agentopt.search.standings import HOPEFUL, paired_standings
 
 _MOST_LONG_SHOTS = 3
 

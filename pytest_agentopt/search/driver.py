@@ -5,9 +5,8 @@ from itertools import chain
 from operator import length_hint
 
 from pytest_agentopt.core.problem import Combo
-from pytest_agentopt.core.trial import Cell
+from pytest_agentopt.core.trial import Cell, Ending, Halt
 from pytest_agentopt.core.trial_table import mean_cost_range, outcome_of
-from pytest_agentopt.rounds.endings import Ending, Halt
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.search.evidence import Observation
 from pytest_agentopt.search.result import Progress

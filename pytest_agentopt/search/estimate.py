@@ -1,9 +1,10 @@
 """What a search would take, worked out before it runs."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from statistics import fmean
 from typing import NamedTuple
 
@@ -11,11 +12,9 @@ import numpy as np
 
 from pytest_agentopt.core.calls import AGENT
 from pytest_agentopt.core.problem import Problem, Space
-from pytest_agentopt.core.statistics import Floats
-from pytest_agentopt.core.summary import ComboSummary, summarise
-from pytest_agentopt.core.trial import Cell, Trial
+from pytest_agentopt.core.summary import summarise
+from pytest_agentopt.core.trial import Cell, Halt, Trial
 from pytest_agentopt.core.trial_table import TrialTable
-from pytest_agentopt.rounds.endings import Halt
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.search.loop import run_search
@@ -77,7 +76,8 @@ def estimate_search(
             _Rehearsal(len(problem.space) * per_combo, float(usd), float(seconds) / concurrency)
         ]
     else:
-        runs = list(_rehearse(plan, problem, table, seen, costs, latencies, concurrency))
+        make_world = partial(World, problem, table, seen, costs, latencies, concurrency)
+        runs = list(_rehearse(plan, problem, make_world))
     graded = [trial.grading_usd for trial in rounds.table if trial.score is not None]
     grading = fmean(graded) if graded else stored_grading_usd or 0.0
     trials = [run.trials for run in runs]
@@ -127,13 +127,7 @@ def _without_stopped(problem: Problem, rounds: Rounds) -> Problem:
 
 
 def _rehearse(
-    plan: SearchPlan,
-    problem: Problem,
-    table: TrialTable,
-    seen: Sequence[ComboSummary],
-    costs: Floats | None,
-    latencies: Floats | None,
-    concurrency: int,
+    plan: SearchPlan, problem: Problem, make_world: Callable[[np.random.Generator], World]
 ) -> Iterator[_Rehearsal]:
     rng, space, rehearsed = np.random.default_rng(plan.seed % 2**64), problem.space, 0
 
@@ -142,7 +136,7 @@ def _rehearse(
         return json.dumps([space.by_role(space.combos[index]) for index in drawn]), 0.0
 
     for _ in range(_REHEARSALS):
-        world = World(problem, table, seen, costs, latencies, concurrency, rng)
+        world = make_world(rng)
         rounds = Rounds(space, world, repeats=problem.repeats)
         run_search(plan, problem, rounds, propose=propose)
         yield _Rehearsal(len(rounds.table), rounds.spent_usd, world.seconds)

@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from pytest_agentopt.core.problem import Combo, Problem
 from pytest_agentopt.core.summary import ComboSummary, summarise, summarise_combo
-from pytest_agentopt.core.trial import Cell
+from pytest_agentopt.core.trial import Cell, Ending, Halt
 from pytest_agentopt.metering.stops import BudgetSpent, CacheMiss
-from pytest_agentopt.rounds.endings import Ending, Halt
 from pytest_agentopt.rounds.not_called import why_not_called
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError

@@ -8,9 +8,8 @@ from typing import Any
 from pytest_agentopt.core.objective import OBJECTIVE_FIELDS, Objective
 from pytest_agentopt.core.problem import Datapoint, Problem, Space
 from pytest_agentopt.core.readers.trial_table import TableSource, read_table
-from pytest_agentopt.core.trial import End, Job, Trial
+from pytest_agentopt.core.trial import End, Ending, Job, Trial
 from pytest_agentopt.core.trial_table import TrialTable
-from pytest_agentopt.rounds.endings import Ending
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 from pytest_agentopt.search.loop import Propose, run_search

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from pytest_agentopt.core.problem import Combo, Problem
 from pytest_agentopt.core.summary import ComboSummary
+from pytest_agentopt.core.trial import Ending
 from pytest_agentopt.core.trial_table import TrialTable
-from pytest_agentopt.rounds.endings import Ending
 from pytest_agentopt.rounds.rounds import Round
 
 

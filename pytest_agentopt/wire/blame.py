@@ -9,7 +9,7 @@ from contextlib import suppress
 from enum import StrEnum
 from typing import Any
 
-from pytest_agentopt.wire.formats.base import dig
+from pytest_agentopt.wire.formats.fields import dig
 from pytest_agentopt.wire.formats.framing import parse
 
 SHARED_CLIENT_FIX = (

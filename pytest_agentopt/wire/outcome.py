@@ -1,10 +1,10 @@
 """How a call ended: from its reply, from the error that took its place, or from a recording."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from enum import StrEnum
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pytest_agentopt.wire.blame import Fault, blame, never_connected, words_of
 from pytest_agentopt.wire.formats.base import Usage
@@ -110,30 +110,14 @@ class Recording(NamedTuple):
     @classmethod
     def of(cls, reply: Reply, outcome: Outcome, awaited_s: float) -> "Recording":
         headers = {name: value for name, value in reply.headers.items() if _is_replayed(name)}
-        return cls(
-            reply.status,
-            headers,
-            reply.body,
-            outcome.model,
-            outcome.usage,
-            outcome.sent_at,
-            outcome.latency_s,
-            awaited_s,
-            outcome.first_token_s,
-            outcome.hit_token_limit,
-            outcome.is_blank,
-        )
+        return cls(reply.status, headers, reply.body, awaited_s=awaited_s, **_kept_of(outcome))
 
     def outcome(self) -> Outcome:
-        return Outcome(
-            CallStatus.OK,
-            model=self.model,
-            usage=self.usage,
-            usage_is_final=True,
-            hit_token_limit=bool(self.hit_token_limit),
-            is_blank=self.is_blank,
-            sent_at=self.sent_at,
-            latency_s=self.latency_s,
-            first_token_s=self.first_token_s,
-            replayed=True,
-        )
+        return Outcome(CallStatus.OK, usage_is_final=True, replayed=True, **_kept_of(self))
+
+
+_KEPT = {each.name for each in fields(Outcome)}.intersection(Recording._fields) - {"status"}
+
+
+def _kept_of(source: Outcome | Recording) -> dict[str, Any]:
+    return {name: getattr(source, name) for name in _KEPT}

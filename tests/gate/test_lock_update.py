@@ -6,11 +6,10 @@ from dataclasses import replace
 
 import pytest
 
-from pytest_agentopt.core.trial import End
+from pytest_agentopt.core.trial import End, Ending
 from pytest_agentopt.gate.lock_update import entry_after_search
 from pytest_agentopt.gate.lockfile import LockEntry
 from pytest_agentopt.gate.verdict import Cause
-from pytest_agentopt.rounds.endings import Ending
 from pytest_agentopt.runtime.lockfile import PolicyRef
 from tests.gate.scripted import (
     LOCK,

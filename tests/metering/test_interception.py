@@ -70,7 +70,9 @@ def test_a_response_keeps_its_elapsed_time_and_request(ask, meter):
 
 LATE_IMPORT = """
 import sys
-from pytest_agentopt.metering.meter import Meter, PriceBook, Scope
+from pytest_agentopt.metering.meter import Meter
+from pytest_agentopt.metering.pricing.price_book import PriceBook
+from pytest_agentopt.metering.scope import Scope
 
 with Meter(None) as meter:
     ledger = meter.open(Scope(prices=PriceBook({"m": {"input": 1, "output": 1}})))

@@ -5,12 +5,11 @@ from dataclasses import replace
 import pytest
 
 from pytest_agentopt import AgentoptError
-from pytest_agentopt.core.trial import Cell, End
+from pytest_agentopt.core.trial import Cell, End, Ending
 from pytest_agentopt.policies.comparison import compare
 from pytest_agentopt.policies.fit import check_policy, fit_policy
 from pytest_agentopt.policies.learner import Learner
 from pytest_agentopt.policies.measure import measure_policy, policy_trials
-from pytest_agentopt.rounds.endings import Ending
 from pytest_agentopt.runtime.policy.plan import from_document
 from tests.policies.world import World, solves, text_of, trial_of
 

@@ -4,8 +4,7 @@ import random
 
 import pytest
 
-from pytest_agentopt.core.trial import End, Job, Trial
-from pytest_agentopt.rounds.endings import Halt
+from pytest_agentopt.core.trial import End, Halt, Job, Trial
 from pytest_agentopt.rounds.overlap import OverlapCheck
 
 SEEDS = 200

@@ -7,8 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_agentopt.core.problem import Space
-from pytest_agentopt.core.trial import Cell, End, Job, Trial
-from pytest_agentopt.rounds.endings import Ending, Halt
+from pytest_agentopt.core.trial import Cell, End, Ending, Halt, Job, Trial
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runner.collect.trial_ids import parse_trial_id, trial_id
 

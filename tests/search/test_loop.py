@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from pytest_agentopt import AgentoptError, Selector
-from pytest_agentopt.core.trial import Cell
-from pytest_agentopt.rounds.endings import Ending
+from pytest_agentopt.core.trial import Cell, Ending
 from pytest_agentopt.search.evidence import seeded_order
 from tests.search.worlds import World, refused, share
 

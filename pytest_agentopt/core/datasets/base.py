@@ -1,4 +1,4 @@
-"""What the readers of dataset files share."""
+"""A dataset's row, and what the readers of its files share."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from pytest_agentopt.runtime.errors import AgentoptError
+from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 
 MAX_DATAPOINTS = 100_000
 MAX_UNPACKED_BYTES = 500_000_000
@@ -40,3 +40,38 @@ def check_unpacked(size: int, path: Path) -> None:
     if size > MAX_UNPACKED_BYTES:
         most = MAX_UNPACKED_BYTES // 10**6
         raise AgentoptError(f"{path} unpacks to over {most} MB. Use a sample of it.")
+
+
+def fold(name: object) -> object:
+    return name.strip().casefold() if isinstance(name, str) else name
+
+
+class Record(dict[Any, Any]):
+    """A dict whose fields are also found in another letter case.
+
+    Otherwise a header retyped as `Question` would score every combo 0.
+    """
+
+    def __missing__(self, name: object) -> Any:
+        matches = self._matches(name)
+        if len(matches) != 1:
+            raise KeyError(unknown_name("datapoint field", name, map(str, self)))
+        return self[matches[0]]
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or len(self._matches(name)) == 1
+
+    def get(self, name: Any, default: Any = None, /) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
+
+    def _matches(self, name: object) -> list[object]:
+        return [each for each in self if fold(each) == fold(name)]
+
+
+def own_copy(value: Any) -> Any:
+    """Agents append to message lists, and that must not reach the next combo's trial."""
+    if type(value) in (dict, Record):
+        return type(value)({key: own_copy(each) for key, each in value.items()})
+    if type(value) in (list, tuple):
+        return type(value)(own_copy(each) for each in value)
+    return value

@@ -8,8 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from pytest_agentopt.core.datasets.base import MAX_DATAPOINTS
-from pytest_agentopt.core.datasets.record import Record, fold
+from pytest_agentopt.core.datasets.base import MAX_DATAPOINTS, Record, fold
 from pytest_agentopt.core.datasets.registry import READERS, read_dataset_file
 from pytest_agentopt.core.fingerprint import as_text, fingerprint, ids_from_content
 from pytest_agentopt.core.readers.files import format_of

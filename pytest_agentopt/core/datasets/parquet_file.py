@@ -3,27 +3,22 @@
 import io
 from pathlib import Path
 
-from pytest_agentopt.core.datasets.base import (
-    MAX_DATAPOINTS,
-    Lines,
-    check_unpacked,
-    optional_library,
-)
+from pytest_agentopt.core.datasets import base
 from pytest_agentopt.runtime.errors import AgentoptError
 
 
-def read(path: Path, data: bytes) -> Lines:
+def read(path: Path, data: bytes) -> base.Lines:
     rows: list[dict[str, object]] = []
-    with optional_library("pyarrow.parquet", "parquet", path) as parquet:
+    with base.optional_library("pyarrow.parquet", "parquet", path) as parquet:
         file, unpacked = parquet.ParquetFile(io.BytesIO(data)), 0
         groups = map(file.metadata.row_group, range(file.num_row_groups))
-        check_unpacked(sum(group.total_byte_size for group in groups), path)
+        base.check_unpacked(sum(group.total_byte_size for group in groups), path)
         names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
         if twice := [name for name in names if names.count(name) > 1]:
             raise AgentoptError(f"{path}: two columns are named {twice[0]!r}. Rename one.")
         for batch in file.iter_batches(batch_size=256, columns=names):
-            check_unpacked(unpacked := unpacked + batch.nbytes, path)
+            base.check_unpacked(unpacked := unpacked + batch.nbytes, path)
             rows += batch.to_pylist()
-            if len(rows) > MAX_DATAPOINTS:
+            if len(rows) > base.MAX_DATAPOINTS:
                 break
     return enumerate(rows, start=1)

@@ -10,12 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from pytest_agentopt.core.datasets.base import (
-    MAX_DATAPOINTS,
-    Lines,
-    check_unpacked,
-    optional_library,
-)
+from pytest_agentopt.core.datasets import base
 from pytest_agentopt.core.datasets.csv_file import records_of
 from pytest_agentopt.core.fingerprint import as_text
 from pytest_agentopt.core.readers.sheet import Line, sheet_of
@@ -25,13 +20,13 @@ _MOST_CELLS = 10_000_000
 _NOTES = re.compile(r"read ?me|notes?|instructions|about|cover|legend", re.IGNORECASE)
 
 
-def read(path: Path, data: bytes) -> Lines:
+def read(path: Path, data: bytes) -> base.Lines:
     with (
-        optional_library("openpyxl", "xlsx", path) as openpyxl,
+        base.optional_library("openpyxl", "xlsx", path) as openpyxl,
         warnings.catch_warnings(action="ignore"),
     ):
         parts = zipfile.ZipFile(io.BytesIO(data)).infolist()
-        check_unpacked(sum(part.file_size for part in parts), path)
+        base.check_unpacked(sum(part.file_size for part in parts), path)
         results, formulas = (
             openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=only)
             for only in (True, False)
@@ -63,7 +58,7 @@ def _filled_rows(sheet: Any, path: Path) -> Iterator[tuple[int, Sequence[Any]]]:
 def _cells(results: Any, formulas: Any, path: Path) -> Iterator[Line]:
     results.reset_dimensions()
     computed = enumerate(results.iter_rows(), start=1)
-    for line, typed in islice(_filled_rows(formulas, path), 2 * MAX_DATAPOINTS):
+    for line, typed in islice(_filled_rows(formulas, path), 2 * base.MAX_DATAPOINTS):
         row = next(row for number, row in computed if number == line)
         for cell, result in zip(typed, row, strict=True):
             if cell.data_type == "f" and result.value is None and result.data_type == "n":

@@ -5,8 +5,7 @@ from typing import Any
 
 import yaml
 
-from pytest_agentopt.core.datasets.base import NOT_A_LIST, Lines, bad_line
-from pytest_agentopt.core.datasets.record import fold
+from pytest_agentopt.core.datasets.base import NOT_A_LIST, Lines, bad_line, fold
 from pytest_agentopt.core.readers.files import text_of
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.yaml_limits import LOADER, check_yaml_size

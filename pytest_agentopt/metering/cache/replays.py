@@ -1,12 +1,12 @@
-"""Which stored reply may stand for a call, and which of a trial's are not to be used again."""
+"""Which stored reply may stand for a call, and why none does."""
 
 import re
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from pytest_agentopt.metering.cache import misses
-from pytest_agentopt.metering.cache.prompt_prefixes import Parts
+from pytest_agentopt.metering.cache.prefixes import Parts
 from pytest_agentopt.metering.cache.request_key import Fingerprint
 from pytest_agentopt.metering.cache.responses import Cache
 from pytest_agentopt.store.database import StoreError
@@ -89,23 +89,57 @@ class Replays:
         if self.cache.is_empty():
             return f"the store in {self.cache.directory} is empty or missing"
         stored = self.cache.earlier_outlines(self.sample)
-        changes = misses.changes_from_nearest(fingerprint.outline, stored)
+        changes = _changes_from_nearest(fingerprint.outline, stored)
         if changes is None:
             return "nothing is stored for this datapoint and repeat"
         if not changes:
             return "its reply was not fit to replay, or the agent made this request more often"
-        return f"it differs from the nearest stored request in {misses.describe(changes, parts)}"
+        return f"it differs from the nearest stored request in {_describe(changes, parts)}"
 
     def what_changed(self, fingerprint: Fingerprint, parts: Parts) -> str:
         """Empty unless an earlier run asked this model about this datapoint in other words."""
         new = fingerprint.outline
-        stored = misses.to_the_same_model(new, self.cache.earlier_outlines(self.sample))
-        changes = misses.changes_from_nearest(new, stored)
-        return misses.describe(changes, parts) if changes else ""
+        earlier = self.cache.earlier_outlines(self.sample)
+        stored = [old for old in earlier if all(old.get(name) == new[name] for name in _ADDRESS)]
+        changes = _changes_from_nearest(new, stored)
+        return _describe(changes, parts) if changes else ""
 
     def _forget(self, key: bytes) -> None:
         with suppress(StoreError):  # The next write will say what is wrong with the store.
             self.cache.forget(key)
+
+
+_MOST_CHANGES_NAMED = 5
+_ADDRESS = ("model", "the base URL", "the endpoint")
+_USUAL_SUSPECTS = {
+    "a UUID": r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}",
+    "a time": r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.]*",
+    "a made-up id": r"\b[0-9a-f]{16,}\b",
+    "a Unix time": r"\b1\d{9,18}(\.\d+)?\b",
+    "a date": r"\d{4}-\d\d-\d\d",
+}
+Outline = Mapping[str, str]
+
+
+def _changes_from_nearest(new: Outline, stored: Iterable[Outline]) -> list[str] | None:
+    """The names of the parts that differ, or None with nothing to compare."""
+    changes = (
+        [name for name in {**new, **old} if new.get(name) != old.get(name)] for old in stored
+    )
+    return min(changes, key=lambda names: (len(names), "model" in names), default=None)
+
+
+def _describe(changes: list[str], parts: Parts) -> str:
+    """Never quotes the request, which may be private."""
+    more = ", ..." if len(changes) > _MOST_CHANGES_NAMED else ""
+    named = ", ".join(changes[:_MOST_CHANGES_NAMED]) + more
+    text = "".join(
+        text for each in parts.values() for name, text in each.items() if name in changes
+    )
+    for what, pattern in _USUAL_SUSPECTS.items():
+        if re.search(pattern, text):
+            return f'{named}, which holds {what} (to ignore it: cache_ignore=[r"{pattern}"])'
+    return named
 
 
 def _read_again(recording: Recording, found: Recognised) -> Recording | None:

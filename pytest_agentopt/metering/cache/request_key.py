@@ -7,10 +7,11 @@ from hashlib import blake2b
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
-from pytest_agentopt.metering.cache.prompt_prefixes import Parts
+from pytest_agentopt.metering.cache.prefixes import Parts
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.wire.credentials import names_a_credential
-from pytest_agentopt.wire.formats.base import Json, Request, dig
+from pytest_agentopt.wire.formats.base import Json, Request
+from pytest_agentopt.wire.formats.fields import dig
 
 Ignored = Sequence[re.Pattern[str]]
 

@@ -4,7 +4,7 @@ import re
 import threading
 from typing import NamedTuple
 
-from pytest_agentopt.metering.cache.prompt_prefixes import Parts
+from pytest_agentopt.metering.cache.prefixes import Parts
 from pytest_agentopt.metering.cache.request_key import digest
 from pytest_agentopt.wire.outcome import Recording
 

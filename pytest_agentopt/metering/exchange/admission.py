@@ -6,9 +6,9 @@ Written once for sync and async callers: it yields the seconds to sleep, and the
 from collections.abc import Generator, Iterator
 
 from pytest_agentopt.core import real_time
-from pytest_agentopt.metering.cache.prompt_prefixes import CACHEABLE_CHARS
+from pytest_agentopt.metering.cache.prefixes import CACHEABLE_CHARS
 from pytest_agentopt.metering.exchange.state import CallState
-from pytest_agentopt.metering.prefix_warming import FirstSend
+from pytest_agentopt.metering.rate_limits import FirstSend
 from pytest_agentopt.metering.stops import CacheMiss
 from pytest_agentopt.wire.model_names import naming
 from pytest_agentopt.wire.outcome import Recording

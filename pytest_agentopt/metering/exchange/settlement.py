@@ -12,7 +12,8 @@ from pytest_agentopt.metering.pricing.bounds import bounded, sets_no_output_limi
 from pytest_agentopt.metering.pricing.tariff import Quote
 from pytest_agentopt.metering.stops import BudgetSpent, OutOfFunds
 from pytest_agentopt.wire.blame import SHARED_CLIENT_FIX, Fault
-from pytest_agentopt.wire.formats.base import Usage, counts
+from pytest_agentopt.wire.formats.base import Usage
+from pytest_agentopt.wire.formats.fields import counts
 from pytest_agentopt.wire.formats.registry import EMBEDDINGS
 from pytest_agentopt.wire.model_names import naming, undated
 from pytest_agentopt.wire.outcome import CallStatus, Outcome

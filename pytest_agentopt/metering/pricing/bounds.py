@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 from pytest_agentopt.core.calls import Bounds
 from pytest_agentopt.metering.pricing.tariff import HELD_PER_TOOL_USD, Quote
-from pytest_agentopt.wire.formats.base import Json, Usage, context, count, counts, dig
+from pytest_agentopt.wire.formats.base import Json, Usage
+from pytest_agentopt.wire.formats.fields import context, count, counts, dig
 from pytest_agentopt.wire.formats.registry import EMBEDDINGS, Recognised
 from pytest_agentopt.wire.reply import Reply
 

@@ -6,9 +6,8 @@ import numpy as np
 
 from pytest_agentopt.core.calls import AGENT
 from pytest_agentopt.core.problem import Combo
-from pytest_agentopt.core.trial import End, Trial
+from pytest_agentopt.core.trial import End, Ending, Trial
 from pytest_agentopt.report.analysis.comparison import working
-from pytest_agentopt.rounds.endings import Ending
 from pytest_agentopt.search.result import SearchResult
 
 _FITTING_PASSES = 30

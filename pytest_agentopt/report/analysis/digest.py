@@ -7,23 +7,13 @@ from functools import cached_property
 from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.summary import ComboSummary, summarise
 from pytest_agentopt.core.text import beside_chosen, excerpt, listed, percent
-from pytest_agentopt.core.trial import End
-from pytest_agentopt.report.analysis.comparison import (
-    Comparison,
-    Rows,
-    cheapest_tie,
-    compare,
-    dearest_combo,
-    rows_of,
-    well_measured,
-    working,
-)
+from pytest_agentopt.core.trial import End, Ending
+from pytest_agentopt.report.analysis import comparison
 from pytest_agentopt.report.analysis.findings.finding import Finding
 from pytest_agentopt.report.analysis.findings.gather import gather
 from pytest_agentopt.report.analysis.spend import Spend
 from pytest_agentopt.report.analysis.troubles import Trouble, troubles
 from pytest_agentopt.report.model import EvalReport
-from pytest_agentopt.rounds.endings import Ending
 from pytest_agentopt.search.result import SearchResult
 
 _STOPS = {
@@ -44,8 +34,8 @@ class Digest:
     include_outputs: bool = True
 
     @cached_property
-    def rows(self) -> Rows:
-        return rows_of(self.report.table)
+    def rows(self) -> comparison.Rows:
+        return comparison.rows_of(self.report.table)
 
     @cached_property
     def spend(self) -> Spend:
@@ -63,7 +53,9 @@ class Digest:
         if self.report.policy is None:
             return search.combos
         # Fitting a policy may have run more trials since the search summed up its own.
-        return summarise(table, without=search.held_out, stopped=lambda c: not working(search, c))
+        return summarise(
+            table, without=search.held_out, stopped=lambda c: not comparison.working(search, c)
+        )
 
     @cached_property
     def findings(self) -> list[Finding]:
@@ -87,20 +79,24 @@ class Digest:
     @cached_property
     def thin(self) -> set[Combo]:
         search = self.report.search
-        return set(self.rows) - well_measured(search, self.rows) if search else set()
+        return set(self.rows) - comparison.well_measured(search, self.rows) if search else set()
 
     @cached_property
-    def tie(self) -> Comparison | None:
-        return cheapest_tie(self.report.search, self.rows) if self.report.search else None
+    def tie(self) -> comparison.Comparison | None:
+        return (
+            comparison.cheapest_tie(self.report.search, self.rows) if self.report.search else None
+        )
 
     @cached_property
     def dearest(self) -> Combo | None:
-        return dearest_combo(self.report.search, self.rows) if self.report.search else None
+        return (
+            comparison.dearest_combo(self.report.search, self.rows) if self.report.search else None
+        )
 
-    def chosen_against(self, other: Combo | None) -> Comparison | None:
+    def chosen_against(self, other: Combo | None) -> comparison.Comparison | None:
         if self.chosen is None or other is None or other == self.chosen:
             return None
-        return compare(self.rows, self.chosen, other)
+        return comparison.compare(self.rows, self.chosen, other)
 
     def describe(self, combo: Combo) -> str:
         space = self.report.problem.space

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Sequence
 
 from pytest_agentopt.core.calls import AGENT, Call, Unowned
 from pytest_agentopt.core.text import count, listed, percent, usd
+from pytest_agentopt.core.trial import Ending
 from pytest_agentopt.report.analysis.brute_force import (
     brute_force_trials,
     brute_force_usd,
     uncached_usd,
 )
 from pytest_agentopt.report.model import EvalReport, RunReport
-from pytest_agentopt.rounds.endings import Ending
 from pytest_agentopt.search.result import SearchResult
 
 _WORTH_SAYING = 0.01

@@ -12,8 +12,8 @@ from pytest_agentopt.report.analysis.digest import Digest
 from pytest_agentopt.report.analysis.spend import run_sentences, spend_sentences
 from pytest_agentopt.report.model import EvalReport, RunReport
 from pytest_agentopt.report.views import verdict_words as words
+from pytest_agentopt.report.views import wording
 from pytest_agentopt.report.views.columns import columns_for
-from pytest_agentopt.report.views.estimate_text import estimate_sentences
 from pytest_agentopt.report.views.markdown_text import (
     bullets,
     code,
@@ -21,12 +21,6 @@ from pytest_agentopt.report.views.markdown_text import (
     inline,
     sentence,
     table,
-)
-from pytest_agentopt.report.views.policy_text import (
-    POLICY_COLUMNS,
-    policy_headline,
-    policy_rows,
-    policy_sentences,
 )
 from pytest_agentopt.search.result import SearchResult
 
@@ -81,7 +75,7 @@ def _eval(digest: Digest) -> Iterator[str]:
         yield from _search(digest, report.search)
     elif report.estimate:
         yield f"{title}: estimate"
-        yield bullets(estimate_sentences(report.estimate))
+        yield bullets(wording.estimate_sentences(report.estimate))
     else:
         yield f"{title}: {'FAILED' if report.failure else 'done'}"
         yield sentence(excerpt(report.failure, 600)) if digest.include_outputs else ""
@@ -164,9 +158,11 @@ def _figures(summary: ComboSummary) -> Iterator[tuple[str, str]]:
 
 
 def _policy(policy: PolicyResult, space: Space) -> Iterator[str]:
-    yield sentence(policy_headline(policy))
-    yield table(POLICY_COLUMNS, ([*map(inline, row)] for row in policy_rows(policy)))
-    yield bullets(policy_sentences(policy, space))
+    yield sentence(wording.policy_headline(policy))
+    yield table(
+        wording.POLICY_COLUMNS, ([*map(inline, row)] for row in wording.policy_rows(policy))
+    )
+    yield bullets(wording.policy_sentences(policy, space))
 
 
 def _rerun(rerun_id: str) -> str:

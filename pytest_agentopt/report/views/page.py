@@ -18,13 +18,13 @@ from pytest_agentopt.report.analysis.contrasts import contrasts
 from pytest_agentopt.report.analysis.digest import Digest
 from pytest_agentopt.report.analysis.spend import run_sentences, spend_sentences
 from pytest_agentopt.report.model import RunReport
-from pytest_agentopt.report.views import policy_text, verdict_words
+from pytest_agentopt.report.views import verdict_words, wording
 from pytest_agentopt.report.views.columns import COLUMNS, Column, columns_for
-from pytest_agentopt.report.views.estimate_text import estimate_sentences
 from pytest_agentopt.report.views.json_report import strict
 from pytest_agentopt.report.views.page_trials import pack_trials, to_json
 
 _SCRIPTS = ("widgets.js", "charts.js", "heatmap.js", "trials.js", "main.js")
+_FILTERS = "usd", "usd_within", "percent", "points", "seconds", "count", "excerpt", "rerun_command"
 _MOST_DATA_BYTES = 8_500_000
 _MOST_COMBOS = 3000
 
@@ -62,20 +62,10 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         finalize=lambda value: plain(value) if type(value) is str else value,
     )
-    environment.filters.update(
-        usd=text.usd,
-        usd_within=text.usd_within,
-        percent=text.percent,
-        points=text.points,
-        seconds=text.seconds,
-        count=text.count,
-        excerpt=text.excerpt,
-        rerun_command=text.rerun_command,
-    )
+    environment.filters.update({name: getattr(text, name) for name in _FILTERS})
     environment.globals.update(
-        policy_text=policy_text,
+        wording=wording,
         verdict_words=verdict_words,
-        estimate_sentences=estimate_sentences,
         contrasts_of=contrasts,
         run_sentences=run_sentences,
         spend_sentences=spend_sentences,

@@ -23,14 +23,7 @@ from pytest_agentopt.report.analysis.contrasts import contrasts
 from pytest_agentopt.report.analysis.digest import Digest
 from pytest_agentopt.report.analysis.spend import price_phrases, run_sentences, spend_sentences
 from pytest_agentopt.report.model import RunReport
-from pytest_agentopt.report.views import verdict_words
-from pytest_agentopt.report.views.estimate_text import estimate_sentences
-from pytest_agentopt.report.views.policy_text import (
-    POLICY_COLUMNS,
-    policy_headline,
-    policy_rows,
-    policy_sentences,
-)
+from pytest_agentopt.report.views import verdict_words, wording
 from pytest_agentopt.report.views.terminal_table import aligned, frontier_table
 from pytest_agentopt.report.views.verdict_text import verdict_text
 from pytest_agentopt.search.result import SearchResult
@@ -93,7 +86,7 @@ def _eval(screen: _Screen, digest: Digest) -> None:
         _verdict(screen, report.verdict, digest.include_outputs)
     elif report.estimate:
         screen.say(f"{report.problem.name}: estimate for {report.estimate.selector}", "bold")
-        screen.say_each(f"  {line}" for line in estimate_sentences(report.estimate))
+        screen.say_each(f"  {line}" for line in wording.estimate_sentences(report.estimate))
     else:
         screen.say(f"{report.problem.name}: no result", "bold red")
     if report.failure and not report.search and (not report.verdict or report.verdict.passed):
@@ -153,10 +146,10 @@ def _verdict(screen: _Screen, verdict: Verdict, include_outputs: bool) -> None:
 
 def _policy(screen: _Screen, policy: PolicyResult, space: Space) -> None:
     screen.gap()
-    screen.say(policy_headline(policy), "bold")
-    if rows := policy_rows(policy):
-        screen.say_each(f"  {line}" for line in aligned([POLICY_COLUMNS, *rows]))
-    screen.say_each(f"  {line}" for line in policy_sentences(policy, space))
+    screen.say(wording.policy_headline(policy), "bold")
+    if rows := wording.policy_rows(policy):
+        screen.say_each(f"  {line}" for line in aligned([wording.POLICY_COLUMNS, *rows]))
+    screen.say_each(f"  {line}" for line in wording.policy_sentences(policy, space))
 
 
 def _troubles(screen: _Screen, digest: Digest) -> None:

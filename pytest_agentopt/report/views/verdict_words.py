@@ -1,8 +1,8 @@
 """A verdict's wording, which the terminal and the pull request comment share."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 
-from pytest_agentopt.core.calls import Rates
 from pytest_agentopt.core.text import (
     UNKNOWN,
     count,
@@ -174,18 +174,10 @@ def _role_change(change: RoleChange) -> str:
 
 
 def _price_change(change: PriceChange) -> str:
-    def rates(each: Rates) -> dict[str, float | None]:
-        return {
-            "input": each.input,
-            "output": each.output,
-            "cache read": each.cache_read,
-            "cache write": each.cache_write,
-        }
-
-    before, after = rates(change.before), rates(change.after)
+    before, after = asdict(change.before), asdict(change.after)
     moved = (
-        f"{key} {usd(before[key])} -> {usd(after[key])}"
+        f"{key.replace('_', ' ')} {usd(before[key])} -> {usd(after[key])}"
         for key in before
-        if before[key] != after[key]
+        if key != "entry" and before[key] != after[key]
     )
     return f"{change.model} {', '.join(moved)} per million tokens"

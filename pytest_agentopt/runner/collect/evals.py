@@ -8,8 +8,8 @@ from types import MappingProxyType
 import pytest
 
 from pytest_agentopt.commands.spec import EvalSpec
+from pytest_agentopt.core.datasets.base import own_copy
 from pytest_agentopt.core.datasets.load import note_on_paths
-from pytest_agentopt.core.datasets.record import own_copy
 from pytest_agentopt.core.problem import Problem, Space
 from pytest_agentopt.core.trial import Job
 from pytest_agentopt.metering.pricing.price_book import PriceBook

@@ -11,8 +11,8 @@ from pytest_agentopt.core import real_time
 from pytest_agentopt.runner.distributed.channel import CHANNEL_KEY, Channel, Message
 from pytest_agentopt.runner.distributed.shared_limits import LimitKeeper
 from pytest_agentopt.runner.distributed.worker_pool import WorkerHandle, WorkerPool
-from pytest_agentopt.runner.meter_factory import make_meter
 from pytest_agentopt.runner.session import EvalSession
+from pytest_agentopt.runner.settings import make_meter
 from pytest_agentopt.runtime.errors import AgentoptError
 
 _WIND_UP_S = 5.0

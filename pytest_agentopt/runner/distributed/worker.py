@@ -10,15 +10,13 @@ from typing import Any
 
 import pytest
 
-from pytest_agentopt.core.trial import Job
-from pytest_agentopt.rounds.endings import Halt
+from pytest_agentopt.core.trial import Halt, Job
 from pytest_agentopt.runner import internals
 from pytest_agentopt.runner.collect.selection import Selection
 from pytest_agentopt.runner.distributed.channel import CHANNEL_KEY, Channel, Message
 from pytest_agentopt.runner.distributed.shared_limits import Questions, RemoteBudget, RemoteInFlight
 from pytest_agentopt.runner.execute.executor import Executor
-from pytest_agentopt.runner.meter_factory import make_meter
-from pytest_agentopt.runner.settings import settings_of
+from pytest_agentopt.runner.settings import make_meter, settings_of
 from pytest_agentopt.runtime.errors import AgentoptError
 
 

@@ -9,9 +9,8 @@ from typing import Any
 import pytest
 
 from pytest_agentopt.commands.spec import EvalSpec
-from pytest_agentopt.core.trial import End, Job, Trial
+from pytest_agentopt.core.trial import End, Ending, Halt, Job, Trial
 from pytest_agentopt.metering.meter import Meter
-from pytest_agentopt.rounds.endings import Ending, Halt
 from pytest_agentopt.runner.collect.trial_ids import trial_id
 from pytest_agentopt.runner.distributed.channel import Channel, Message
 from pytest_agentopt.runner.execute.executor import Record

@@ -10,9 +10,14 @@ from typing import Any, NoReturn
 from pytest_agentopt.core import real_time
 from pytest_agentopt.runner import internals
 from pytest_agentopt.runner.execute.attempt import Attempt
-from pytest_agentopt.runner.execute.interference import REFUSE, NeedsSerial, thread_trouble
+from pytest_agentopt.runner.execute.interference import (
+    PATCHING_FIXTURES,
+    REFUSE,
+    NeedsSerial,
+    thread_trouble,
+    why_not_shared,
+)
 from pytest_agentopt.runner.execute.output import Output
-from pytest_agentopt.runner.execute.serial import PATCHING_FIXTURES, why_not_shared
 from pytest_agentopt.wire.patches import Setting
 
 _CANCEL_GRACE_S = 1.0

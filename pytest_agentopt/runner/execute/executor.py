@@ -19,9 +19,12 @@ from pytest_agentopt.runner.collect.evals import Eval
 from pytest_agentopt.runner.execute.alarm import Alarm
 from pytest_agentopt.runner.execute.attempt import ATTEMPT, Attempt
 from pytest_agentopt.runner.execute.exit_watchdog import exit_despite_threads
-from pytest_agentopt.runner.execute.interference import NeedsSerial, refusing_process_wide_changes
+from pytest_agentopt.runner.execute.interference import (
+    NeedsSerial,
+    refusing_process_wide_changes,
+    why_serial,
+)
 from pytest_agentopt.runner.execute.output import routing_output
-from pytest_agentopt.runner.execute.serial import why_serial
 from pytest_agentopt.runner.execute.trial_hooks import TrialHooks
 from pytest_agentopt.runner.execute.trial_pool import TrialPool
 

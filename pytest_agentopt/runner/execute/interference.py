@@ -1,4 +1,4 @@
-"""Stops an overlapping trial just before it changes what the others can see.
+"""What keeps trials from overlapping: seen beforehand, or just before a trial changes it.
 
 Patches that are undone out of order stay for good, so finding them afterwards would be too late.
 """
@@ -14,6 +14,7 @@ import pytest
 
 from pytest_agentopt.metering.stops import Stop
 from pytest_agentopt.runner import internals
+from pytest_agentopt.runner.collect.evals import Eval
 
 _NEEDS_MAIN_THREAD = re.compile(
     r"in that same thread|only works in main thread|no current event loop in thread"
@@ -27,6 +28,45 @@ REFUSE: ContextVar[Callable[[str], NoReturn] | None] = ContextVar("agentopt_refu
 
 class NeedsSerial(Stop):
     """The trial did what overlapping trials cannot, and is to be run again alone."""
+
+
+# These do nothing until they are used, and some plugins ask for them in every test.
+PATCHING_FIXTURES = ("monkeypatch", "mocker")
+_PROCESS_WIDE_FIXTURES = (
+    *("recwarn", "caplog", "capsys", "capsysbinary", "capteesys", "capfd", "capfdbinary"),
+    *("subtests", "pytester", "respx_mock", "httpx_mock", "httpx2_mock", "requests_mock"),
+    *("freezer", "time_machine", "fs", "benchmark"),
+)
+_PROCESS_WIDE_MARKERS = ("vcr", "respx", "freeze_time", "trio")
+_INTERACTIVE_OPTIONS = {"usepdb": "--pdb", "trace": "--trace", "setupshow": "--setup-show"}
+
+
+def why_serial(found: Eval) -> str:
+    """Empty if nothing that can be seen from outside the function forbids overlapping."""
+    item = next(iter(found.anchors.values()))
+    if found.marker.serial:
+        return "its marker says serial=True"
+    for option, flag in _INTERACTIVE_OPTIONS.items():
+        if item.config.getoption(option, False):
+            return f"of {flag}"
+    for reason in filter(None, map(why_not_shared, item.fixturenames)):
+        return reason
+    for name in internals.fixtures_asked_for_by_users(item).intersection(PATCHING_FIXTURES):
+        return f"it uses {name}, which is process-wide"
+    for name in _PROCESS_WIDE_MARKERS:
+        if item.get_closest_marker(name):
+            return f"its {name} marker is process-wide"
+    if getattr(found.function, "patchings", None):
+        return "it uses mock.patch, which is process-wide"
+    return ""
+
+
+def why_not_shared(fixture: str) -> str:
+    if fixture == "anyio_backend":
+        return "anyio's plugin runs one test at a time"
+    if fixture == "_django_db_helper":
+        return "Django's test transaction belongs to one thread"
+    return f"it uses {fixture}, which is process-wide" if fixture in _PROCESS_WIDE_FIXTURES else ""
 
 
 def thread_trouble(error: BaseException | None) -> NeedsSerial | None:

@@ -15,7 +15,7 @@ from pytest_agentopt.runner.collect.trial_ids import id_part, parse_trial_id
 from pytest_agentopt.runner.execute.alarm import Alarm
 from pytest_agentopt.runner.execute.attempt import Attempt
 from pytest_agentopt.runner.execute.trial_hooks import TrialHooks
-from pytest_agentopt.runner.meter_factory import make_meter
+from pytest_agentopt.runner.settings import make_meter
 from pytest_agentopt.runtime.errors import AgentoptError
 
 _NAMED = pytest.StashKey[tuple[Eval, Job]]()

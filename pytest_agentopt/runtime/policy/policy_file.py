@@ -23,11 +23,6 @@ def write_policy(reference: PolicyRef, document: Mapping[str, Any], lock_path: P
 
 
 def read_policy(reference: PolicyRef, lock_path: Path) -> Plan:
-    if Path(reference.file).name != reference.file or not reference.file:
-        raise AgentoptError(
-            f"{lock_path}: the policy's file must be a name in the lockfile's folder, "
-            f"not {reference.file!r}."
-        )
     path = lock_path.with_name(reference.file)
     document = read_document(path)
     plan = from_document(document, str(path))

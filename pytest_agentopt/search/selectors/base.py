@@ -4,15 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar, Protocol
+from typing import ClassVar
 
 import numpy as np
 
 from pytest_agentopt.core.objective import Standing
 from pytest_agentopt.core.problem import Combo, Problem
 from pytest_agentopt.core.trial import Cell
-from pytest_agentopt.search.evidence import Evidence, Observation
-from pytest_agentopt.search.standings import paired_standings
+from pytest_agentopt.search.evidence import Evidence, Grid, Observation, paired_standings
 
 ROUND_WIDTH = 20
 """Cells that a round should have to keep a run busy. Fixed, so concurrency changes no path."""
@@ -87,9 +86,7 @@ class Selector(ABC):
         return Findings()
 
 
-class Cells(Protocol):
-    def __iter__(self) -> Iterator[Cell]: ...
-    def __len__(self) -> int: ...
+Cells = Grid | list[Cell]
 
 
 class StepwiseSelector(Selector):

@@ -3,18 +3,15 @@
 import re
 from urllib.parse import unquote
 
-from pytest_agentopt.wire.formats.base import (
-    Json,
-    Reading,
-    Request,
-    Usage,
-    WireFormat,
+from pytest_agentopt.wire.formats.base import Json, Reading, Request, Usage, WireFormat
+from pytest_agentopt.wire.formats.fields import (
     context,
     count,
     dig,
     error_in,
+    extract,
+    reported_cost,
 )
-from pytest_agentopt.wire.formats.usage import extract, reported_cost
 
 _TOOLS_COUNTED_ELSEWHERE = ("web_search", "web_fetch", "tool_search", "advisor")
 _OWN_TURNS = ("message", "fallback_message")

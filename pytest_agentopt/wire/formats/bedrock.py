@@ -8,9 +8,9 @@ from typing import Any
 from urllib.parse import unquote
 
 from pytest_agentopt.wire.formats.anthropic import Messages
-from pytest_agentopt.wire.formats.base import Json, Reading, Request, Usage, WireFormat, dig
+from pytest_agentopt.wire.formats.base import Json, Reading, Request, Usage, WireFormat
+from pytest_agentopt.wire.formats.fields import dig, extract
 from pytest_agentopt.wire.formats.openai import Chat
-from pytest_agentopt.wire.formats.usage import extract
 
 _METRICS = "amazon-bedrock-invocationMetrics"
 _TIER_HEADERS = ("service-tier", "performanceconfig-latency")

@@ -2,8 +2,8 @@
 
 import re
 
-from pytest_agentopt.wire.formats.base import Json, Reading, Usage, WireFormat, dig
-from pytest_agentopt.wire.formats.usage import extract
+from pytest_agentopt.wire.formats.base import Json, Reading, Usage, WireFormat
+from pytest_agentopt.wire.formats.fields import dig, extract
 
 
 class Cohere(WireFormat):

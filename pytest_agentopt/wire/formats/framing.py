@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from pytest_agentopt.wire.formats.base import dig
+from pytest_agentopt.wire.formats.fields import dig
 
 DONE = object()
 

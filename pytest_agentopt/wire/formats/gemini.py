@@ -3,8 +3,8 @@
 import re
 from urllib.parse import unquote
 
-from pytest_agentopt.wire.formats.base import Json, Reading, Request, Usage, WireFormat, dig
-from pytest_agentopt.wire.formats.usage import extract
+from pytest_agentopt.wire.formats.base import Json, Reading, Request, Usage, WireFormat
+from pytest_agentopt.wire.formats.fields import dig, extract
 
 _VERTEX_TIERS = {"ON_DEMAND_PRIORITY": "priority", "ON_DEMAND_FLEX": "flex"}
 _ONE_FEE_PER_PROMPT = re.compile(r"gemini-[12]\.")  # Later models pay for each query.

@@ -2,7 +2,8 @@
 
 import re
 
-from pytest_agentopt.wire.formats.base import Json, Reading, Usage, WireFormat, count, counts, dig
+from pytest_agentopt.wire.formats.base import Json, Reading, Usage, WireFormat
+from pytest_agentopt.wire.formats.fields import count, counts, dig
 
 
 class Ollama(WireFormat):

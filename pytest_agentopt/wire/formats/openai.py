@@ -5,19 +5,16 @@ from collections import Counter
 from typing import Any
 from urllib.parse import unquote
 
-from pytest_agentopt.wire.formats.base import (
-    Json,
-    Reading,
-    Request,
-    Usage,
-    WireFormat,
+from pytest_agentopt.wire.formats.base import Json, Reading, Request, Usage, WireFormat
+from pytest_agentopt.wire.formats.fields import (
     context,
     count,
     counts,
     dig,
     error_in,
+    extract,
+    reported_cost,
 )
-from pytest_agentopt.wire.formats.usage import extract, reported_cost
 
 _AZURE_DEPLOYMENT = re.compile(r"/openai/deployments/([^/]+)/")
 # These report a stream's usage unasked, so the agent expects it. Mistral rejects being asked.

@@ -62,3 +62,8 @@ def mock_in_force(*methods: Any) -> str:
         if package in _MOCKING_PACKAGES:
             return str(package)
     return ""
+
+
+async def each_of(*chunks: bytes) -> AsyncIterator[bytes]:
+    for chunk in chunks:
+        yield chunk

@@ -12,7 +12,7 @@ from typing import Any
 from pytest_agentopt.wire.outcome import Recording
 from pytest_agentopt.wire.patches import Patches
 from pytest_agentopt.wire.reply import Decode
-from pytest_agentopt.wire.transports.base import Exchange, Listener, mock_in_force
+from pytest_agentopt.wire.transports.base import Exchange, Listener, each_of, mock_in_force
 from pytest_agentopt.wire.transports.sockets import watched
 
 _IN_PROCESS_TRANSPORTS = ("MockTransport", "ASGITransport", "WSGITransport")
@@ -50,7 +50,7 @@ class _AsyncTap(_Tap):
     def __aiter__(self) -> AsyncIterator[bytes]:
         if self.chunks is None:
             return self._exchange.relay_async(self._stream)
-        return _each(self.chunks)
+        return each_of(*self.chunks)
 
     async def aclose(self) -> None:
         self._exchange.finish()
@@ -178,8 +178,3 @@ def _begin(
 
 def _plain(headers: Any) -> dict[str, str]:
     return {name.decode("latin-1"): value.decode("latin-1") for _, name, value in headers._list}
-
-
-async def _each(chunks: list[bytes]) -> AsyncIterator[bytes]:
-    for chunk in chunks:
-        yield chunk

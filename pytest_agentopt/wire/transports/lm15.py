@@ -1,6 +1,6 @@
 """lm15, DSPy's default engine, which speaks HTTP over sockets of its own."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from http import HTTPStatus
@@ -9,7 +9,7 @@ from typing import Any
 
 from pytest_agentopt.wire.outcome import Recording
 from pytest_agentopt.wire.patches import Patches
-from pytest_agentopt.wire.transports.base import Exchange, Listener
+from pytest_agentopt.wire.transports.base import Exchange, Listener, each_of
 from pytest_agentopt.wire.transports.sockets import watched
 from pytest_agentopt.wire.transports.urllib3 import lower_case
 
@@ -54,7 +54,7 @@ async def _send_async(
     if exchange is None:
         return await original(transport, request)
     if recording := await exchange.admit_async():
-        return kind(**_head(recording), chunks=_whole(recording.body), release=_nothing)
+        return kind(**_head(recording), chunks=each_of(recording.body), release=_nothing)
     with exchange.sending():
         response = await original(transport, _outgoing(exchange, request))
         if exchange.should_resend_as_written(response.status):
@@ -97,10 +97,6 @@ def _head(recording: Recording) -> dict[str, Any]:
         "headers": list(recording.headers.items()),
         "http_version": "HTTP/1.1",
     }
-
-
-async def _whole(body: bytes) -> AsyncIterator[bytes]:
-    yield body
 
 
 async def _nothing(body_consumed: bool) -> None:

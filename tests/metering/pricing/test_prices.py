@@ -9,7 +9,8 @@ from pytest_agentopt.metering.pricing import price_list
 from pytest_agentopt.metering.pricing.price_book import PriceBook, Route
 from pytest_agentopt.metering.pricing.tariff import _at
 from pytest_agentopt.runtime.errors import AgentoptError
-from pytest_agentopt.wire.formats.base import Tokens, Usage, WireFormat, counts
+from pytest_agentopt.wire.formats.base import Tokens, Usage, WireFormat
+from pytest_agentopt.wire.formats.fields import counts
 from pytest_agentopt.wire.formats.registry import BUILT_IN, recognise
 from tests.support.agents import question, run_trial
 from tests.support.providers import MINI_USD

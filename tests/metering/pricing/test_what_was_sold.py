@@ -10,7 +10,7 @@ from genai_prices.data_snapshot import get_snapshot
 
 from pytest_agentopt.metering.budget import Budget
 from pytest_agentopt.metering.pricing.price_book import PriceBook
-from pytest_agentopt.wire.formats.usage import extract
+from pytest_agentopt.wire.formats.fields import extract
 from tests.metering.pricing.test_prices import CHAT, chat
 from tests.support.agents import question, run_trial
 from tests.support.dialects import SSE, sse

@@ -113,7 +113,7 @@ def test_pareto_mode_settles_every_place_on_the_frontier(selector, options):
 def test_the_first_round_needs_neither_scipy_nor_pandas(pytestconfig):
     script = """
 import sys
-from pytest_agentopt.search.loop import plan_search
+from pytest_agentopt.search.plan import plan_search
 from tests.search.worlds import World
 
 for name in ("auto", "brute_force", "arm_elimination"):

@@ -6,8 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_agentopt.core.trial import End
-from pytest_agentopt.rounds.endings import Ending
+from pytest_agentopt.core.trial import End, Ending
 from pytest_agentopt.search.selectors.registry import BUILT_IN
 from tests.search.worlds import NEEDS_BOTORCH, World, refused, share
 

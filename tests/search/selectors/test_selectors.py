@@ -3,8 +3,8 @@
 import pytest
 
 from pytest_agentopt import AgentoptError
+from pytest_agentopt.core.trial import Ending
 from pytest_agentopt.metering.stops import BudgetSpent
-from pytest_agentopt.rounds.endings import Ending
 from tests.search.worlds import NEEDS_BOTORCH, World, refused, share
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from math import ceil, log10, prod
+from math import prod
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from pytest_agentopt.core.objective import Objective
 from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.statistics import at_least_by_luck, score_change_interval
 from pytest_agentopt.core.summary import ComboSummary
-from pytest_agentopt.core.text import beside_chosen, count, listed, points
+from pytest_agentopt.core.text import beside_chosen, count, listed, points, rounded_up
 from pytest_agentopt.core.trial import End
 from pytest_agentopt.core.trial_table import Outcome
 from pytest_agentopt.report.analysis.comparison import Rows, well_measured, working
@@ -144,8 +144,7 @@ def _could_change(
         f"{points(float(changes.mean()))} points ({points(low)} to {points(high)})."
     )
     if needed is not None and size < needed <= 100 * size:
-        step = 10 ** max(int(log10(needed)) - 1, 0)
-        needed = ceil(needed / step) * step
+        needed = rounded_up(needed)
         text += f" A gap of that size takes about {needed:,} datapoints to settle."
     else:
         needed = None

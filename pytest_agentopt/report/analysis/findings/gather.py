@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.text import usd
-from pytest_agentopt.core.trial import Trial
+from pytest_agentopt.core.trial import Ending, Trial
 from pytest_agentopt.core.trial_table import outcome_of
 from pytest_agentopt.report.analysis.comparison import Rows
 from pytest_agentopt.report.analysis.findings.calls import call_cap, cost_by_role, idle_roles
@@ -13,7 +13,6 @@ from pytest_agentopt.report.analysis.findings.finding import Finding
 from pytest_agentopt.report.analysis.findings.prompt_cache import hit_rates, wasted_cache
 from pytest_agentopt.report.analysis.findings.roles import role_findings
 from pytest_agentopt.report.model import EvalReport
-from pytest_agentopt.rounds.endings import Ending
 
 
 def gather(report: EvalReport, rows: Rows, chosen: Combo | None) -> list[Finding]:

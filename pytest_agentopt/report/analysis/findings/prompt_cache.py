@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pytest_agentopt.core.calls import AGENT, Call
+from pytest_agentopt.core.calls import Call
 from pytest_agentopt.core.text import count, listed, percent, usd
 from pytest_agentopt.core.trial import Trial
-from pytest_agentopt.metering.cache.prompt_prefixes import CACHEABLE_TOKENS
+from pytest_agentopt.metering.cache.prefixes import CACHEABLE_TOKENS
 from pytest_agentopt.report.analysis.findings.finding import Finding
 from pytest_agentopt.wire.formats.base import Tokens
 
@@ -17,7 +17,7 @@ _LEAST_WASTE = 0.05
 
 
 def hit_rates(trials: Sequence[Trial]) -> Iterator[Finding]:
-    used = list(_used(trials))
+    used = _used(trials)
     read, sent = sum(t.cache_read for *_, t in used), sum(t.input for *_, t in used)
     if read and sent:
         text = f"The provider's prompt cache served {percent(read / sent, 0)} of input tokens."
@@ -65,11 +65,8 @@ def wasted_cache(trials: Sequence[Trial]) -> Iterator[Finding]:
             )
 
 
-def _used(trials: Sequence[Trial]) -> Iterator[tuple[str, Call, Tokens]]:
-    for trial in trials:
-        for call in trial.calls:
-            if call.purpose == AGENT and call.tokens:
-                yield trial.datapoint, call, call.tokens
+def _used(trials: Sequence[Trial]) -> list[tuple[str, Call, Tokens]]:
+    return [(t.datapoint, c, c.tokens) for t in trials for c in t.agent_calls if c.tokens]
 
 
 def _shared_prefixes(used: Sequence[tuple[str, Call, Tokens]]) -> list[dict[str, Any]]:

@@ -7,13 +7,12 @@ import numpy as np
 
 from pytest_agentopt.core.problem import Combo, Problem
 from pytest_agentopt.core.statistics import THIN, Floats
-from pytest_agentopt.search.evidence import Evidence
+from pytest_agentopt.search.evidence import Evidence, paired_standings
 from pytest_agentopt.search.selectors.auto.amounts import Amounts, fit_amounts
 from pytest_agentopt.search.selectors.auto.comparisons import frontier_members
 from pytest_agentopt.search.selectors.auto.panel import UNTRIED, Coding, Line, Panel, line_of
 from pytest_agentopt.search.selectors.auto.posterior import Posterior
 from pytest_agentopt.search.selectors.auto.scores import ScoreModel
-from pytest_agentopt.search.standings import paired_standings
 
 PANEL_SIZE = 240
 _NEWCOMERS = 24

@@ -10,17 +10,12 @@ from pytest_agentopt.core.problem import Combo, Problem
 from pytest_agentopt.core.statistics import THIN, Flags, Floats
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.search.evidence import Evidence
-from pytest_agentopt.search.selectors.elimination.bounds import (
-    Bound,
-    bound_for,
-    row_means,
-    standard_errors,
-)
+from pytest_agentopt.search.selectors.elimination import bounds
 
 _SLOW_SHARE = 0.05  # `max_latency` limits the 95th percentile.
 
 
-def race_bound(problem: Problem, datapoints: int, delta: float | None, z: float) -> Bound:
+def race_bound(problem: Problem, datapoints: int, delta: float | None, z: float) -> bounds.Bound:
     objective = problem.objective
     if delta is not None and objective.weighted:
         raise AgentoptError(
@@ -30,7 +25,7 @@ def race_bound(problem: Problem, datapoints: int, delta: float | None, z: float)
     # Only a false claim about the right answer, or about the best scorer, can do harm.
     kinds = 3 if objective.tolerance else 1
     claims = kinds * (len(problem.space) - 1) + (objective.min_score is not None)
-    return bound_for(delta, z, claims=claims, datapoints=datapoints)
+    return bounds.bound_for(delta, z, claims=claims, datapoints=datapoints)
 
 
 class Race:
@@ -40,7 +35,7 @@ class Race:
         combos: Sequence[Combo],
         width: int,
         objective: Objective,
-        bound: Bound,
+        bound: bounds.Bound,
     ) -> None:
         self.width = width
         self._objective = objective
@@ -52,8 +47,8 @@ class Race:
             self._merit -= objective.cost_weight * self._cost
         if objective.latency_weight:
             self._merit -= objective.latency_weight * latency
-        self.merits = np.nan_to_num(row_means(self._merit), nan=-np.inf)
-        self.costs = np.nan_to_num(row_means(self._cost), nan=np.inf)
+        self.merits = np.nan_to_num(bounds.row_means(self._merit), nan=-np.inf)
+        self.costs = np.nan_to_num(bounds.row_means(self._cost), nan=np.inf)
         scored = np.isfinite(self._score)
         self.out = np.zeros(len(combos), dtype=bool)  # Clearly breaks a constraint.
         self.safe = scored.sum(axis=1) >= max(THIN * scored.sum(axis=1).max(), 1)  # Clearly none.
@@ -79,16 +74,18 @@ class Race:
         if objective.max_latency is not None:
             slow = np.where(np.isnan(latency), np.nan, latency > objective.max_latency)
             slack = self._slack(slow, 0.5)
-            self.out |= row_means(slow) - slack > _SLOW_SHARE + 1 / self._datapoints
-            self.safe &= row_means(slow) + slack <= _SLOW_SHARE
+            self.out |= bounds.row_means(slow) - slack > _SLOW_SHARE + 1 / self._datapoints
+            self.safe &= bounds.row_means(slow) + slack <= _SLOW_SHARE
 
     def _slack(self, values: Floats, prior_squares: Floats | float) -> Floats:
         prior_squares = np.nan_to_num(prior_squares, posinf=0.0)
-        return max(self._bound.z, 2.0) * standard_errors(values, self._datapoints, prior_squares)
+        return max(self._bound.z, 2.0) * bounds.standard_errors(
+            values, self._datapoints, prior_squares
+        )
 
     @cached_property
     def best_cases(self) -> Floats:
-        errors = standard_errors(self._merit, self._datapoints, prior_squares=0.5)
+        errors = bounds.standard_errors(self._merit, self._datapoints, prior_squares=0.5)
         return np.nan_to_num(self.merits + self._bound.z * errors, nan=np.inf)
 
     def leader(self) -> int | None:
@@ -110,7 +107,7 @@ class Race:
         if np.isinf(self.costs[rival]):
             return np.zeros(len(self.costs), dtype=bool)
         extra = self._cost - self._cost[rival]
-        gaps = row_means(extra)
+        gaps = bounds.row_means(extra)
         clear: Flags = (gaps > self._slack(extra, gaps**2)) | np.isinf(self.costs)
         return clear
 

@@ -1,11 +1,39 @@
-"""Usage, by the extractors of genai-prices, and the charge that a gateway reports beside it."""
+"""Reads the fields of a request or a reply: its usage, its charge and its error."""
 
 from functools import cache
 from typing import Any
 
-from pytest_agentopt.wire.formats.base import dig
+from pytest_agentopt.wire.formats.base import Json
 
 _XAI_TICKS_PER_USD = 1e10
+
+
+def dig(value: Any, *keys: str) -> Any:
+    """A nested field, or None: compatible servers leave out or null whatever they like."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def count(value: Any, *keys: str) -> int:
+    found = dig(value, *keys)
+    return int(found) if isinstance(found, int | float) and found > 0 else 0
+
+
+def counts(input_tokens: int, output_tokens: int, **details: int) -> dict[str, int]:
+    found = {name: value for name, value in details.items() if value}
+    return {"input_tokens": input_tokens, "output_tokens": output_tokens, **found}
+
+
+def error_in(event: Json) -> Any:
+    """The error that a 200 holds in place of an answer, in the shapes that servers share."""
+    if "error" in (event.get("object"), event.get("type")):
+        return event.get("error") or event
+    return event.get("error")
+
+
+def context(source: Any, *names: str) -> dict[str, str]:
+    return {name: value for name in names if isinstance(value := dig(source, name), str)}
 
 
 def extract(provider: str, flavor: str, usage: Any) -> dict[str, int]:
