@@ -157,3 +157,14 @@ def test_a_call_goes_to_the_role_whose_client_names_its_model(selector, ask, fie
     models = {role: [SimpleNamespace(**{field: name})] for role, name in names.items()}
     report = " ".join(str(selector(agent=Agent, models=models).select_best()).split())
     assert "solver $0.10 (99%), planner $0.001 (1%)" in report
+
+
+def test_a_new_candidate_gets_a_warm_start(selector, provider):
+    dataset = [(f"question {n}", f"answer {n}") for n in range(40)]
+    selector(models={"solver": ["small", "large"]}, dataset=dataset).select_best()
+    provider.requests.clear()
+
+    results = selector(method="arm_elimination", dataset=dataset).select_best()
+
+    assert {request.model for request in provider.requests} == {"medium"}
+    assert {each.combo["solver"]: each.num_samples for each in results}["small"] == 40

@@ -3,8 +3,9 @@ import pytest
 
 from pytest_agentopt.core.statistics import score_change_interval
 from pytest_agentopt.report.analysis.brute_force import brute_force_usd, predicted_cost_usd
+from pytest_agentopt.report.analysis.comparison import compare
 from pytest_agentopt.report.analysis.digest import Digest
-from tests.report.simulation import call, partly_run, said, search
+from tests.report.simulation import call, gate, partly_run, said, search
 
 
 def priced(scores):
@@ -119,3 +120,19 @@ def test_the_saving_against_an_unrun_dearest_combo_is_called_an_estimate():
     report = partly_run(GRID, by_price, 20, run_on, ("a", "a"), list_prices=PRICES)
     assert predicted_cost_usd(report.search, ("c", "c")) == pytest.approx(0.12, rel=0.05)
     assert "x cheaper, an estimate, as that combo was not run" in said(report)
+
+
+def test_a_gate_and_a_search_give_one_interval_on_the_same_changes():
+    def old(combo, number):
+        return {"score": float(number % 3 > 0)}
+
+    def new(combo, number):
+        return {"score": float(number % 4 > 1)}
+
+    gated = gate(old, new, datapoints=24).verdict.changes[0]
+    both = search(
+        {"solver": ["old", "new"]}, lambda c, n: (new if "new" in str(c) else old)(c, n), 24
+    )
+
+    compared = compare(Digest(both).rows, ("new",), ("old",))
+    assert gated.interval == pytest.approx(compared.score_interval)
