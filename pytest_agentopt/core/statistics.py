@@ -19,7 +19,6 @@ Interval = tuple[float, float]
 _Z = 1.959964
 _NEARLY_NORMAL_FREEDOM = 20
 
-
 THIN = 0.5
 """A row is thin beside another if it has less than this share of the other's scores."""
 

@@ -21,6 +21,9 @@ _FIRST_PAUSE_S = 0.02
 _LONGEST_PAUSE_S = 0.25
 _LONGEST_RETRY_AFTER_S = 120.0
 _GEMINI_DELAY = re.compile(rb'"retryDelay":\s*"([\d.]+)s"')
+# A provider has cached a prompt by the time it begins to answer, which only a stream shows.
+_LONGEST_WAIT_S = 3.0
+_MOST_MARKS = 50_000
 
 
 class InFlight:
@@ -86,11 +89,6 @@ def retry_after_s(headers: Mapping[str, str], body: bytes) -> float | None:
         )
     delay = _GEMINI_DELAY.search(body)
     return float(delay[1]) if delay else None
-
-
-# A provider has cached a prompt by the time it begins to answer, which only a stream shows.
-_LONGEST_WAIT_S = 3.0
-_MOST_MARKS = 50_000
 
 
 @dataclass(slots=True, eq=False)

@@ -13,6 +13,8 @@ _BROKEN_BEFORE_GIVING_UP = 3
 _UNGRADED_BEFORE_GIVING_UP = 30
 _LEAST_TRIALS = 100
 _LEAST_DATAPOINTS = 10
+_TRIALS_TO_BE_SURE = 5
+_ANY = ("", "")
 
 
 class StopRules:
@@ -90,10 +92,6 @@ class _SameCrash:
     def leave_no_doubt(self) -> bool:
         enough = self._trials >= _LEAST_TRIALS and len(self._datapoints) >= _LEAST_DATAPOINTS
         return enough and not self._untried
-
-
-_TRIALS_TO_BE_SURE = 5
-_ANY = ("", "")
 
 
 class UnmeteredSpend:

@@ -12,6 +12,9 @@ from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.statistics import THIN, Floats, p95
 from pytest_agentopt.core.trial import Cell
 
+CAUTIOUS = -1.64
+HOPEFUL = 1.0
+
 
 class Observation(NamedTuple):
     """One cell's means over its repeats. It has cost but not spend, which the cache changes."""
@@ -186,10 +189,6 @@ class Grid:
             for combo in self._combos:
                 if place not in rows.get(combo, ()):
                     yield Cell(combo, datapoint)
-
-
-CAUTIOUS = -1.64
-HOPEFUL = 1.0
 
 
 def paired_standings(rows: Sequence[Row], lean: float = CAUTIOUS) -> list[Standing]:

@@ -23,6 +23,16 @@ _ID = re.compile(
     rb'"(?:previous_response_id|\w*file_id|container(?:_id)?|id|\w*ignature|encrypted_content)"'
     rb':\s*("[^"]{4,}")'
 )
+_MOST_CHANGES_NAMED = 5
+_ADDRESS = ("model", "the base URL", "the endpoint")
+_USUAL_SUSPECTS = {
+    "a UUID": r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}",
+    "a time": r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.]*",
+    "a made-up id": r"\b[0-9a-f]{16,}\b",
+    "a Unix time": r"\b1\d{9,18}(\.\d+)?\b",
+    "a date": r"\d{4}-\d\d-\d\d",
+}
+Outline = Mapping[str, str]
 
 
 @dataclass
@@ -107,18 +117,6 @@ class Replays:
     def _forget(self, key: bytes) -> None:
         with suppress(StoreError):  # The next write will say what is wrong with the store.
             self.cache.forget(key)
-
-
-_MOST_CHANGES_NAMED = 5
-_ADDRESS = ("model", "the base URL", "the endpoint")
-_USUAL_SUSPECTS = {
-    "a UUID": r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}",
-    "a time": r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.]*",
-    "a made-up id": r"\b[0-9a-f]{16,}\b",
-    "a Unix time": r"\b1\d{9,18}(\.\d+)?\b",
-    "a date": r"\d{4}-\d\d-\d\d",
-}
-Outline = Mapping[str, str]
 
 
 def _changes_from_nearest(new: Outline, stored: Iterable[Outline]) -> list[str] | None:

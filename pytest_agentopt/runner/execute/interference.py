@@ -24,12 +24,6 @@ _MONKEYPATCHES = ("setattr", "delattr", "setitem", "delitem", "syspath_prepend")
 
 # Set while an overlapping trial's own code runs. It takes the reason, and raises.
 REFUSE: ContextVar[Callable[[str], NoReturn] | None] = ContextVar("agentopt_refuse", default=None)
-
-
-class NeedsSerial(Stop):
-    """The trial did what overlapping trials cannot, and is to be run again alone."""
-
-
 # These do nothing until they are used, and some plugins ask for them in every test.
 PATCHING_FIXTURES = ("monkeypatch", "mocker")
 _PROCESS_WIDE_FIXTURES = (
@@ -39,6 +33,10 @@ _PROCESS_WIDE_FIXTURES = (
 )
 _PROCESS_WIDE_MARKERS = ("vcr", "respx", "freeze_time", "trio")
 _INTERACTIVE_OPTIONS = {"usepdb": "--pdb", "trace": "--trace", "setupshow": "--setup-show"}
+
+
+class NeedsSerial(Stop):
+    """The trial did what overlapping trials cannot, and is to be run again alone."""
 
 
 def why_serial(found: Eval) -> str:

@@ -9,6 +9,8 @@ from pytest_agentopt.wire.formats.base import Request
 from pytest_agentopt.wire.outcome import Recording
 from pytest_agentopt.wire.reply import Decode, Reply
 
+_MOCKING_PACKAGES = {"respx", "pytest_httpx", "pytest_httpx2", "responses", "aioresponses"}
+
 
 class Exchange(Protocol):
     """One call to a model, from the request to its last byte.
@@ -47,9 +49,6 @@ class Listener(Protocol):
 
     def notice(self, endpoint: str) -> None:
         """Hears of a call to a model that no adapter can carry."""
-
-
-_MOCKING_PACKAGES = {"respx", "pytest_httpx", "pytest_httpx2", "responses", "aioresponses"}
 
 
 def mock_in_force(*methods: Any) -> str:

@@ -16,6 +16,9 @@ _CAUTION = 0.2  # Standard deviations that an unfinished row gives away to be pi
 _TOLERANCE_CAUTION = 0.65
 _FINISHING_RETURN = 0.03  # Score for the whole of what brute force costs.
 _SLOW_SHARE = 0.05
+CLOSE_ENOUGH = 0.01
+_DRAWS = 2000
+_SUREST = 0.99  # The model itself may be wrong.
 
 
 @dataclass(frozen=True)
@@ -138,11 +141,6 @@ class Posterior:
         if not close.any():
             return None
         return int(np.lexsort((-self.merit, self.ranked_cost, ~close))[0])
-
-
-CLOSE_ENOUGH = 0.01
-_DRAWS = 2000
-_SUREST = 0.99  # The model itself may be wrong.
 
 
 def chance_of_being_right(posterior: Posterior, chosen: int, rng: np.random.Generator) -> float:
