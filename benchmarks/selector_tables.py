@@ -77,7 +77,7 @@ def recorded(data: Path, name: str) -> Matrix:
     path = data / "agentopt" / f"{name}.csv" if name in PUBLISHED else data / name / "trials.csv"
     table = read_table(path)
     combos, ids = sorted(table.combos), sorted({trial.datapoint for trial in table})
-    cells = [[table.outcome(combo, id_) for id_ in ids] for combo in combos]
+    cells = [[table.outcome(combo, id_)[:3] for id_ in ids] for combo in combos]
     scores, costs, latencies = np.moveaxis(np.array(cells, dtype=float), 2, 0)
     timed = np.isfinite(latencies).any()
     return Matrix(table.roles, combos, ids, scores, costs, latencies if timed else None)

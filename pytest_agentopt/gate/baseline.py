@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pytest_agentopt.core.calls import Bounds, Call
+from pytest_agentopt.core.calls import AGENT, Bounds, Call
 from pytest_agentopt.core.problem import Datapoint, Problem
 from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.gate.prices import Prices, cost_range_at, prices_used
@@ -105,7 +105,7 @@ def sample_of(trial: Trial, prices: Prices | None = None) -> Sample | None:
         cost.low if cost and is_exact else None,
         None if trial.latency_s is None else significant(trial.latency_s, 4),
         {name: significant(x, 6) for name, x in trial.metrics.items() if math.isfinite(x)},
-        _usage(trial.agent_calls),
+        _usage(trial.calls),
         None if is_exact else cost,
     ).having_passed(trial.end is End.PASSED)
 
@@ -117,7 +117,7 @@ def significant(number: float, digits: int) -> float:
 def _usage(calls: Iterable[Call]) -> dict[str, Usage]:
     by_role: dict[str, list[Call]] = {}
     for call in calls:
-        if call.status in _ANSWERED:
+        if call.purpose == AGENT and call.status in _ANSWERED:
             by_role.setdefault(call.role or NO_ROLE, []).append(call)
     return {role: _total(own) for role, own in by_role.items()}
 

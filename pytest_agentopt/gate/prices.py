@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from pytest_agentopt.core.calls import Bounds, Call, Rates
+from pytest_agentopt.core.calls import AGENT, Bounds, Call, Rates
 from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.gate.verdict import PriceChange
 from pytest_agentopt.wire.formats.base import Tokens
@@ -13,8 +13,8 @@ Prices = Mapping[str, Sequence[Rates]]
 
 def prices_used(trials: Iterable[Trial]) -> dict[str, tuple[Rates, ...]]:
     used: dict[str, set[Rates]] = {}
-    for call in (call for trial in trials for call in trial.agent_calls):
-        if call.rates:
+    for call in (call for trial in trials for call in trial.calls):
+        if call.purpose == AGENT and call.rates:
             used.setdefault(call.model, set()).add(call.rates)
     return {model: tuple(sorted(used[model], key=repr)) for model in sorted(used)}
 
@@ -31,12 +31,12 @@ def price_changes(before: Prices, trials: Iterable[Trial]) -> list[PriceChange]:
 def cost_range_at(prices: Prices, trial: Trial) -> Bounds | None:
     if (today := trial.cost_range) is None:
         return None
-    correction = sum(_correction(prices, call) for call in trial.agent_calls)
+    correction = sum(_correction(prices, call) for call in trial.calls)
     return Bounds(*(max(0.0, end + correction) for end in today))
 
 
 def _correction(prices: Prices, call: Call) -> float:
-    if not call.rates or not call.tokens:
+    if call.purpose != AGENT or not call.rates or not call.tokens:
         return 0.0
     old = _replaced(prices.get(call.model, ()), call.rates)
     if old is None:

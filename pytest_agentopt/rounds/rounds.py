@@ -257,7 +257,7 @@ class Rounds:
         self._finished[job] = trial
         halt = self._rules.learn(trial, is_search=this.phase == "search")
         self.halt = self.halt or halt
-        if trial.is_evidence and self._failure_streak:
+        if self._failure_streak and trial.is_evidence:
             self._failure_streak = []
         if self._unseen and (why := self._unseen.why_to_stop(trial)):
             self.halt = self.halt or Halt(Ending.BUDGET, f"the budget cannot be held: {why}")
