@@ -69,7 +69,6 @@ def update_lock(path: Path, entries: Mapping[str, LockEntry]) -> None:
 
 @contextmanager
 def _one_writer(path: Path) -> Iterator[None]:
-
     # Outside the repository, where it would be one more file to ignore.
     name = f"agentopt-{sha256(bytes(path.resolve())).hexdigest()[:16]}.lock"
     lock = FileLock(Path(gettempdir(), name), timeout=_LONGEST_WAIT_S, mode=0o666)

@@ -104,7 +104,6 @@ class ResultWriter:
         self._run = replace(self._run, evals=evals)
 
     def _write_reports(self) -> None:
-
         written = [
             self._shown(path)
             for kind, path in self._settings.report_paths.items()

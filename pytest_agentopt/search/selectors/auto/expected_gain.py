@@ -1,7 +1,6 @@
 """What more trials of each combo are worth: the score that acting on them is expected to gain."""
 
 import numpy as np
-import scipy
 
 from pytest_agentopt.core.statistics import Floats
 from pytest_agentopt.search.selectors.auto.comparisons import Comparisons, about_the_limits
@@ -70,8 +69,8 @@ def _riskiest(posterior: Posterior, comparisons: Comparisons) -> Comparisons:
 
 def _expected_overshoot(gap: Floats, deviation: Floats) -> Floats:
     """The mean amount by which a centred normal variable exceeds `gap`."""
+    from scipy.special import ndtr
+
     distance = np.minimum(gap / np.maximum(deviation, 1e-12), 30.0)
     density = np.exp(-(distance**2) / 2) / np.sqrt(2 * np.pi)
-    return np.asarray(
-        deviation * np.maximum(density - distance * scipy.special.ndtr(-distance), 0.0)
-    )
+    return np.asarray(deviation * np.maximum(density - distance * ndtr(-distance), 0.0))

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import scipy
 
 from pytest_agentopt.core.objective import ROUNDING, Objective
 from pytest_agentopt.core.statistics import Flags, Floats, p95
@@ -71,6 +70,7 @@ class Posterior:
         return chance
 
     def _fast_enough(self, limit: float) -> Floats:
+        from scipy.special import betainc  # Slow to load, and the first round needs none of it.
 
         panel = self.panel
         slow = np.array([(line.latencies > limit).sum() for line in panel.lines])
@@ -80,7 +80,7 @@ class Posterior:
         seen = np.minimum(panel.tried / panel.datapoints, 1 - 1e-9)
         left = (_SLOW_SHARE - seen * slow / np.maximum(timed, 1)) / (1 - seen)
         fast = timed - slow + 2 * (1 - guess)
-        chance = scipy.special.betainc(slow + 2 * guess, fast, np.clip(left, 0, 1))
+        chance = betainc(slow + 2 * guess, fast, np.clip(left, 0, 1))
         for index in np.flatnonzero(panel.complete & (timed > 0)).tolist():
             chance[index] = p95(panel.lines[index].latencies.tolist()) <= limit * (1 + ROUNDING)
         return np.asarray(chance)
@@ -161,6 +161,6 @@ def chance_of_being_right(posterior: Posterior, chosen: int, rng: np.random.Gene
 
 def _chance_of(room: Floats, error: Floats) -> Floats:
     """That there is room, given its estimate and standard error."""
-    return np.where(
-        error > 0, scipy.special.ndtr(room / np.where(error > 0, error, 1.0)), room >= 0
-    )
+    from scipy.special import ndtr
+
+    return np.where(error > 0, ndtr(room / np.where(error > 0, error, 1.0)), room >= 0)
