@@ -1,9 +1,14 @@
 """The record of one call to a model: who made it, how it ended and what it cost."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
+from pytest_agentopt.core.text import listed
+from pytest_agentopt.runtime.swap.context import Part
+from pytest_agentopt.runtime.swap.matching import Asked
 from pytest_agentopt.wire.blame import Fault
 from pytest_agentopt.wire.formats.base import Tokens
 from pytest_agentopt.wire.outcome import CallStatus
@@ -11,6 +16,7 @@ from pytest_agentopt.wire.outcome import CallStatus
 AGENT = "agent"
 JUDGE = "judge"
 LOST = "lost"  # To a fault in the eval's own code: it may be spend, but is no combo's cost.
+_MOST_KINDS_SHOWN = 6
 
 
 class Bounds(NamedTuple):
@@ -83,6 +89,8 @@ class Call:
     miss_usd: float | None = None  # What an input token costs more if the prompt cache lacks it.
     shared_prefix: tuple[int, int] | None = None  # With other datapoints: its mark, and its tokens.
     warmed_usd: float = 0.0  # `cost_usd` less the bill, where other trials changed the bill.
+    asked: Asked | None = None  # As the agent wrote it, in an eval that swaps or discovers.
+    part: Part = Part.WHOLE
 
     @property
     def known_usd(self) -> float:
@@ -96,3 +104,23 @@ class Refusal:
     roles: tuple[str, ...]  # Empty where no role owns the model: a judge, a hard-coded name.
     message: str
     fault: Fault = field(default=Fault.MODEL, compare=False)
+
+
+def calls_seen(calls: Iterable[Asked]) -> str:
+    """Each kind of call, in the terms of `swap`."""
+    kinds: dict[Asked, list[str]] = {}
+    for asked in calls:
+        without_ids = re.sub(r"\S*\d\S*", "", asked.system)[:40]
+        kinds.setdefault(asked._replace(system=without_ids), []).append(_in_swaps_terms(asked))
+    shown = [f"{len(each):,} x [{each[0]}]" for each in sorted(kinds.values(), key=len)[::-1]]
+    return f"The calls seen: {listed(shown, _MOST_KINDS_SHOWN)}." if shown else "No call was seen."
+
+
+def _in_swaps_terms(asked: Asked) -> str:
+    parts = {
+        "model": asked.model,
+        "system": asked.system if len(asked.system) <= 60 else f"{asked.system[:60]}...",
+        "tools": ", ".join(asked.tools[:6]),
+        "caller": " < ".join(asked.callers[:3]),
+    }
+    return ", ".join(f"{key} {text!r}" for key, text in parts.items() if text)

@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 
 UNKNOWN = "unknown"
+AS_IT_STANDS = "the agent as it stands"
 _ESCAPED_CATEGORIES = {"Cc", "Cf", "Cs", "Zl", "Zp"}
 # GitHub's at the start of a line. Its older form, Azure's and TeamCity's count anywhere.
 _CI_COMMAND = re.compile(r"(?m)(^[^\S\n]*:)(?=:)|(#)(?=#\w*\[)")
@@ -106,7 +107,7 @@ def listed(names: Iterable[str], most: int = 5) -> str:
 
 
 def described(by_role: Mapping[str, str]) -> str:
-    return ", ".join(f"{role}={label}" for role, label in by_role.items())
+    return ", ".join(f"{role}={label}" for role, label in by_role.items()) or AS_IT_STANDS
 
 
 def beside_chosen(by_role: Mapping[str, str], chosen: Mapping[str, str]) -> str:

@@ -11,17 +11,18 @@ from pytest_agentopt.metering.ledger import OWNER, Ledger, Owner
 from pytest_agentopt.metering.patches import children, framework_caches, threads
 from pytest_agentopt.metering.patches.imports import patch_imports
 from pytest_agentopt.metering.stops import CacheMiss, Stop
+from pytest_agentopt.wire.children import patch_children
 from pytest_agentopt.wire.formats.registry import PAID_BUT_UNREAD, recognise
 from pytest_agentopt.wire.patches import Patches
-from pytest_agentopt.wire.transports.registry import transport_patchers
+from pytest_agentopt.wire.transports.registry import listening_patchers
 
 _PATCHERS = {
     "importlib": patch_imports,
     "threading": threads.patch_threads,
     "concurrent.futures.thread": threads.patch_executors,
     "multiprocessing.pool": threads.patch_thread_pools,
-    "subprocess": children.patch,
-    "multiprocessing.process": children.patch,
+    "subprocess": patch_children(children.redirect_of_trial),
+    "multiprocessing.process": children.patch_multiprocessing,
     "dspy.clients.cache": framework_caches.patch_dspy,
     "litellm.caching.caching": framework_caches.patch_litellm,
     "langchain_core.language_models.chat_models": framework_caches.patch_langchain,
@@ -142,7 +143,7 @@ def _note_unmetered(owner: Owner, endpoint: str) -> None:
 def _update_patches() -> None:
     global _patches
     if (_meters or _abandoned) and _patches is None:
-        _patches = Patches(_PATCHERS | transport_patchers(_Listener()))
+        _patches = Patches(_PATCHERS | listening_patchers(_Listener()))
         _patches.apply()
     elif not (_meters or _abandoned) and _patches is not None:
         _patches.undo()

@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
 from numbers import Number
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn, cast
 
 from pytest_agentopt.core.calls import AGENT, Bounds, Call, Refusal
 from pytest_agentopt.metering.cache.replays import Replays
@@ -20,7 +20,9 @@ from pytest_agentopt.metering.clock import TrialClock
 from pytest_agentopt.metering.run_state import OpenCall, RunState
 from pytest_agentopt.metering.scope import Scope
 from pytest_agentopt.metering.stops import LimitPassed, Stop, TimedOut
+from pytest_agentopt.metering.swaps import TrialSwaps
 from pytest_agentopt.runtime.errors import AgentoptError
+from pytest_agentopt.runtime.swap.context import APPLIED, TRIAL
 from pytest_agentopt.wire.blame import Fault
 from pytest_agentopt.wire.patches import Setting
 
@@ -73,10 +75,16 @@ class Owner(NamedTuple):
     in_branch: bool = False  # In a thread that the trial's clock counts.
     is_stray: bool = False
 
+    @property
+    def eval_name(self) -> str:
+        return self.ledger.scope.name
 
-OWNER: ContextVar[Owner | None] = ContextVar("agentopt_owner", default=None)
+    @property
+    def swaps(self) -> TrialSwaps | None:
+        return self.ledger.swaps if self.purpose == AGENT else None
 
 
+OWNER = cast("ContextVar[Owner | None]", TRIAL)  # One variable, which swaps read too.
 owned_by = partial(Setting, OWNER)
 
 
@@ -94,7 +102,7 @@ class Ledger:
         self.scope = scope
         self.nobody = nobody or self
         # Gives a child process an environment whose calls are metered, if the scope asks for that.
-        self.redirect: Callable[[Mapping[str, str], Owner], dict[str, str]] | None = None
+        self.redirect: Callable[..., dict[str, str]] | None = None
         self.clock = TrialClock()
         self.stop: Stop | None = None
         self.abandoned = False
@@ -109,6 +117,8 @@ class Ledger:
         self.started_child = False
         self.judge_unanswered = ""  # Why the latest call of a judge was rejected or blank.
         self.replays = Replays(run.cache, scope.sample, scope.limits.seconds)
+        has_swaps = scope.swaps or scope.notes_what_is_asked
+        self.swaps = TrialSwaps(run, scope, self.halt) if has_swaps else None
         self._on_close = on_close
         self._on_abandon = on_abandon
         self._asked_of_frameworks: set[int] = set()
@@ -161,7 +171,8 @@ class Ledger:
 
     @contextmanager
     def purpose(self, purpose: str) -> Iterator[None]:
-        with owned_by(self._owner()._replace(purpose=purpose)), self.clock.paused():
+        owner = self._owner()._replace(purpose=purpose)
+        with owned_by(owner), Setting(APPLIED, ()), self.clock.paused():
             yield
 
     def role(self, name: str) -> AbstractContextManager[None]:
@@ -200,6 +211,8 @@ class Ledger:
                 self._bill = self._total()
             if isinstance(self.stop, TimedOut):
                 self.replays.forget_slowest()
+            if self.swaps:
+                self.swaps.task.is_over = True
             self._on_close(self)
         return self._bill
 

@@ -22,7 +22,7 @@ from pytest_agentopt.wire.formats.base import WireFormat
 from pytest_agentopt.wire.formats.registry import BUILT_IN, EMBEDDINGS
 
 if TYPE_CHECKING:
-    from pytest_agentopt.metering.gateway import Gateway
+    from pytest_agentopt.wire.gateway import Gateway
 
 
 class Meter(RunState):
@@ -80,7 +80,7 @@ class Meter(RunState):
                 )
 
     def _started_gateway(self) -> Gateway:
-        from pytest_agentopt.metering.gateway import Gateway  # It imports httpx.
+        from pytest_agentopt.wire.gateway import Gateway  # It imports httpx.
 
         with self._lock:
             self._gateway = self._gateway or Gateway()

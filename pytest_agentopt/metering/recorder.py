@@ -22,6 +22,7 @@ _ROUNDING = 1e-5  # Enough for a cosine in single precision.
 _STOP_ENDS = {
     stops.BudgetSpent: End.OUT_OF_BUDGET,
     stops.CacheMiss: End.UNCACHED,
+    stops.CannotSwap: End.FATAL,
     stops.LimitPassed: End.OVER_LIMIT,
     stops.OutOfFunds: End.OUT_OF_FUNDS,
     stops.StoreFailed: End.FATAL,

@@ -8,6 +8,8 @@ from typing import Any
 from pytest_agentopt.core.trial import Job
 from pytest_agentopt.metering.cache.tape import Playback
 from pytest_agentopt.metering.pricing.price_book import PriceBook
+from pytest_agentopt.runtime.swap.candidates import Candidate
+from pytest_agentopt.runtime.swap.matching import Match
 
 DEFAULT_TRIAL_SECONDS = 3600.0
 
@@ -34,6 +36,11 @@ class Scope:
     live: bool = False  # Neither replays nor stores.
     taped: bool = False
     playback: Playback | None = None  # Answers every call, in place of the cache and the network.
+    name: str = ""  # Of the eval.
+    # Each swapped role's. These are not in `roles`, as their calls are not known by their model.
+    swaps: Mapping[str, tuple[Match, Candidate]] = field(default_factory=dict)
+    notes_what_is_asked: bool = False  # Even with no swap.
+    longest_system: int = 0  # How much of a system prompt is noted.
 
     def for_job(self, job: Job, datapoint: str, **more: Any) -> "Scope":
         """Trials share their calls if they have the same `datapoint` and repeat."""

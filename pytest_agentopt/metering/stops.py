@@ -29,5 +29,9 @@ class StoreFailed(Stop):
     """What was paid for cannot be kept: the disk is full or the store is corrupt."""
 
 
+class CannotSwap(Stop):
+    """A call cannot be given to its role's candidate, through a fault in the eval."""
+
+
 class TrialOver(Stop):
     """The trial was abandoned, and its thread may not go on spending."""

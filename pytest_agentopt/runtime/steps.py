@@ -11,7 +11,7 @@ Steps = Generator[Callable[[], Any], Any, T]
 """Yields the user's functions to call, and is sent what they return or thrown what they raise."""
 
 
-def take(steps: Steps[T], async_twin: str) -> T:
+def take(steps: Steps[T], async_twin: str = "") -> T:
     try:
         step = next(steps)
         while True:
@@ -26,6 +26,8 @@ def take(steps: Steps[T], async_twin: str) -> T:
             step = steps.send(value)
     except StopIteration as finished:
         return finished.value  # type: ignore[no-any-return]
+    finally:
+        steps.close()  # Here, where the context variables that it has set are.
 
 
 async def take_async(steps: Steps[T]) -> T:
@@ -42,3 +44,5 @@ async def take_async(steps: Steps[T]) -> T:
                 step = steps.send(value)
     except StopIteration as finished:
         return finished.value  # type: ignore[no-any-return]
+    finally:
+        steps.close()

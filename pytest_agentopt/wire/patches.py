@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import wraps
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -13,34 +14,54 @@ from typing import Any
 Patcher = Callable[[ModuleType, "Patches"], None]
 
 
-class Patches:
-    """Also a `sys.meta_path` finder, so that no HTTP stack is imported just to be patched."""
+@dataclass(slots=True)
+class _Layer:
+    original: Any
+    own: Any  # What its owner had by that name, if it was not inherited.
+    wrapper: Any = None
 
-    def __init__(self, patchers: Mapping[str, Patcher]) -> None:
+
+class Patches:
+    """Also a `sys.meta_path` finder, so that no HTTP stack is imported just to be patched.
+
+    Those that are `outer` stay for good, and run before the others whichever came first.
+    """
+
+    def __init__(self, patchers: Mapping[str, Patcher], *, outer: bool = False) -> None:
         self._patchers = patchers
-        self._wrapped: dict[tuple[type | ModuleType, str], tuple[Any, Any]] = {}
+        self._outer = outer
+        self._wrapped: dict[tuple[type | ModuleType, str], _Layer] = {}
         self._lock = threading.RLock()
         self._active = False
 
     def apply(self) -> None:
-        self._active = True
-        sys.meta_path.insert(0, self)
-        for name in self._patchers:
-            if module := sys.modules.get(name):
-                self.patch(name, module)
+        with self._lock:
+            self._active = True
+            if self not in sys.meta_path:
+                sys.meta_path.insert(0, self)
+            for name in self._patchers:
+                if module := sys.modules.get(name):
+                    self.patch(name, module)
+
+    @property
+    def is_in_place(self) -> bool:
+        """A mock that ends can take an outer layer away with it."""
+        return self in sys.meta_path and all(_outer_layer(*key) for key in list(self._wrapped))
 
     def undo(self) -> None:
         with self._lock:
             self._active = False
             if self in sys.meta_path:
                 sys.meta_path.remove(self)
-            for (owner, name), (wrapper, own) in self._wrapped.items():
-                if vars(owner).get(name) is not wrapper:
+            for (owner, name), layer in self._wrapped.items():
+                if (above := _outer_layer(owner, name)) and above.original is layer.wrapper:
+                    above.original = layer.original
+                elif vars(owner).get(name) is not layer.wrapper:
                     continue  # Someone has wrapped ours, which from now on only passes calls on.
-                if own is None:
+                elif layer.own is None:
                     delattr(owner, name)
                 else:
-                    setattr(owner, name, own)
+                    setattr(owner, name, layer.own)
 
     def patch(self, name: str, module: ModuleType) -> None:
         with self._lock:
@@ -49,21 +70,28 @@ class Patches:
 
     def wrap(self, owner: type | ModuleType, name: str, around: Callable[..., Any]) -> None:
         """`around` is called with the original method, and then with its arguments."""
-        if (owner, name) in self._wrapped:
+        above = _outer_layer(owner, name)
+        if above if self._outer else (owner, name) in self._wrapped:
             return  # `httpx2.alias_httpx()` gives one class two names.
-        original = getattr(owner, name)
+        layer = _Layer(above.original if above else getattr(owner, name), vars(owner).get(name))
 
         def call(*args: Any, **kwargs: Any) -> Any:
             if self._active:
-                return around(original, *args, **kwargs)
-            return original(*args, **kwargs)
+                return around(layer.original, *args, **kwargs)
+            return layer.original(*args, **kwargs)
 
         async def call_async(*args: Any, **kwargs: Any) -> Any:
             return await call(*args, **kwargs)
 
-        wrapper = wraps(original)(call_async if inspect.iscoroutinefunction(around) else call)
-        self._wrapped[owner, name] = wrapper, vars(owner).get(name)
-        setattr(owner, name, wrapper)
+        is_async = inspect.iscoroutinefunction(around)
+        layer.wrapper = wraps(layer.original)(call_async if is_async else call)
+        self._wrapped[owner, name] = layer
+        if self._outer:
+            layer.wrapper.agentopt_layer = layer
+        if above:
+            above.original = layer.wrapper
+        else:
+            setattr(owner, name, layer.wrapper)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -76,6 +104,12 @@ class Patches:
                     spec.loader = _PatchingLoader(spec.loader, name, self)  # type: ignore[assignment]
                 return spec
         return None
+
+
+def _outer_layer(owner: type | ModuleType, name: str) -> _Layer | None:
+    method = vars(owner).get(name)
+    layer: _Layer | None = getattr(method, "agentopt_layer", None)
+    return layer if layer and layer.wrapper is method else None  # `wraps` copies attributes.
 
 
 class _PatchingLoader:

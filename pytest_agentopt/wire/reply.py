@@ -2,11 +2,13 @@
 
 import math
 import re
+from base64 import b64decode
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from pytest_agentopt.wire.formats.base import Reading, Usage, WireFormat
+from pytest_agentopt.wire.formats.base import Json, Reading, Usage, WireFormat
+from pytest_agentopt.wire.formats.fields import dig
 from pytest_agentopt.wire.formats.framing import DONE, AwsFrames, Lines, parse
 
 Decode = Callable[[bytes], bytes]
@@ -103,16 +105,10 @@ class Reply:
         return self.release()
 
     def _read_whole(self) -> None:
-        body = self.body
-        document = parse(body)
-        if document is None:  # A stream that did not say so.
-            lines = Lines()
-            documents = [lines.read(event) for event in lines.feed(body) + lines.end()]
-        else:  # A list is Gemini's stream, without `alt=sse`.
-            documents = document if isinstance(document, list) else [document]
+        documents, is_one = _documents(self.body)
         for each in documents:
             self._read_one(each)
-        self.reading.complete |= isinstance(document, dict)
+        self.reading.complete |= is_one
 
     def _read(self, events: list[bytes]) -> bytes:
         """Returns the events to show."""
@@ -143,6 +139,36 @@ class Reply:
             read(source, self.reading)
         except Exception as error:  # An odd reply must not look like the agent's bug.
             self.unreadable = f"{type(error).__name__}: {error}"
+
+
+def events_in(
+    headers: Mapping[str, str], body: bytes, notable: re.Pattern[bytes] | None = None
+) -> list[Json]:
+    """The events of a finished stream, or a whole reply as one.
+
+    With `notable`, those that lack it are left out, once one has been read.
+    """
+    if framer := _framer_for(headers.get("content-type", "")):
+        documents: list[Any] = []
+        for event in framer.feed(body) + framer.end():
+            is_wanted = not (notable and documents) or notable.search(event)
+            if is_wanted and isinstance(document := framer.read(event), dict):
+                documents.append(document)
+    else:
+        documents, _ = _documents(body)
+    events = [each for each in documents if isinstance(each, dict)]
+    # Bedrock's Invoke wraps a vendor's own events.
+    return [parse(b64decode(x)) if (x := dig(e, "chunk", "bytes")) else e for e in events]
+
+
+def _documents(body: bytes) -> tuple[list[Any], bool]:
+    """With whether the body is one object."""
+    document = parse(body)
+    if document is None:  # A stream that did not say so.
+        lines = Lines()
+        return [lines.read(event) for event in lines.feed(body) + lines.end()], False
+    # A list is Gemini's stream, without `alt=sse`.
+    return document if isinstance(document, list) else [document], isinstance(document, dict)
 
 
 def _framer_for(content_type: str) -> Lines | AwsFrames | None:

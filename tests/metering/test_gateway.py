@@ -12,9 +12,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from pytest_agentopt.metering.gateway import UPSTREAMS
 from pytest_agentopt.metering.scope import Scope, TrialLimits
 from pytest_agentopt.metering.stops import LimitPassed
+from pytest_agentopt.wire.gateway import UPSTREAMS
 from tests.support.agents import run_trial
 from tests.support.dialects import TEXT
 from tests.support.providers import KEY, MINI_USD

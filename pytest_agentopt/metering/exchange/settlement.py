@@ -11,6 +11,7 @@ from pytest_agentopt.metering.ledger import Setback
 from pytest_agentopt.metering.pricing.bounds import bounded, sets_no_output_limit
 from pytest_agentopt.metering.pricing.tariff import Quote
 from pytest_agentopt.metering.stops import BudgetSpent, OutOfFunds
+from pytest_agentopt.runtime.swap.context import Part
 from pytest_agentopt.wire.blame import SHARED_CLIENT_FIX, Fault
 from pytest_agentopt.wire.formats.base import Usage
 from pytest_agentopt.wire.formats.fields import counts
@@ -37,6 +38,8 @@ def settle(exchange: CallState, outcome: Outcome) -> None:
         ledger.warn(quote.note)
     if outcome.fault is Fault.EVAL and quote.usd is None:
         ledger.warn(f"a call was sent, and its reply lost ({call.message}). {SHARED_CLIENT_FIX}")
+    if exchange.swapped and ledger.swaps and call.status is CallStatus.REJECTED:
+        ledger.swaps.advise(call, exchange.request.body, ledger.warn)
     _track_recovery(exchange, outcome, call)
     if call.purpose == JUDGE:
         ledger.judge_unanswered = _why_unanswered(outcome, call)
@@ -83,6 +86,8 @@ def _describe(exchange: CallState, outcome: Outcome, quote: Quote) -> Call:
         not_replayed=exchange.not_replayed,
         prefixes=exchange.prefixes,
         miss_usd=quote.miss_usd,
+        asked=exchange.asked,
+        part=exchange.swapped.part if exchange.swapped else Part.WHOLE,
     )
 
 
@@ -143,7 +148,7 @@ def _stop_if_need_be(exchange: CallState, outcome: Outcome, call: Call) -> None:
         why = f"the account at {call.provider} can pay for no more ({call.message})"
         ledger.stop_the_run(OutOfFunds(why))
     # Any other model is counted as the dearest there is. A candidate would soon use a budget up.
-    is_candidate = call.roles or not ledger.scope.roles
+    is_candidate = call.roles or not (ledger.scope.roles or ledger.scope.swaps)
     has_no_price = call.cost_usd is None and call.cost_bounds is None and exchange.reply
     if has_no_price and is_candidate and run.budget.limit_usd is not None:
         ledger.stop_the_run(BudgetSpent(f"the budget cannot be held: {call.message}"))
@@ -152,6 +157,8 @@ def _stop_if_need_be(exchange: CallState, outcome: Outcome, call: Call) -> None:
 def _roles(exchange: CallState, reported: str) -> tuple[str, ...]:
     """The roles whose candidate the call's model could be."""
     scope, owner, model = exchange.ledger.scope, exchange.owner, exchange.route.model
+    if exchange.swapped and exchange.swapped.role:
+        return (exchange.swapped.role,)
     if owner.purpose != AGENT or not scope.roles:
         return ()
     roles = _naming(tuple(scope.roles.items()), model, reported)

@@ -11,6 +11,7 @@ from pytest_agentopt.metering.cache.request_key import Fingerprint, parts_of
 from pytest_agentopt.metering.exchange.stopwatch import Stopwatch
 from pytest_agentopt.metering.ledger import Owner
 from pytest_agentopt.metering.pricing.price_book import Route
+from pytest_agentopt.runtime.swap.context import ROUTED
 from pytest_agentopt.wire.formats.registry import Recognised
 from pytest_agentopt.wire.reply import Reply
 
@@ -27,6 +28,11 @@ class CallState(ABC):
         self.request, self.format, model = found
         self.content = content
         self.mock = mock  # The in-process mock that is in force, if any.
+        routed = ROUTED.get() if ledger.swaps else None
+        self.asked = routed.asked if routed else None
+        # An `apply` for another eval may have swapped it, as part of the agent.
+        is_own = routed and ledger.swaps and routed.task is ledger.swaps.task
+        self.swapped = routed if is_own else None
         self.key: bytes | None = None  # In the cache, if it may be there.
         self.occurrence = 0  # Among its trial's identical requests.
         self.reply: Reply | None = None

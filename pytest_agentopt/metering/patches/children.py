@@ -1,54 +1,43 @@
-"""Points the child processes of a trial at the gateway. asyncio starts its children here too."""
+"""Points the child processes of a trial at the gateway, or notes that one is not metered."""
 
-import inspect
-import os
-import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from types import ModuleType
 from typing import Any
 
-from pytest_agentopt.metering.ledger import OWNER
-from pytest_agentopt.wire.patches import Patches
+from pytest_agentopt.metering.ledger import OWNER, owned_by
+from pytest_agentopt.runtime.swap.context import APPLIED
+from pytest_agentopt.wire.children import Redirect
+from pytest_agentopt.wire.patches import Patches, Setting
 
 
-def patch(module: ModuleType, patches: Patches) -> None:
-    if module.__name__ == "multiprocessing.process":
-        patches.wrap(module.BaseProcess, "start", _start_unmetered)
-    else:
-        patches.wrap(module.Popen, "__init__", _start)
-        patches.wrap(os, "system", _system)
-
-
-def _start_unmetered(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    if owner := OWNER.get():
-        owner.ledger.started_child = True
-    return original(*args, **kwargs)
-
-
-def _system(original: Callable[..., int], command: str) -> int:
+def redirect_of_trial() -> Redirect | None:
     owner = OWNER.get()
-    if owner is None or not owner.ledger.scope.children:
-        status: int = _start_unmetered(original, command)
-        return status
-    code = subprocess.call(command, shell=True)  # Unlike `os.system`, it takes an environment.
-    if os.name == "nt":
-        return code
-    return -code if code < 0 else code << 8  # A wait status.
+    if owner is None:
+        return None
+    ledger = owner.ledger
+    if ledger.redirect is None:
+        ledger.started_child = True
+        return None
+    if ledger.closed:
+        ledger.check()
+        return None
+
+    applied, in_branch = APPLIED.get(), owner._replace(in_branch=True)
+
+    @contextmanager
+    def as_the_trial() -> Iterator[None]:
+        with ledger.clock.branching(), owned_by(in_branch), Setting(APPLIED, applied):
+            yield
+
+    return partial(ledger.redirect, ledger, as_the_trial)
 
 
-def _start(original: Callable[..., None], *args: Any, **kwargs: Any) -> Any:
-    owner = OWNER.get()
-    if owner is None or not owner.ledger.redirect:
-        return _start_unmetered(original, *args, **kwargs)
-    if owner.ledger.closed:
-        owner.ledger.check()
-        return original(*args, **kwargs)
-    # Each child gets its own environment: `os.environ` is shared by concurrent trials.
-    call = inspect.signature(original).bind(*args, **kwargs)
-    given = call.arguments.get("env")
-    environment = {
-        os.fsdecode(name): os.fsdecode(value)
-        for name, value in (os.environ if given is None else given).items()
-    }
-    call.arguments["env"] = owner.ledger.redirect(environment, owner)
-    return original(*call.args, **call.kwargs)
+def patch_multiprocessing(module: ModuleType, patches: Patches) -> None:
+    def start(original: Callable[..., Any], process: Any) -> Any:
+        if owner := OWNER.get():
+            owner.ledger.started_child = True
+        return original(process)
+
+    patches.wrap(module.BaseProcess, "start", start)

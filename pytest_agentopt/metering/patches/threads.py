@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from pytest_agentopt.metering.ledger import OWNER, Owner, owned_by
+from pytest_agentopt.runtime.swap.context import THREAD_POOL_METHODS
 from pytest_agentopt.wire.patches import Patches
 
 
@@ -77,8 +78,5 @@ def patch_thread_pools(module: ModuleType, patches: Patches) -> None:
         return original(pool, _as_branch(func, OWNER.get()), *args, **kwargs)
 
     patches.wrap(module.ThreadPool, "__init__", create)
-    for name in (
-        *("apply_async", "imap", "imap_unordered"),
-        *("map", "map_async", "starmap", "starmap_async"),
-    ):
+    for name in THREAD_POOL_METHODS:
         patches.wrap(module.ThreadPool, name, give)

@@ -59,6 +59,10 @@ class PriceBook:
             rates = entry.rates(real_time.now())
         return None if rates is None else rates.input + rates.output
 
+    def own_list_prices(self) -> dict[str, float]:
+        rates = {model: price.rates for model, price in self._overrides.items()}
+        return {model: each.input + each.output for model, each in rates.items() if each}
+
     def quote(
         self,
         route: Route,

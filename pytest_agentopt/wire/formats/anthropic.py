@@ -22,6 +22,9 @@ class Messages(WireFormat):
     prompt_fields = ("messages",)
     notable = re.compile(rb'"(?:message_|error"|server_tool_use")')
     vendor = "anthropic"
+    model_in_path = path
+    endpoint = re.compile(r"(/v1)?/messages/?$|/publishers/anthropic/models/[^/]+$")
+    key_header = ("x-api-key", "{}")
     marks_output = True
 
     def model(self, request: Request) -> str | None:

@@ -93,6 +93,15 @@ class WireFormat(ABC):
     marks_output: bool = False
     """Whether `read` sets `has_output` for every answer, so that a reply without it is empty."""
 
+    model_in_path: re.Pattern[str] | None = None
+    """If its first group is in a request's path, that names the model."""
+
+    endpoint: re.Pattern[str] | None = None
+    """The end of a request's path that follows a base URL. By default, what `path` finds."""
+
+    key_header: tuple[str, str] = ("authorization", "Bearer {}")
+    """How a key is sent."""
+
     def has_prompt(self, request: Request) -> bool:
         return not self.prompt_fields or any(name in request.body for name in self.prompt_fields)
 

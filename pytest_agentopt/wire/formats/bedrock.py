@@ -26,6 +26,7 @@ class _Bedrock(WireFormat):
     """A stream's frame arrives as `{its type: its payload}`, as boto3 shows it."""
 
     vendor = "aws"
+    model_in_path = re.compile(r"/model/(.+)/[\w-]+$")
 
     def model(self, request: Request) -> str | None:
         found = self.path.search(request.path)

@@ -13,6 +13,9 @@ _ONE_FEE_PER_PROMPT = re.compile(r"gemini-[12]\.")  # Later models pay for each 
 class Gemini(WireFormat):
     path = re.compile(r"/([^/]+)(?::|%3A)(?:generateContent|streamGenerateContent)$")
     vendor = "google"
+    model_in_path = re.compile(r"/([^/]+)(?::|%3A)\w+$")
+    endpoint = re.compile(r"(/v1\w*)?/\w+/[^/]+$")
+    key_header = ("x-goog-api-key", "{}")
     marks_output = True
 
     def model(self, request: Request) -> str | None:

@@ -38,6 +38,8 @@ _STILL_RUNNING = ("queued", "in_progress")
 
 class _OpenAI(WireFormat):
     vendor = "openai"
+    model_in_path = _AZURE_DEPLOYMENT
+    endpoint = re.compile(r"/((chat/)?completions|responses(/compact)?|embeddings)/?$")
     marks_output = True
 
     def model(self, request: Request) -> str | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
+from functools import partial
 from http import HTTPStatus
 from types import ModuleType
 from typing import Any
@@ -9,15 +10,76 @@ from urllib.parse import unquote
 
 from pytest_agentopt.wire.outcome import Recording
 from pytest_agentopt.wire.patches import Patches
-from pytest_agentopt.wire.transports.base import Exchange, Listener, mock_in_force
+from pytest_agentopt.wire.transports.base import (
+    Exchange,
+    Listener,
+    Outgoing,
+    Rewriter,
+    Rewritten,
+    lower_case,
+    mock_in_force,
+    rewriting,
+)
 from pytest_agentopt.wire.transports.sockets import watched
-from pytest_agentopt.wire.transports.urllib3 import as_bytes, lower_case
+from pytest_agentopt.wire.transports.urllib3 import as_bytes
 
 _BUFFER_LIMIT = 2**16
 
 
 def patch(aiohttp: ModuleType, patches: Patches, listener: Listener) -> None:
     patches.wrap(aiohttp.ClientSession, "_request", watched(_Adapter(aiohttp, listener).request))
+
+
+def patch_outer(aiohttp: ModuleType, patches: Patches, rewriter: Rewriter) -> None:
+    send = rewriting(rewriter, partial(_Outgoing, aiohttp), is_async=True)
+    patches.wrap(aiohttp.ClientSession, "_request", send)
+
+
+class _Outgoing(Outgoing):
+    def __init__(
+        self,
+        aiohttp: ModuleType,
+        original: Callable[..., Any],
+        session: Any,
+        method: str,
+        str_or_url: Any,
+        **options: Any,
+    ) -> None:
+        self.method, self.url = method.upper(), str(_url(session, str_or_url, options))
+        self._aiohttp, self._session, self._options = aiohttp, session, options
+        self._as_written = partial(original, session, method, str_or_url, **options)
+        self._send = partial(original, session, method)
+
+    def headers(self) -> dict[str, str]:
+        return lower_case(self._session._prepare_headers(self._options.get("headers")))
+
+    def content(self) -> bytes:
+        return _content(self._session, self._options)
+
+    def send(self, change: Rewritten | None) -> Any:
+        from yarl import URL
+
+        if change is None:
+            return self._as_written()
+        session, options = self._session, dict(self._options)
+        # A session's own headers cannot be left out, only blanked.
+        headers = {name: "" for name in lower_case(session.headers) if name in change.dropped}
+        headers |= {"content-type": "application/json"}
+        headers |= change.headers_from(self.headers().items())
+        if change.is_elsewhere:
+            if getattr(session, "_default_auth", None):
+                raise self._aiohttp.ClientError("its session's auth would go to another host")
+            options.update(allow_redirects=False, auth=None, cookies=None, server_hostname=None)
+        options.update(headers=headers, data=change.content, json=None, params=None)
+        return self._send(URL(change.url, encoded=True), **options)
+
+    async def read(self, response: Any) -> bytes:
+        body: bytes = await response.content.read()
+        response.content = _filled_reader(self._aiohttp, body)
+        return body
+
+    def discard(self, response: Any) -> None:
+        response.close()
 
 
 class _NoFlowControl:
@@ -63,10 +125,9 @@ class _Adapter:
             return await original(session, method, str_or_url, **kw)
         exchange = None
         if self._listener.watches(method.upper(), str(str_or_url).partition("?")[0]):
-            url = session._build_url(str_or_url).extend_query(kw.get("params") or {})
+            url = _url(session, str_or_url, kw)
             headers = lower_case(session._prepare_headers(kw.get("headers")))
-            body = kw.get("data") if kw.get("json") is None else session.json_serialize(kw["json"])
-            exchange = self._listener.begin(str(url), headers, as_bytes(body), mock)
+            exchange = self._listener.begin(str(url), headers, _content(session, kw), mock)
         if exchange is None:
             return await original(session, method, str_or_url, **kw)
         if recording := await exchange.admit_async():
@@ -93,20 +154,11 @@ class _Adapter:
         source = response.content
         if response.status >= 300 or not by_network:
             body = b"".join([each async for each in exchange.relay_async(_whole(source))])
-            response.content = self._filled_reader(body)
+            response.content = _filled_reader(self._aiohttp, body)
         else:
-            reader = self._reader(self._pulling_reader)
+            reader = _reader(self._pulling_reader)
             reader.chunks, reader.exchange = exchange.relay_async(source.iter_any()), exchange
             response.content = reader
-
-    def _reader(self, kind: type) -> Any:
-        return kind(_NoFlowControl(), _BUFFER_LIMIT, loop=asyncio.get_running_loop())
-
-    def _filled_reader(self, body: bytes) -> Any:
-        reader = self._reader(self._aiohttp.StreamReader)
-        reader.feed_data(body)
-        reader.feed_eof()
-        return reader
 
     def _replay(self, recording: Recording, url: Any) -> Any:
         from multidict import CIMultiDict, CIMultiDictProxy
@@ -118,7 +170,7 @@ class _Adapter:
             status=recording.status,
             reason=HTTPStatus(recording.status).phrase,
             version=self._aiohttp.HttpVersion11,
-            content=self._filled_reader(recording.body),
+            content=_filled_reader(self._aiohttp, recording.body),
             _url=url,
             _real_url=url,
             _headers=CIMultiDictProxy(CIMultiDict(recording.headers)),
@@ -145,3 +197,23 @@ def _outgoing(exchange: Exchange, options: dict[str, Any]) -> dict[str, Any]:
 
 async def _whole(reader: Any) -> AsyncIterator[bytes]:
     yield await reader.read()
+
+
+def _url(session: Any, given: Any, options: dict[str, Any]) -> Any:
+    return session._build_url(given).extend_query(options.get("params") or {})
+
+
+def _content(session: Any, options: dict[str, Any]) -> bytes:
+    given = options.get("json")
+    return as_bytes(options.get("data") if given is None else session.json_serialize(given))
+
+
+def _reader(kind: type) -> Any:
+    return kind(_NoFlowControl(), _BUFFER_LIMIT, loop=asyncio.get_running_loop())
+
+
+def _filled_reader(aiohttp: ModuleType, body: bytes) -> Any:
+    reader = _reader(aiohttp.StreamReader)
+    reader.feed_data(body)
+    reader.feed_eof()
+    return reader

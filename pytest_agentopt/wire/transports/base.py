@@ -1,9 +1,19 @@
-"""What every adapter needs: a listener for its calls, and to know when a mock answers them."""
+"""What an adapter works with: a listener that sees its calls, and a rewriter that changes them."""
 
 import sys
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Collection,
+    Iterable,
+    Iterator,
+    Mapping,
+    MutableMapping,
+)
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from pytest_agentopt.wire.formats.base import Request
 from pytest_agentopt.wire.outcome import Recording
@@ -33,6 +43,79 @@ class Exchange(Protocol):
     def relay(self, chunks: Iterable[bytes]) -> Iterator[bytes]: ...
     def relay_async(self, chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]: ...
     def finish(self) -> None: ...
+
+
+class Rewritten(NamedTuple):
+    """How to change a request. Its length is the adapter's to set."""
+
+    url: str
+    content: bytes
+    dropped: Collection[str]  # Names of headers, in lower case.
+    added: Mapping[str, str]
+    is_elsewhere: bool  # On another host, which may send it no further.
+
+    def headers_from(self, own: Iterable[tuple[str, Any]]) -> list[tuple[str, Any]]:
+        gone = {"content-length", "transfer-encoding", *self.dropped, *self.added}
+        return [*((name, x) for name, x in own if name.lower() not in gone), *self.added.items()]
+
+
+class Outgoing(ABC):
+    """A request that has not left yet. An async stack's methods give awaitables."""
+
+    method: str
+    url: str
+
+    @abstractmethod
+    def headers(self) -> dict[str, str]:
+        """With their names in lower case."""
+
+    @abstractmethod
+    def content(self) -> Any: ...
+
+    @abstractmethod
+    def send(self, change: Rewritten | None) -> Any:
+        """Gives the stack's own response. May be called twice."""
+
+    def status(self, response: Any) -> int:
+        return int(getattr(response, "status_code", None) or response.status)
+
+    def headers_of(self, response: Any) -> dict[str, str]:
+        return lower_case(dict(response.headers))
+
+    def forbid_redirect(self, response: Any) -> None:
+        """A client would follow it with the request that the agent wrote, key and all."""
+        if isinstance(response.headers, MutableMapping):
+            response.headers.pop("location", None)
+
+    @abstractmethod
+    def read(self, response: Any) -> Any:
+        """Gives the whole body, decoded, and leaves it for the agent to read too."""
+
+    def discard(self, response: Any) -> Any:  # noqa: B027
+        """For a response that has been read, and that the agent will not get."""
+
+
+class Rewriter(Protocol):
+    def is_on(self) -> bool: ...
+    def send(self, request: Outgoing) -> Any: ...
+    async def send_async(self, request: Outgoing) -> Any: ...
+
+
+def rewriting(
+    rewriter: Rewriter, outgoing: Callable[..., Outgoing], *, is_async: bool = False
+) -> Callable[..., Any]:
+    """A wrapper for `Patches.wrap`. `outgoing` is given the original method and its arguments."""
+
+    def send(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if not rewriter.is_on():
+            return original(*args, **kwargs)
+        request = outgoing(original, *args, **kwargs)
+        return rewriter.send_async(request) if is_async else rewriter.send(request)
+
+    async def send_async(*args: Any, **kwargs: Any) -> Any:
+        return await send(*args, **kwargs)
+
+    return send_async if is_async else send
 
 
 class Listener(Protocol):
@@ -66,3 +149,10 @@ def mock_in_force(*methods: Any) -> str:
 async def each_of(*chunks: bytes) -> AsyncIterator[bytes]:
     for chunk in chunks:
         yield chunk
+
+
+def lower_case(headers: Any) -> dict[str, str]:
+    return {
+        name.lower(): value.decode("latin-1") if isinstance(value, bytes) else value
+        for name, value in headers.items()
+    }

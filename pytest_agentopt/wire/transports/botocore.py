@@ -1,4 +1,4 @@
-"""boto3, for Bedrock. Its requests are signed, so they are never changed."""
+"""boto3, for Bedrock."""
 
 import sys
 from collections.abc import Callable
@@ -7,13 +7,23 @@ from types import ModuleType
 from typing import Any
 
 from pytest_agentopt.wire.patches import Patches
-from pytest_agentopt.wire.transports.base import Listener, mock_in_force
+from pytest_agentopt.wire.transports.base import (
+    Listener,
+    Rewriter,
+    lower_case,
+    mock_in_force,
+    rewriting,
+)
 from pytest_agentopt.wire.transports.sockets import watched
-from pytest_agentopt.wire.transports.urllib3 import Tap, as_bytes, from_memory, lower_case
+from pytest_agentopt.wire.transports.urllib3 import Prepared, Tap, as_bytes, from_memory
 
 
 def patch(httpsession: ModuleType, patches: Patches, listener: Listener) -> None:
     patches.wrap(httpsession.URLLib3Session, "send", watched(partial(_send, listener)))
+
+
+def patch_outer(httpsession: ModuleType, patches: Patches, rewriter: Rewriter) -> None:
+    patches.wrap(httpsession.URLLib3Session, "send", rewriting(rewriter, Prepared))
 
 
 def _send(listener: Listener, original: Callable[..., Any], session: Any, request: Any) -> Any:

@@ -5,14 +5,25 @@ and before the body is read, whatever transport is below it.
 """
 
 from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import aclosing, closing
 from datetime import timedelta
+from functools import partial
 from types import ModuleType
 from typing import Any
 
 from pytest_agentopt.wire.outcome import Recording
 from pytest_agentopt.wire.patches import Patches
 from pytest_agentopt.wire.reply import Decode
-from pytest_agentopt.wire.transports.base import Exchange, Listener, each_of, mock_in_force
+from pytest_agentopt.wire.transports.base import (
+    Exchange,
+    Listener,
+    Outgoing,
+    Rewriter,
+    Rewritten,
+    each_of,
+    mock_in_force,
+    rewriting,
+)
 from pytest_agentopt.wire.transports.sockets import watched
 
 _IN_PROCESS_TRANSPORTS = ("MockTransport", "ASGITransport", "WSGITransport")
@@ -23,6 +34,50 @@ def patch(httpx: ModuleType, patches: Patches, listener: Listener) -> None:
         adapter = _Adapter(httpx, listener)
         patches.wrap(httpx.Client, "_send_single_request", watched(adapter.send))
         patches.wrap(httpx.AsyncClient, "_send_single_request", watched(adapter.send_async))
+
+
+def patch_outer(httpx: ModuleType, patches: Patches, rewriter: Rewriter) -> None:
+    if hasattr(httpx, "Client"):
+        patches.wrap(httpx.Client, "_send_single_request", rewriting(rewriter, _Outgoing))
+        send_async = rewriting(rewriter, _AsyncOutgoing, is_async=True)
+        patches.wrap(httpx.AsyncClient, "_send_single_request", send_async)
+
+
+class _Outgoing(Outgoing):
+    def __init__(self, original: Callable[..., Any], client: Any, request: Any) -> None:
+        self.method, self.url = request.method, str(request.url)
+        self._send, self._request = partial(original, client), request
+
+    def headers(self) -> dict[str, str]:
+        return _plain(self._request.headers)
+
+    def content(self) -> Any:
+        return self._request.read()
+
+    def send(self, change: Rewritten | None) -> Any:
+        request = self._request
+        if change is None:
+            return self._send(request)
+        own = ((name.decode("latin-1"), value) for name, value in request.headers.raw)
+        extensions = dict(request.extensions)
+        if change.is_elsewhere:
+            extensions.pop("sni_hostname", None)
+        url = request.url if change.url == self.url else change.url  # Parsing one is slow.
+        parts = {"headers": change.headers_from(own), "extensions": extensions}
+        return self._send(type(request)(self.method, url, content=change.content, **parts))
+
+    def read(self, response: Any) -> Any:
+        with closing(response):
+            return response.read()
+
+
+class _AsyncOutgoing(_Outgoing):
+    def content(self) -> Any:
+        return self._request.aread()
+
+    async def read(self, response: Any) -> Any:
+        async with aclosing(response):
+            return await response.aread()
 
 
 class _Tap:

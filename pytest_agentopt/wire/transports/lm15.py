@@ -9,9 +9,17 @@ from typing import Any
 
 from pytest_agentopt.wire.outcome import Recording
 from pytest_agentopt.wire.patches import Patches
-from pytest_agentopt.wire.transports.base import Exchange, Listener, each_of
+from pytest_agentopt.wire.transports.base import (
+    Exchange,
+    Listener,
+    Outgoing,
+    Rewriter,
+    Rewritten,
+    each_of,
+    lower_case,
+    rewriting,
+)
 from pytest_agentopt.wire.transports.sockets import watched
-from pytest_agentopt.wire.transports.urllib3 import lower_case
 
 
 def patch(module: ModuleType, patches: Patches, listener: Listener) -> None:
@@ -21,6 +29,48 @@ def patch(module: ModuleType, patches: Patches, listener: Listener) -> None:
     else:
         send = partial(_send_async, listener, module.AsyncTransportResponse)
         patches.wrap(module.StdlibAsyncTransport, "_do_stream", watched(send))
+
+
+def patch_outer(module: ModuleType, patches: Patches, rewriter: Rewriter) -> None:
+    if hasattr(module, "StdlibTransport"):
+        patches.wrap(module.StdlibTransport, "stream", rewriting(rewriter, _Outgoing))
+    else:
+        send = rewriting(rewriter, _AsyncOutgoing, is_async=True)
+        patches.wrap(module.StdlibAsyncTransport, "_do_stream", send)
+
+
+class _Outgoing(Outgoing):
+    def __init__(self, original: Callable[..., Any], transport: Any, request: Any) -> None:
+        self.method, self.url = request.method, request.url
+        self._send, self._request = partial(original, transport), request
+
+    def headers(self) -> dict[str, str]:
+        return lower_case(dict(self._request.headers))
+
+    def content(self) -> Any:
+        return self._request.body
+
+    def send(self, change: Rewritten | None) -> Any:
+        request = self._request
+        if change:
+            headers = change.headers_from(request.headers)
+            request = replace(request, url=change.url, body=change.content, headers=headers)
+        return self._send(request)
+
+    def read(self, response: Any) -> Any:
+        body = b"".join(response._chunks)
+        response._chunks = iter([body])
+        return body
+
+    def discard(self, response: Any) -> Any:
+        return response.read()
+
+
+class _AsyncOutgoing(_Outgoing):
+    async def read(self, response: Any) -> Any:
+        body = b"".join([chunk async for chunk in response._chunks])
+        response._chunks = each_of(body)
+        return body
 
 
 def _send(

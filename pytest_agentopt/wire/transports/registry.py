@@ -5,9 +5,10 @@ from importlib import import_module
 from types import ModuleType
 
 from pytest_agentopt.wire.patches import Patcher, Patches
-from pytest_agentopt.wire.transports.base import Listener
+from pytest_agentopt.wire.transports.base import Listener, Rewriter
 
-# From the stack's module to ours, which has `patch(module, patches, listener)`.
+# From the stack's module to ours, which has `patch(module, patches, listener)` and, if it can
+# carry calls and not only notice them, `patch_outer(module, patches, rewriter)`.
 _ADAPTERS = {
     "aiohttp": "aiohttp",
     "botocore.httpsession": "botocore",
@@ -24,8 +25,17 @@ _ADAPTERS = {
 }
 
 
-def transport_patchers(listener: Listener) -> dict[str, Patcher]:
+def listening_patchers(listener: Listener) -> dict[str, Patcher]:
+    return _patchers("patch", listener)
+
+
+def rewriting_patchers(rewriter: Rewriter) -> dict[str, Patcher]:
+    return _patchers("patch_outer", rewriter)
+
+
+def _patchers(function: str, argument: object) -> dict[str, Patcher]:
     def patch(adapter: str, module: ModuleType, patches: Patches) -> None:
-        import_module(f"{__package__}.{adapter}").patch(module, patches, listener)
+        if found := getattr(import_module(f"{__package__}.{adapter}"), function, None):
+            found(module, patches, argument)
 
     return {stack: partial(patch, adapter) for stack, adapter in _ADAPTERS.items()}

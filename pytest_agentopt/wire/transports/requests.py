@@ -6,13 +6,24 @@ from types import ModuleType
 from typing import Any
 
 from pytest_agentopt.wire.patches import Patches
-from pytest_agentopt.wire.transports.base import Exchange, Listener, mock_in_force
+from pytest_agentopt.wire.transports.base import (
+    Exchange,
+    Listener,
+    Rewriter,
+    lower_case,
+    mock_in_force,
+    rewriting,
+)
 from pytest_agentopt.wire.transports.sockets import watched
-from pytest_agentopt.wire.transports.urllib3 import Tap, as_bytes, from_memory, lower_case
+from pytest_agentopt.wire.transports.urllib3 import Prepared, Tap, as_bytes, from_memory
 
 
 def patch(adapters: ModuleType, patches: Patches, listener: Listener) -> None:
     patches.wrap(adapters.HTTPAdapter, "send", watched(partial(_send, listener)))
+
+
+def patch_outer(adapters: ModuleType, patches: Patches, rewriter: Rewriter) -> None:
+    patches.wrap(adapters.HTTPAdapter, "send", rewriting(rewriter, Prepared))
 
 
 def _send(

@@ -1,10 +1,11 @@
-"""The body of a urllib3 response, as botocore and requests both use it."""
+"""Requests and responses as botocore and requests both have them, on top of urllib3."""
 
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from copy import copy
 from typing import Any
 
-from pytest_agentopt.wire.transports.base import Exchange
+from pytest_agentopt.wire.transports.base import Exchange, Outgoing, Rewritten, lower_case
 
 
 class Tap(io.RawIOBase):
@@ -80,13 +81,6 @@ def as_bytes(body: Any) -> bytes:
     return bytes(body) if isinstance(body, bytes | bytearray) else b""
 
 
-def lower_case(headers: Any) -> dict[str, str]:
-    return {
-        name.lower(): value.decode("latin-1") if isinstance(value, bytes) else value
-        for name, value in headers.items()
-    }
-
-
 def _arriving(raw: Any) -> Iterator[bytes]:
     if getattr(raw, "chunked", True) or not hasattr(raw, "read1"):
         yield from raw.stream(2**16, decode_content=True)
@@ -110,3 +104,34 @@ def _read_ahead(chunks: Iterator[bytes]) -> Iterator[bytes]:
             raise failure
 
     return again()
+
+
+class Prepared(Outgoing):
+    """A prepared request of either library."""
+
+    def __init__(
+        self, original: Callable[..., Any], sender: Any, request: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        self.method, self.url = request.method, request.url
+        self._request = request
+        self._send: Callable[[Any], Any] = lambda each: original(sender, each, *args, **kwargs)
+
+    def headers(self) -> dict[str, str]:
+        return lower_case(self._request.headers)
+
+    def content(self) -> bytes:
+        return as_bytes(self._request.body)
+
+    def send(self, change: Rewritten | None) -> Any:
+        request = self._request
+        if change:
+            request, own = copy(request), request.headers
+            request.url, request.body = change.url, change.content
+            request.headers = type(own)(change.headers_from(own.items()))
+            request.headers["Content-Length"] = str(len(change.content))
+        return self._send(request)
+
+    def read(self, response: Any) -> bytes:
+        body: bytes = response.content
+        response.raw = from_memory(response.status_code, {}, body)
+        return body

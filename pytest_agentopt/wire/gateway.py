@@ -1,21 +1,19 @@
-"""A loopback server that stands in for the providers of a trial's child processes.
+"""A loopback server that stands in for the providers of a task's child processes.
 
-It sends each request on with httpx, as its trial, so that it is metered and cached like any other.
+It sends each request on with httpx, as that task, so that it is treated like any other.
 """
 
 import json
 import secrets
 import threading
-from collections.abc import Mapping
-from contextlib import closing, suppress
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, closing, suppress
+from contextvars import Context
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import httpx
-
-from pytest_agentopt.metering.ledger import Ledger, Owner, owned_by
-from pytest_agentopt.metering.stops import Stop
 
 # Each base-URL variable, and where its SDK goes without it. None: redirected only if it is set.
 UPSTREAMS = {
@@ -37,7 +35,8 @@ _TIMEOUT = httpx.Timeout(None, connect=30.0)  # The child keeps its own.
 
 
 class _Pass(NamedTuple):
-    owner: Owner
+    holder: object
+    as_holder: Callable[[], AbstractContextManager[object]]
     upstream: str
 
 
@@ -49,27 +48,32 @@ class Gateway(ThreadingHTTPServer):
         self.client = httpx.Client(timeout=_TIMEOUT, limits=httpx.Limits(max_connections=None))
         self.passes: dict[str, _Pass] = {}
         self._address = f"http://127.0.0.1:{self.server_port}"
-        with owned_by(None):
-            threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+        thread = threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True)
+        Context().run(thread.start)  # It belongs to no task.
 
-    def redirect(self, environment: Mapping[str, str], owner: Owner) -> dict[str, str]:
-        """The environment, with each base URL replaced by one that only this trial can use."""
+    def redirect(
+        self,
+        holder: object,
+        as_holder: Callable[[], AbstractContextManager[object]],
+        environment: Mapping[str, str],
+    ) -> dict[str, str]:
+        """The environment, with each base URL replaced by one that only `holder` can use."""
         changed = dict(environment)
         for name, default in UPSTREAMS.items():
             if name == "OPENAI_BASE_URL":  # Ours would win over the older variable.
                 default = environment.get("OPENAI_API_BASE") or default
             if upstream := environment.get(name) or default:
                 token = secrets.token_urlsafe(24)
-                self.passes[token] = _Pass(owner._replace(in_branch=True), upstream.rstrip("/"))
+                self.passes[token] = _Pass(holder, as_holder, upstream.rstrip("/"))
                 changed[name] = f"{self._address}/{token}"
         direct = environment.get("no_proxy") or environment.get("NO_PROXY")
         if direct != "*":
             changed["no_proxy"] = changed["NO_PROXY"] = f"{direct or ''},127.0.0.1".lstrip(",")
         return changed
 
-    def revoke(self, ledger: Ledger) -> None:
+    def revoke(self, holder: object) -> None:
         for token, each in list(self.passes.items()):
-            if each.owner.ledger is ledger:
+            if each.holder is holder:
                 self.passes.pop(token, None)
 
     def close(self) -> None:
@@ -104,7 +108,7 @@ class _Handler(BaseHTTPRequestHandler):
             content = self._read_body()
         except ValueError as error:
             return self._refuse(400, f"the request's body cannot be read: {error}")
-        with granted.owner.ledger.clock.branching(), owned_by(granted.owner):
+        with granted.as_holder():
             return self._forward(granted.upstream + slash + rest, content)
 
     do_GET = do_PUT = do_PATCH = do_DELETE = do_HEAD = do_POST
@@ -120,10 +124,10 @@ class _Handler(BaseHTTPRequestHandler):
                 extensions={"timeout": _TIMEOUT.as_dict()},
             )
             response = self.server.client.send(request, stream=True)
-        except Stop as stop:
-            self._refuse(400, str(stop))
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             self._refuse(502, f"the provider cannot be reached: {type(error).__name__}")
+        except BaseException as stop:  # How a limit ends a call.
+            self._refuse(400, str(stop))
         else:
             with closing(response):
                 self._pass_on(response)
@@ -140,7 +144,7 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             for chunk in response.iter_bytes():
                 self.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
-        except (httpx.HTTPError, Stop):
+        except BaseException:
             self.close_connection = True  # With no last chunk, the child sees the break too.
         else:
             self.wfile.write(b"0\r\n\r\n" if has_body else b"")

@@ -1,0 +1,59 @@
+"""Models worth trying in place of one that an agent calls: its seller's, for less."""
+
+import re
+
+from pytest_agentopt.core import real_time
+from pytest_agentopt.core.calls import Call
+from pytest_agentopt.metering.pricing import price_list
+from pytest_agentopt.metering.pricing.price_book import PriceBook
+
+_MOST = 3
+_WORTH_TRYING = 0.8  # Of the price.
+_NOT_FOR_ANY_TEXT = re.compile(
+    r"audio|tts|transcri|realtime|live|image|vision|embed|search|guard|moderat|ocr|preview|ft[:-]"
+    r"|instruct$|codex|cyber|health|law|robot|omni|banana|oss|free|\d{4}-\d\d-\d\d"
+)
+# These sellers' lists do not give the names that a request takes.
+_NAMED_BY_ITS_OWNER = re.compile(r"/deployments/|/model/|rawPredict", re.IGNORECASE)
+
+
+def cheaper_than(call: Call, prices: PriceBook) -> list[str]:
+    """Dearest first. The list does not know which models an account may use."""
+    own = prices.own_list_prices()
+    if call.model in own:
+        below = [name for name in own if own[name] <= _WORTH_TRYING * own[call.model]]
+        return sorted(below, key=own.__getitem__, reverse=True)[:_MOST]
+    entry = price_list.find(call.model, call.provider) or price_list.find(call.model, None)
+    if entry is None or _NAMED_BY_ITS_OWNER.search(call.endpoint):
+        return []
+    name, limit = entry.model.id, _WORTH_TRYING * _price(entry)
+    listed = (price_list.Entry(entry.provider, each) for each in entry.provider.models)
+    fitting = {
+        each.model.id: _price(each)
+        for each in listed
+        if 0 < _price(each) <= limit
+        and not (each.model.deprecated or _NOT_FOR_ANY_TEXT.search(each.model.id))
+        and _family(each.model.id) == _family(name)
+        and _version(each.model.id)[:1] >= _version(name)[:1]
+    }
+    # Its own smaller siblings take the same request fields, so they come first.
+    by_size: dict[str, str] = {}
+    for each in sorted(fitting, key=lambda x: (_version(x) == _version(name), _version(x)))[::-1]:
+        by_size.setdefault(re.sub(r"[-.]?\d+o?", "", each), each)
+    prefix = "" if "/" in name else "".join(call.model.rpartition("/")[:2])
+    best = sorted(list(by_size.values())[:_MOST], key=fitting.__getitem__, reverse=True)
+    return [prefix + each for each in best]
+
+
+def _price(entry: price_list.Entry) -> float:
+    rates = entry.rates(real_time.now())
+    return rates.input + rates.output
+
+
+def _family(name: str) -> str:
+    family = re.split(r"[-\d]", name)[0]
+    return f"{family[:-1]}gpt" if family.rpartition("/")[2] == "o" else family
+
+
+def _version(name: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"(?<!\d)\d{1,2}(?![\db])", name)))

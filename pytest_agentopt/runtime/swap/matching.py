@@ -1,0 +1,98 @@
+"""Which calls are a role's, and what the agent asked for in each."""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property, lru_cache
+from types import FrameType
+from typing import NamedTuple
+
+from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
+from pytest_agentopt.wire.formats.conversation import system_of, tools_of
+from pytest_agentopt.wire.formats.registry import EMBEDDINGS, Recognised
+from pytest_agentopt.wire.model_names import naming
+
+KEYS = ("model", "system", "tool", "caller")
+Match = Mapping[str, str]
+"""A role's entry in `swap`. With no key, it matches every call that generates text."""
+
+_LIBRARY_FOLDERS = ("site-packages", "dist-packages")
+_NOT_THE_AGENT = {"pytest_agentopt", "__main__", *sys.stdlib_module_names}
+
+
+class Asked(NamedTuple):
+    """A call as the agent wrote it, in the terms of `swap`."""
+
+    model: str
+    system: str  # Its start, with single spaces.
+    tools: tuple[str, ...]
+    callers: tuple[str, ...]  # The agent's own functions on the stack, innermost first.
+    generates_text: bool = True
+
+
+class Written:
+    """A request that is about to leave. Only what a match asks for is read."""
+
+    def __init__(self, found: Recognised, content: bytes) -> None:
+        self.request, self.format, self.model = found
+        self.content = content
+        # A Bedrock path does not tell what kind of model it leads to.
+        self.generates_text = self.format not in EMBEDDINGS and not (
+            self.format.vendor == "aws" and ("embed" in self.model or "rerank" in self.model)
+        )
+
+    @cached_property
+    def system(self) -> str:
+        return " ".join(system_of(self.request.body).split())
+
+    def fits(self, match: Match) -> bool:
+        model, system, tool, caller = map(match.get, KEYS)
+        return (
+            bool(naming(self.model, {model: model}) if model else self.generates_text)
+            and (not system or system in self.system)
+            and (not tool or tool in tools_of(self.request.body))
+            and (not caller or any(names_it(caller, _name(each)) for each in _frames()))
+        )
+
+    def asked(self, redact: Callable[[str], str], longest_system: int) -> Asked:
+        own = (_name(each) for each in _frames() if _is_the_agents(each))
+        tools, system = tuple(tools_of(self.request.body)), redact(self.system)[:longest_system]
+        return Asked(self.model, system, tools, tuple(dict.fromkeys(own)), self.generates_text)
+
+
+def read_match(role: str, given: object) -> Match:
+    if given is True:
+        return {}
+    if not isinstance(given, Mapping):
+        example = '{"system": "You write plans"}'
+        raise AgentoptError(f"swap, for {role!r}: give a mapping such as {example}, not {given!r}")
+    for key, text in given.items():
+        if key not in KEYS:
+            raise AgentoptError(f"swap, for {role!r}: {unknown_name('key', key, KEYS)}")
+        if not (isinstance(text, str) and text.strip()):
+            raise AgentoptError(f"swap, for {role!r}: {key} takes text, not {text!r:.80}")
+    return {key: " ".join(given[key].split()) for key in KEYS if key in given}
+
+
+def names_it(caller: str, function: str) -> bool:
+    """A module stands for all that is in it, and a package in front may be left out."""
+    return f".{caller}." in f".{function}."
+
+
+def _frames() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe()
+    while frame := frame and frame.f_back:
+        yield frame
+
+
+def _name(frame: FrameType) -> str:
+    return f"{frame.f_globals.get('__name__')}.{frame.f_code.co_qualname}".replace(".<locals>", "")
+
+
+def _is_the_agents(frame: FrameType) -> bool:
+    return _is_own_code(str(frame.f_globals.get("__name__")), frame.f_code.co_filename)
+
+
+@lru_cache(maxsize=1024)
+def _is_own_code(module: str, file: str) -> bool:
+    in_a_library = any(folder in file for folder in _LIBRARY_FOLDERS)
+    return not in_a_library and module.partition(".")[0] not in _NOT_THE_AGENT

@@ -1,0 +1,75 @@
+"""One task's swaps, and how far each role has come. A trial is a task, and so is an `apply`."""
+
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from pytest_agentopt.runtime.errors import AgentoptError
+from pytest_agentopt.runtime.swap.candidates import Candidate, Escalate
+from pytest_agentopt.runtime.swap.matching import Match, Written
+from pytest_agentopt.runtime.swap.step import Step
+from pytest_agentopt.wire.formats.base import Json, WireFormat
+
+
+@dataclass(eq=False)
+class Task:
+    """Thread-safe."""
+
+    name: str  # Of its eval.
+    roles: Mapping[str, tuple[Match, Candidate]]
+    formats: Sequence[WireFormat]
+    fail: Callable[[str], None]  # Told why a call cannot be swapped. If it returns, the call goes.
+    keys: Mapping[str, str] = field(default_factory=dict, repr=False)  # By variable.
+    swaps_children: bool = False
+    is_over: bool = False
+    _calls: Counter[str] = field(default_factory=Counter)
+    _escalated: set[str] = field(default_factory=set)
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def role_of(self, written: Written) -> str | None:
+        roles = [role for role, (match, _) in self.roles.items() if written.fits(match)]
+        if len(roles) > 1:
+            self.fail(
+                f"a call to {written.model} matches both {roles[0]!r} and {roles[1]!r} in swap. "
+                "Add a key to one of them that tells their calls apart."
+            )
+        return roles[0] if len(roles) == 1 else None
+
+    def next_step(self, role: str, body: Json) -> Step:
+        with self._lock:
+            self._calls[role] += 1
+            return Step(role, self._calls[role], body)
+
+    def take_back(self, step: Step) -> None:
+        """A call that failed is no step, or an SDK's retries would bring on an escalation."""
+        with self._lock:
+            self._calls[step.role] -= 1
+
+    def escalates(self, plan: Escalate, step: Step) -> bool:
+        if step.role not in self._escalated and self._is_time(plan, step):
+            self._escalated.add(step.role)
+        return step.role in self._escalated
+
+    def _is_time(self, plan: Escalate, step: Step) -> bool:
+        if plan.after is None and plan.when is None:
+            return step.is_in_trouble
+        if plan.after is not None and step.number > plan.after:
+            return True
+        try:
+            return bool(plan.when and plan.when(step))
+        except Exception as error:  # An SDK would take it for a lost connection, and retry.
+            self.fail(f"Escalate's when raised {error!r} at step {step.number} of {step.role}.")
+            return True
+
+
+def keys_for(candidates: Iterable[Candidate], stand_in: str = "") -> dict[str, str]:
+    keys = {}
+    for model in (model for each in candidates for model in each.models):
+        if model.key_env:
+            key = keys[model.key_env] = os.environ.get(model.key_env, "").strip() or stand_in
+            if not (key and key.isascii() and key.isprintable()):
+                problem = "holds more than a key" if key else "is not set"
+                raise AgentoptError(f"{model.key_env} {problem}, and {model.name} needs its key.")
+    return keys

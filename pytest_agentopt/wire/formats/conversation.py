@@ -1,0 +1,193 @@
+"""A request's system prompt, tools and tool calls, in one shape whatever its format.
+
+Formats borrow each other's shapes, so each is known by its fields. A plugin's format is read too.
+"""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from pytest_agentopt.wire.formats.base import Json
+from pytest_agentopt.wire.formats.fields import dig
+
+_SYSTEM_FIELDS = ("system", "instructions", "systemInstruction", "system_instruction")
+_CALL_WRAPPERS = ("function", "custom", "functionCall", "function_call", "toolUse")
+_NAMED_CALLS = ("function_call", "custom_tool_call", "tool_use", "mcp_approval_request")
+_UNNAMED_CALLS = ("computer_call", "local_shell_call", "shell_call", "apply_patch_call")
+_TOOL_GROUPS = (
+    *("function", "custom", "toolSpec", "tools"),
+    *("functionDeclarations", "function_declarations"),
+)
+_SCHEMA_FIELDS = (
+    *("parameters", "input_schema", "inputSchema"),
+    *("parametersJsonSchema", "parameters_json_schema"),
+)
+_HOLDERS = ("choices", "candidates", "output", "message", "content", "parts", "tool_calls")
+ABOUT_TOOLS = re.compile(rb'tool|unction|_call|partial_json|rror|xception|"bytes"')
+"""An event of a stream that lacks this has no part of a tool call, and no error."""
+_ERROR_TEXT = re.compile(
+    r"""^\W{0,3}(\w*(error|exception)\b["']?\s*[:(](?!\s*(null|none|false|""|0\b))"""
+    r"|error (executing|invoking|calling|running)|an error occurred|traceback \(most recent)"
+    r"|fix the errors and try again|(unknown|no such|not a valid) (tool|function)",
+    re.IGNORECASE,
+)
+
+
+class ToolCall(NamedTuple):
+    name: str
+    arguments: Any  # Text, where it should be JSON and is not.
+    is_json: bool = True  # Not for a tool that takes free text.
+
+
+class ToolResult(NamedTuple):
+    text: str
+    is_error: bool
+
+
+def turns_of(body: Json) -> list[Any]:
+    turns = body.get("messages") or body.get("input") or body.get("contents")
+    return turns if isinstance(turns, list) else []
+
+
+def system_of(body: Json) -> str:
+    own = (turn for turn in turns_of(body) if dig(turn, "role") in ("system", "developer"))
+    return "\n".join(_texts([*map(body.get, _SYSTEM_FIELDS), *own]))
+
+
+def tools_of(body: Json) -> dict[str, Json]:
+    """The schema of each tool that is offered, by name. A provider's own goes by its type."""
+    offered = [body.get("tools"), body.get("functions"), dig(body, "toolConfig", "tools")]
+    later = (turn.get("tools") for turn in turns_of(body) if isinstance(turn, dict))
+    return dict(_tools([*offered, *filter(None, later)]))
+
+
+def tool_calls_in(value: Any) -> Iterator[ToolCall]:
+    """In a whole reply, or in a turn of a conversation."""
+    for each in value if isinstance(value, list) else (value,):
+        if not isinstance(each, dict):
+            continue
+        kind = each.get("type")
+        wrapper = next((x for x in each if x in _CALL_WRAPPERS and dig(each[x], "name")), None)
+        if wrapper or kind in _NAMED_CALLS:
+            call = each[wrapper] if wrapper else each
+            given = next((call[key] for key in ("arguments", "args", "input") if key in call), None)
+            is_json = not str(wrapper or kind).startswith("custom")
+            if call.get("type") != "server_tool_use":  # The provider has run that already.
+                yield ToolCall(str(call.get("name")), _parsed(given) if is_json else given, is_json)
+        elif kind in _UNNAMED_CALLS:
+            action = each.get("action") or each.get("operation")
+            yield ToolCall(str(kind).removesuffix("_call"), action, is_json=False)
+        for name, held in each.items() if kind not in _NAMED_CALLS else ():
+            if name in _HOLDERS and isinstance(held, list | dict):
+                yield from tool_calls_in(held)
+
+
+def streamed_tool_calls(events: Iterable[Json]) -> list[ToolCall]:
+    """Takes the events of a stream, or a whole reply as its only event."""
+    whole: list[ToolCall] = []
+    pieces: defaultdict[object, list[str]] = defaultdict(lambda: ["", ""])
+    for event in events:
+        whole += tool_calls_in(event["item"] if _is_finished_item(event) else event)
+        if not whole:
+            whole += tool_calls_in(event.get("response"))
+        for place, name, arguments in _pieces(event):
+            if isinstance(name, str) and name != pieces[place][0]:
+                pieces[place][0] += name
+            if arguments:
+                pieces[place][1] += (
+                    arguments if isinstance(arguments, str) else json.dumps(arguments)
+                )
+    return whole + [ToolCall(name, _parsed(text)) for name, text in pieces.values() if name]
+
+
+def tool_results_in(turn: Any) -> Iterator[ToolResult]:
+    if dig(turn, "role") in ("tool", "function") and "parts" not in turn:
+        yield _result(turn.get("content"), False)
+    elif str(dig(turn, "type")).endswith("_call_output"):
+        yield _result(turn.get("output"), turn.get("status") == "failed")
+    for part in _listed(dig(turn, "content") or dig(turn, "parts")):
+        if dig(part, "type") == "tool_result":
+            yield _result(part.get("content"), bool(part.get("is_error")))
+        elif result := dig(part, "toolResult"):
+            yield _result(result.get("content"), result.get("status") == "error")
+        elif result := dig(part, "functionResponse") or dig(part, "function_response"):
+            yield _result(
+                json.dumps(result.get("response")), bool(dig(result, "response", "error"))
+            )
+
+
+def is_malformed(call: ToolCall, tools: Mapping[str, Json]) -> bool:
+    """Whether it names no tool on offer, or lacks an object with the required arguments."""
+    if not call.is_json:
+        return False
+    if not isinstance(call.arguments, dict) or (tools and call.name not in tools):
+        return True
+    required = _listed(dig(tools.get(call.name), "required"))
+    return any(name not in call.arguments for name in required if isinstance(name, str))
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list):
+        for each in value:
+            yield from _texts(each)
+    elif isinstance(value, dict):
+        yield from _texts(value.get("text") or value.get("content") or value.get("parts"))
+
+
+def _tools(value: Any) -> Iterator[tuple[str, Json]]:
+    for each in value if isinstance(value, list) else ():
+        if not isinstance(each, dict):
+            yield from _tools(each)
+        elif group := next(filter(None, map(each.get, _TOOL_GROUPS)), None):
+            yield from _tools(group if isinstance(group, list) else [group])
+        elif isinstance(name := each.get("name") or each.get("type"), str):
+            schema: Json = next(filter(None, map(each.get, _SCHEMA_FIELDS)), {})
+            yield name, dig(schema, "json") or schema
+
+
+def _is_finished_item(event: Json) -> bool:
+    return event.get("type") == "response.output_item.done" and "item" in event
+
+
+def _pieces(event: Json) -> Iterator[tuple[object, Any, Any]]:
+    """Parts of tool calls: each one's place in the reply, and more of its name and arguments."""
+    for choice in _listed(event.get("choices")):
+        for at, call in enumerate(_listed(dig(choice, "delta", "tool_calls"))):
+            # A server that sends each call whole may leave out its index.
+            place = call["index"] if call.get("index") is not None else call.get("id") or at
+            function = call.get("function") or call.get("custom")
+            yield (choice.get("index"), place), dig(function, "name"), dig(function, "arguments")
+        if old := dig(choice, "delta", "function_call"):
+            yield choice.get("index"), old.get("name"), old.get("arguments")
+    if dig(event, "content_block", "type") == "tool_use":
+        block = event["content_block"]
+        yield event.get("index"), block.get("name"), block.get("input")
+    elif text := dig(event, "delta", "partial_json"):
+        yield event.get("index"), None, text
+    elif function := dig(event, "delta", "message", "tool_calls", "function"):
+        yield event.get("index"), function.get("name"), function.get("arguments")
+    for frame, part in (("contentBlockStart", "start"), ("contentBlockDelta", "delta")):
+        if (use := dig(event, frame, part, "toolUse")) and use.get("type") != "server_tool_use":
+            yield dig(event, frame, "contentBlockIndex"), use.get("name"), use.get("input")
+
+
+def _parsed(arguments: Any) -> Any:
+    if not isinstance(arguments, str):
+        return arguments or {}
+    try:
+        return json.loads(arguments) if arguments.strip() else {}
+    except (ValueError, RecursionError):
+        return arguments
+
+
+def _result(content: Any, is_flagged: bool) -> ToolResult:
+    text = "\n".join(_texts(content))
+    return ToolResult(text, is_flagged or bool(_ERROR_TEXT.search(text[:200] + text[200:][-100:])))
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
