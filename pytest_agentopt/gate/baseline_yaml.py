@@ -49,7 +49,7 @@ def baseline_to_yaml(baseline: Baseline) -> dict[str, Any]:
             if any(sample and sample.cost_bounds for sample in row.samples)
         },
     }
-    written: dict[str, Any] = {key: part for key, part in parts.items() if part}
+    written: dict[str, Any] = {key: x for key, x in parts.items() if x or key == "combo"}
     # Even an empty list says something: that a grade's trial passed.
     if any(each.passed_if_graded is not None for each in samples):
         written["failed_asserts"] = [

@@ -15,7 +15,7 @@ from pytest_agentopt.gate.baseline import Baseline, significant
 from pytest_agentopt.gate.baseline_yaml import baseline_from_yaml, baseline_to_yaml, one_line_prices
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.files import write_atomically
-from pytest_agentopt.runtime.lockfile import VERSION, LockedChoice, choices_in, read_document
+from pytest_agentopt.runtime.lockfile import LockedChoice, choices_in, read_document
 from pytest_agentopt.runtime.plain_yaml import Section, dump
 from pytest_agentopt.runtime.policy.policy_file import write_policy
 
@@ -59,8 +59,10 @@ def update_lock(path: Path, entries: Mapping[str, LockEntry]) -> None:
             evals[name] = _entry_to_yaml(entry, evals.get(name) or {})
             baselines[name] = entry.baseline and baseline_to_yaml(entry.baseline)
         _write_policies(path, entries)
-        write_atomically(path, _text(document, evals, baselines))
-        in_use = {entry.policy.file for entry in {**before, **entries}.values() if entry.policy}
+        after = {**before, **entries}.values()
+        version = max(entry.version for entry in after)  # The oldest that will do.
+        write_atomically(path, _text({**document, "version": version}, evals, baselines))
+        in_use = {entry.policy.file for entry in after if entry.policy}
         for entry in before.values():
             if entry.policy and entry.policy.file not in in_use:
                 with suppress(OSError):
@@ -101,13 +103,14 @@ def _lock_from(document: Section) -> Lock:
 
 def _entry_to_yaml(entry: LockEntry, before: Mapping[str, Any]) -> dict[str, Any]:
     parts = {
-        "combo": entry.typed(entry.combo),
         "policy": entry.policy and entry.policy._asdict(),
         "fallbacks": [entry.typed(each) for each in entry.fallbacks],
         "measured": entry.baseline and _summary(entry.baseline),
+        "swap": {role: swap.as_plain() for role, swap in entry.swaps.items()},
+        "children": entry.children,
     }
-    others = {key: value for key, value in before.items() if key not in parts}
-    return {key: part for key, part in parts.items() if part} | others
+    others = {key: value for key, value in before.items() if key not in ("combo", *parts)}
+    return {"combo": entry.typed(entry.combo)} | {k: x for k, x in parts.items() if x} | others
 
 
 def _summary(baseline: Baseline) -> dict[str, Any]:
@@ -122,9 +125,11 @@ def _summary(baseline: Baseline) -> dict[str, Any]:
     }
 
 
-def _text(document: Section, evals: Mapping[str, Any], baselines: Mapping[str, Any]) -> str:
+def _text(
+    document: Mapping[str, Any], evals: Mapping[str, Any], baselines: Mapping[str, Any]
+) -> str:
     names = sorted(evals)
     others = {key: document[key] for key in document if key not in ("evals", "baselines")}
-    top = {"version": VERSION, "evals": {name: evals[name] for name in names}} | others
+    top = {"version": document["version"], "evals": {name: evals[name] for name in names}} | others
     kept = {name: one_line_prices(baselines[name]) for name in names if baselines.get(name)}
     return _HEADER + dump(top) + (_BASELINES_HEADER + dump({"baselines": kept}) if kept else "")

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pytest_agentopt.runtime.combo import Value
+from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.plain_yaml import RESTORE, Section, load
+from pytest_agentopt.runtime.swap.swaps import Swap, Swaps
 
 LOCK_NAME = "agentopt.lock.yaml"
-VERSION = 1
+VERSION = 2
 
 
 class PolicyRef(NamedTuple):
@@ -27,6 +29,13 @@ class LockedChoice:
     fallbacks: Sequence[dict[str, str]] = ()
     policy: PolicyRef | None = None
     values: Mapping[tuple[str, str], Value] = field(default_factory=dict)  # Where not text.
+    swaps: Swaps = field(default_factory=dict)
+    children: bool = False  # Whether the swaps reach into child processes.
+
+    @property
+    def version(self) -> int:
+        """The first to hold it. An earlier release would serve the agent's own models."""
+        return 2 if self.swaps or not self.combo else 1
 
     def typed(self, labels: Mapping[str, str]) -> dict[str, Value]:
         """The combo or a fallback as production wants it: 3 for the label "3" of a number."""
@@ -38,7 +47,7 @@ def read_document(path: Path) -> Section:
     if document:
         document.refuse_misspelt(["version", "evals", "baselines"])
         if "version" not in document:
-            raise document.error("", f"not a lockfile, which begins with 'version: {VERSION}'.")
+            raise document.error("", "not a lockfile, which begins with 'version:'.")
         version = document.need("version", int)
         if version > VERSION:
             raise document.error(
@@ -53,21 +62,37 @@ def read_document(path: Path) -> Section:
 
 def choices_in(document: Section) -> dict[str, LockedChoice]:
     evals = document.part("evals")
-    return {name: _choice(evals.need(name, Section)) for name in evals}
+    return {name: _choice(evals.need(name, Section), document["version"]) for name in evals}
 
 
-def _choice(section: Section) -> LockedChoice:
-    section.refuse_misspelt(["combo", "fallbacks", "policy", "measured"])
+def _choice(section: Section, version: int) -> LockedChoice:
+    section.refuse_misspelt(["combo", "fallbacks", "policy", "swap", "children", "measured"])
     combos = [section.need("combo", Section), *section.parts("fallbacks")]
+    if not all(combos) and (len(combos) > 1 or version == 1):
+        raise section.error("combo", "a combo must give each role a candidate, as in 'solver: o3'.")
     combo, *fallbacks = map(_labels, combos)
     values = {(r, str(x)): x for each in combos for r, x in each.items() if not isinstance(x, str)}
-    policy = _policy(section.part("policy"))
-    return LockedChoice(combo, fallbacks=tuple(fallbacks), policy=policy, values=values)
+    return LockedChoice(
+        combo,
+        fallbacks=tuple(fallbacks),
+        policy=_policy(section.part("policy")),
+        values=values,
+        swaps=_swaps(section.part("swap")),
+        children=section.get("children") is True,
+    )
+
+
+def _swaps(section: Section) -> Swaps:
+    swaps = {}
+    for role, plain in section.items():
+        try:
+            swaps[role] = Swap.from_plain(role, plain)
+        except AgentoptError as error:
+            raise section.error(role, f"{error} {RESTORE}") from None
+    return swaps
 
 
 def _labels(combo: Section) -> dict[str, str]:
-    if not combo:
-        raise combo.error("", "a combo must give each role a candidate, as in 'solver: gpt-4o'.")
     for role, value in combo.items():
         if role in combo.blank:
             raise combo.error(role, f"role {role!r} is empty. Give it a candidate.")

@@ -156,7 +156,7 @@ def test_a_policy_file_comes_and_goes_with_its_entry(path):
         (HEAD.replace("evals", "Evals") + "      a: b\n", "line 2: .* Did you mean 'evals'"),
         (HEAD + "      a: b\n    fallbacks: [c]\n", "line 6: 'fallbacks' must be a list of map"),
         (HEAD + "      a: b\n    policy: {kind: k, file: setup.py, sha256: x}\n", "line 6: 'file'"),
-        ("version: 2\nevals: []\n", "line 1: lockfile version 2 is newer"),
+        ("version: 3\nevals: []\n", "line 1: lockfile version 3 is newer"),
         ("version: one\n", "line 1: 'version' must be a whole number"),
         ("name: CI\n", "line 1: not a lockfile"),
         ("- a\n", "line 1: not a lockfile"),
