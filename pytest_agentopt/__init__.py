@@ -7,12 +7,16 @@ if TYPE_CHECKING:
     from pytest_agentopt.core.trial import Trial as Trial
     from pytest_agentopt.policies.from_table import fit_router as fit_router
     from pytest_agentopt.report.model import RunReport as RunReport
+    from pytest_agentopt.runtime.applying import apply as apply
     from pytest_agentopt.runtime.errors import AgentoptError as AgentoptError
     from pytest_agentopt.runtime.failover import afailover as afailover
     from pytest_agentopt.runtime.failover import failover as failover
     from pytest_agentopt.runtime.locked import locked as locked
     from pytest_agentopt.runtime.policy.policy import Policy as Policy
     from pytest_agentopt.runtime.policy.policy import load_policy as load_policy
+    from pytest_agentopt.runtime.swap.candidates import Draft as Draft
+    from pytest_agentopt.runtime.swap.candidates import Escalate as Escalate
+    from pytest_agentopt.runtime.swap.candidates import Model as Model
     from pytest_agentopt.script.selector import ModelSelector as ModelSelector
     from pytest_agentopt.search.replay import replay as replay
     from pytest_agentopt.search.selectors.base import Selector as Selector
@@ -22,6 +26,9 @@ if TYPE_CHECKING:
 # Loaded on first use: pytest imports this package in every run, and production imports `locked`.
 _HOMES = {
     "AgentoptError": "runtime.errors",
+    "Draft": "runtime.swap.candidates",
+    "Escalate": "runtime.swap.candidates",
+    "Model": "runtime.swap.candidates",
     "ModelSelector": "script.selector",
     "Policy": "runtime.policy.policy",
     "RunReport": "report.model",
@@ -30,6 +37,7 @@ _HOMES = {
     "Usage": "wire.formats.base",
     "WireFormat": "wire.formats.base",
     "afailover": "runtime.failover",
+    "apply": "runtime.applying",
     "failover": "runtime.failover",
     "fit_router": "policies.from_table",
     "load_policy": "runtime.policy.policy",

@@ -1,1 +1,1 @@
-"""Search, estimate, gate and rebase: from an eval's spec and an executor to its report."""
+"""Search, estimate, gate, rebase and discover: from an eval's spec and an executor to a report."""

@@ -16,6 +16,7 @@ def run(command: Command, rounds: Rounds, history: History) -> Result:
     where: dict[str, Any] = {"lock_path": settings.lock_path, "node_id": command.typed_id}
     if locked and spec.pins:
         locked = replace(locked, combo={**locked.combo, **spec.pins}, policy=None)
+        locked = replace(locked, swaps=spec.problem.swaps, children=spec.problem.children)
     if settings.mode == "gate":
         evals = command.evals_in_run
         verdict = run_gate(spec.problem, spec.gate, locked, rounds, evals_in_run=evals, **where)

@@ -22,7 +22,7 @@ class History:
         self._note = note
         self._only_reads = settings.cache == "only"
         self._store: TrialStore | None = None
-        if settings.cache != "off":
+        if settings.cache != "off" and settings.mode != "discover":
             self._store = TrialStore(settings.store_dir, only_reads=self._only_reads)
         self._replays = settings.cache in ("on", "only")
         self._problem = problem
@@ -90,5 +90,5 @@ class History:
         return [
             (Cell(combo, each.datapoint), each)
             for each in (self._store.load(self._problem.name) if self._store else ())
-            if each.datapoint in ids and (combo := self._problem.space.find(each.combo))
+            if each.datapoint in ids and (combo := self._problem.space.find(each.combo)) is not None
         ]

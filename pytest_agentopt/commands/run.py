@@ -8,9 +8,6 @@ from pytest_agentopt.core.trial import Ending, Halt, Trial
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError
 
-# From a mode to the module here that has its `run`. Only the one in use is imported.
-_COMMANDS = {"search": "search", "estimate": "estimate", "gate": "gate", "rebase": "gate"}
-
 
 def run_command(command: Command) -> Result:
     result, halt = _run_once(command)
@@ -40,7 +37,8 @@ def _run_once(command: Command) -> tuple[Result, Halt | None]:
         processes=command.processes,
         on_progress=command.watcher.on_trial,
     )
-    module = import_module(f"{__package__}.{_COMMANDS[str(command.settings.mode)]}")
+    mode = command.settings.mode
+    module = import_module(f"{__package__}.{'gate' if mode == 'rebase' else mode}")
     command.watcher.begin(problem, rounds)
     try:
         result: Result = module.run(command, rounds, history)

@@ -43,9 +43,9 @@ def run(command: Command, rounds: Rounds, history: History) -> Result:
 
 def _failure_of(result: SearchResult, budget: Budget) -> str:
     if result.ending is Ending.COMPLETE:
-        return result.unmeasured_rival if result.chosen else result.why
+        return result.unmeasured_rival if result.chosen is not None else result.why
     # Spending the budget is a way to end a search. A price that it lacks is for the user to fix.
-    if result.ending is Ending.BUDGET and result.chosen:
+    if result.ending is Ending.BUDGET and result.chosen is not None:
         try:
             budget.check()
         except BudgetSpent:

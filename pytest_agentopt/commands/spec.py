@@ -30,6 +30,7 @@ class EvalSpec:
     groups: Mapping[str, int] = field(default_factory=dict)
     skipped: bool = False  # By a skip or skipif marker on the whole eval.
     notes: Sequence[str] = ()
+    other_arguments: Sequence[str] = ()  # Of the marker, for discovery to print again.
 
     @property
     def why_not_locked(self) -> str:
@@ -44,11 +45,12 @@ class EvalSpec:
 
 @dataclass(frozen=True, kw_only=True)
 class CommandSettings:
-    mode: str | None  # "search", "estimate", "gate" or "rebase".
+    mode: str | None  # "search", "estimate", "gate", "rebase" or "discover".
     cache: str
     store_dir: Path
     lock_path: Path | None = None  # Without one, nothing is locked.
     concurrency: int = 1
+    seed: int = 0
     policy: str | None = None
     policy_log: Path | None = None
     include_outputs: bool = True

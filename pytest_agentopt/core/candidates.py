@@ -6,7 +6,11 @@ from itertools import count
 from types import MappingProxyType
 
 from pytest_agentopt.core.problem import Combo, Space, check_roles
+from pytest_agentopt.core.statistics import known_mean
 from pytest_agentopt.runtime.errors import AgentoptError
+from pytest_agentopt.runtime.swap.candidates import Candidate, Model
+from pytest_agentopt.runtime.swap.matching import Match
+from pytest_agentopt.runtime.swap.swaps import read_swaps
 
 _MODEL_FIELDS = ("model_name", "model", "model_id")
 _LOOSE_MODEL_FIELDS = (*_MODEL_FIELDS, "id", "name")
@@ -26,6 +30,7 @@ class Candidates:
         where: Callable[[Mapping[str, object]], object] | None = None,
         *,
         guess_names: bool = False,
+        swap: object = None,
     ) -> None:
         check_roles(models, params)
         given = {**models, **params}
@@ -38,6 +43,7 @@ class Candidates:
         if not len(self.space):
             raise AgentoptError("where leaves no combo. It must return True for those to keep.")
         self._models = list(models)
+        self.swaps = read_swaps(swap, {role: self.by_role[role] for role in models})
         fields = _LOOSE_MODEL_FIELDS if guess_names else _MODEL_FIELDS
         self.model_names = {
             (role, label): name
@@ -47,20 +53,30 @@ class Candidates:
         }
 
     def of(self, combo: Combo) -> dict[str, object]:
-        return {role: self.by_role[role][x] for role, x in self.space.by_role(combo).items()}
+        """An agent that needs a combo gets the first one, when it runs as it stands."""
+        labels = self.space.by_role(combo or self.space.combos[0])
+        return {role: self.by_role[role][label] for role, label in labels.items()}
 
     def models_of(self, combo: Combo) -> dict[str, str | None]:
-        """For each role that is no parameter."""
-        labels = self.space.by_role(combo)
-        return {role: self.model_names.get((role, labels[role])) for role in self._models}
+        """For each role that is no parameter, and that the agent takes from its combo."""
+        labels = dict(zip(self.space.roles, combo, strict=False))
+        taken = (role for role in labels if role in self._models and role not in self.swaps)
+        return {role: self.model_names.get((role, labels[role])) for role in taken}
+
+    def swaps_of(self, combo: Combo) -> dict[str, tuple[Match, Candidate]]:
+        swaps = self.swaps.items() if combo else ()
+        return {role: (x.match, x.candidates[self.space.by_role(combo)[role]]) for role, x in swaps}
 
     def list_prices(self, price_of: Callable[[str], float | None]) -> dict[str, float]:
-        return {
-            label: price
-            for role in self._models
-            for label in self.by_role[role]
-            if (price := price_of(self.model_names.get((role, label), label))) is not None
-        }
+        prices = {}
+        for role in self._models:
+            for label, candidate in self.by_role[role].items():
+                names = [self.model_names.get((role, label), label)]
+                if isinstance(candidate, Candidate):
+                    names = [model.name for model in candidate.models]
+                if (price := known_mean([price_of(name) for name in names])) is not None:
+                    prices[label] = price
+        return prices
 
     def _allows(self, where: Callable[[Mapping[str, object]], object], combo: Combo) -> bool:
         try:
@@ -80,7 +96,8 @@ def _by_label(role: str, given: object, guess_names: bool) -> dict[str, object]:
         else:
             label = str(each) if isinstance(given, Mapping) else _guessed_label(each, by_label)
         if label in by_label:
-            raise AgentoptError(f"role {role!r} lists {label!r} twice")
+            way_out = '. To keep both, label them: {"LABEL": ...}' * (each != by_label[label])
+            raise AgentoptError(f"role {role!r} lists {label!r} twice{way_out}")
         by_label[label] = given[each] if isinstance(given, Mapping) else each
     if not by_label:
         raise AgentoptError(f"role {role!r} has no candidates")
@@ -89,6 +106,8 @@ def _by_label(role: str, given: object, guess_names: bool) -> dict[str, object]:
 
 
 def _plain_label(candidate: object) -> str | None:
+    if isinstance(candidate, Candidate):
+        return candidate.label
     if isinstance(candidate, Enum):
         return candidate.value if isinstance(candidate, str) else candidate.name
     return str(candidate) if isinstance(candidate, str | int | float | None) else None
@@ -116,6 +135,8 @@ def _guessed_label(candidate: object, taken: Container[str]) -> str:
 
 def _name_in(candidate: object, fields: Sequence[str]) -> str | None:
     """The candidate if it is a name, else the name that a prebuilt client holds."""
+    if isinstance(candidate, Model):
+        return candidate.name
     if isinstance(candidate, Mapping):
         names = [candidate.get(field) for field in fields]
     else:

@@ -10,19 +10,20 @@ from pytest_agentopt.core.objective import Objective
 from pytest_agentopt.core.text import described
 from pytest_agentopt.runtime.combo import Combo
 from pytest_agentopt.runtime.errors import AgentoptError
+from pytest_agentopt.runtime.swap.swaps import Swaps
 
 __all__ = ["Combo", "Datapoint", "Problem", "Space", "check_roles"]
 
 MAX_COMBOS = 1_000_000
 # Each role is a column of the trial table, beside these.
-_RESERVED_ROLES = ("datapoint", "score", "cost_usd", "latency_s")
+RESERVED_ROLES = ("datapoint", "score", "cost_usd", "latency_s")
 
 
 def check_roles(models: Collection[object], params: Collection[object]) -> None:
     for role in (*models, *params):
         if not (isinstance(role, str) and role):
             raise AgentoptError(f"a role's name must be text, not {role!r}")
-        if role.casefold() in _RESERVED_ROLES:
+        if role.casefold() in RESERVED_ROLES:
             raise AgentoptError(f"{role!r} is a column of the trial table. Rename the role.")
         if role in models and role in params:
             raise AgentoptError(f"{role!r} is in both models and params. Keep one.")
@@ -101,3 +102,5 @@ class Problem:
     deselected: frozenset[str] = frozenset()  # Ids that exist, but that this run leaves out.
     # The model that each (role, label) is expected to call, where its candidate tells.
     model_names: Mapping[tuple[str, str], str] = field(default_factory=dict)
+    swaps: Swaps = field(default_factory=dict)  # As a lockfile holds them, with no function.
+    children: bool = False  # Whether the calls of child processes are metered and swapped.

@@ -64,7 +64,7 @@ def entry_after_search(
             baseline = replace(baseline, rows=old.rows)
         baseline = replace(baseline, rivals=old.rivals)
     entry = LockEntry(combo, baseline, document, fallbacks=tuple(fallbacks), policy=reference)
-    entry = _typed(problem, entry)
+    entry = _as_the_marker_has_it(problem, entry)
     return entry, [*_what_changed(previous, entry, lock_path.name), *unknown_cost_notes(trials)]
 
 
@@ -78,8 +78,10 @@ def entry_after_rebase(problem: Problem, entry: LockEntry, trials: Sequence[Tria
     if old and _same_but_for_latency(old, baseline):
         steady = abs(_latency(baseline, fmean) - _latency(old, fmean)) <= LATENCY_JITTER_S
         baseline = replace(baseline, rows=old.rows) if steady else baseline
-    fallbacks = tuple(each for each in entry.fallbacks if each != entry.combo)
-    return _typed(problem, replace(entry, baseline=baseline, fallbacks=fallbacks))
+    swaps = problem.swaps.items()
+    servable = (x for x in entry.fallbacks if all(x.get(r) in s.candidates for r, s in swaps))
+    fallbacks = tuple(each for each in servable if each != entry.combo)
+    return _as_the_marker_has_it(problem, replace(entry, baseline=baseline, fallbacks=fallbacks))
 
 
 def unknown_cost_notes(trials: Sequence[Trial]) -> list[str]:
@@ -160,16 +162,18 @@ def _digest(space: Space) -> str:
     return sha256(ascii(candidates).encode()).hexdigest()[:8]
 
 
-def _typed(problem: Problem, entry: LockEntry) -> LockEntry:
+def _as_the_marker_has_it(problem: Problem, entry: LockEntry) -> LockEntry:
     pairs = {pair for each in (entry.combo, *entry.fallbacks) for pair in each.items()}
-    return replace(entry, values={pair: x for pair, x in problem.values.items() if pair in pairs})
+    values = {pair: x for pair, x in problem.values.items() if pair in pairs}
+    swaps = problem.swaps
+    return replace(entry, values=values, swaps=swaps, children=problem.children and bool(swaps))
 
 
 def _what_changed(previous: LockEntry | None, entry: LockEntry, file: str) -> Iterator[str]:
     if previous == entry:
         yield f"{file} is unchanged: the search found what was locked."
         return
-    if previous is None:
+    if previous is None or (entry.combo and not previous.combo):
         yield f"{file}: locked {described(entry.combo)}."
     elif previous.combo == entry.combo:
         yield f"{file}: kept the locked combo."

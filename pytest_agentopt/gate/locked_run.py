@@ -65,7 +65,7 @@ def with_checks_charged(trials: Iterable[Trial]) -> list[Trial]:
 
 
 def _find(space: Space, labels: Mapping[str, str]) -> Combo:
-    if combo := space.find(labels):
+    if (combo := space.find(labels)) is not None:
         return combo
     for role, label in labels.items():
         if role not in space.roles:

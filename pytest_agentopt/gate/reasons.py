@@ -41,14 +41,15 @@ class Reasons:
             words.append(f"--agentopt-lock={_from_here(lock_path)}")
         self._again, self._rebase, self._search = (
             shlex.join([*words, f"--agentopt-{option}"])
-            for option in (mode, "rebase", "selector=auto")
+            for option in (mode, "rebase", "selector=auto" if problem.space.roles else "rebase")
         )
 
     def not_locked(self) -> Reason:
         text = f"{self._lock_path.name} has no entry for {self._problem.name}."
         if not self._lock_path.exists():
             text = f"There is no lock entry: {_from_here(self._lock_path)} does not exist."
-        return Reason(Cause.NOT_LOCKED, text, "Search, then commit the lockfile", self._search)
+        first = "Search" if self._problem.space.roles else "Measure a baseline"
+        return Reason(Cause.NOT_LOCKED, text, f"{first}, then commit the lockfile", self._search)
 
     def no_baseline(self) -> Reason:
         text = "The lock entry has a combo but no baseline to compare with."
@@ -158,6 +159,20 @@ class Reasons:
             roles = {role for sample in baseline.samples for role in sample.usage}
         if text := why_not_called(self._problem, trials, usual_models=models, usual_roles=roles):
             yield Reason(Cause.NOT_CALLED, text, "Then run", self._again)
+
+    def swaps_differ(self, entry: LockEntry) -> Iterator[Reason]:
+        """An eval runs the marker's swaps, and production runs the lockfile's."""
+        problem, locked = self._problem, entry.swaps
+        for role in {**locked, **problem.swaps}:
+            was, now = locked.get(role), problem.swaps.get(role)
+            if was and now and was.match == now.match and entry.children == problem.children:
+                both = was.candidates.keys() & now.candidates.keys()
+                served = both if entry.policy else {x.get(role) for x in entry.fallbacks} & both
+                labels = {*served, entry.combo[role]} & now.candidates.keys()
+                if all(was.candidates.get(label) == now.candidates[label] for label in labels):
+                    continue
+            text = f"The swap of {role} is not the lockfile's, so `apply` would serve another."
+            yield Reason(Cause.STALE, text, "To lock the marker's, run", self._rebase)
 
     def nothing_scored(self) -> Reason:
         text = "No trial gave a score, so there is nothing to go by."

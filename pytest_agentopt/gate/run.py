@@ -86,6 +86,7 @@ def run_gate(
     if not changes[1].regressed and comparison.cost_regresses_at_worst():
         reasons.append(why.open_cost(pairing))
     reasons += why.not_called(rounds.table.trials, entry)
+    reasons += why.swaps_differ(entry)
     reasons += why.mostly_unscored_before(run.trials, pairing)
     reasons += _unknowns_and_hard_limits(problem, limits, why, run.trials, pairing)
     drop = comparison.detectable_drop() if limits.max_score_drop is not None else None
@@ -111,6 +112,8 @@ def rebase(
     """Accepts any change, but not a run that is incomplete or that breaks a hard limit."""
     limits = limits or GateLimits()
     why = Reasons(problem, limits, lock_path, "rebase", node_id)
+    if not problem.space.roles:  # There is nothing to choose, so no search need come first.
+        entry = LockEntry({}, entry.baseline if entry else None)
     verdict = _blank(problem, entry, "rebase")
     if entry is None or problem.deselected:
         return replace(verdict, reasons=[why.filtered() if entry else why.not_locked()]), None

@@ -62,8 +62,10 @@ def _fails_with(chosen: Combo, other: Combo, result: SearchResult) -> bool:
 
 
 def _models(combo: Combo, result: SearchResult) -> set[str]:
-    space = result.problem.space
-    return {label for role, label in space.by_role(combo).items() if role not in space.params}
+    space, swaps = result.problem.space, result.problem.swaps
+    labels = {role: x for role, x in space.by_role(combo).items() if role not in space.params}
+    swapped = (swap.candidates[labels.pop(role)] for role, swap in swaps.items())
+    return {model.name for each in swapped for model in each.models} | set(labels.values())
 
 
 def _providers(combo: Combo, result: SearchResult) -> set[str]:

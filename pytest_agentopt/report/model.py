@@ -9,6 +9,7 @@ from typing import Self
 from pytest_agentopt.core.calls import Call
 from pytest_agentopt.core.problem import Problem
 from pytest_agentopt.core.trial_table import TrialTable
+from pytest_agentopt.discovery.roles import Discovery
 from pytest_agentopt.gate.verdict import Verdict
 from pytest_agentopt.policies.result import PolicyResult
 from pytest_agentopt.search.result import Estimate, SearchResult
@@ -27,6 +28,7 @@ class EvalReport:
     locked_before: Mapping[str, str] | None = None  # The lockfile's combo when the run began.
     lock_notes: Sequence[str] = ()  # What the run changed in the lockfile, or why nothing.
     discarded_calls: Sequence[Call] = ()  # Of unknown cost, in tries that the table lacks.
+    discovery: Discovery | None = None
 
     def after(self, discarded: EvalReport) -> Self:
         """With what was paid for a first go at the eval, whose results are of no use."""
@@ -40,7 +42,7 @@ class EvalReport:
 
 @dataclass(frozen=True)
 class RunReport:
-    mode: str  # "search", "gate", "rebase" or "estimate".
+    mode: str  # "search", "gate", "rebase", "estimate" or "discover".
     evals: Sequence[EvalReport]
     spent_usd: float  # All that the run paid, unowned calls included.
     budget_usd: float | None = None

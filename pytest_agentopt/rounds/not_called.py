@@ -5,11 +5,12 @@ name proves nothing alone. Another candidate's model in its place does, and so d
 behaves the same whichever candidate it gets.
 """
 
+import json
 from collections import defaultdict
 from collections.abc import Collection, Container, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from pytest_agentopt.core.calls import Call
+from pytest_agentopt.core.calls import Call, calls_seen
 from pytest_agentopt.core.problem import Combo, Problem
 from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.wire.model_names import naming, spell_one_model, words_in, words_of_model
@@ -33,9 +34,28 @@ def why_not_called(
     usual_roles: Container[str] = (),
 ) -> str:
     """Empty unless the trials say nothing of some candidate. The usual ones are a baseline's."""
+    trials = list(trials)
+    if why := _why_unmatched(problem, trials):
+        return why
     seen = list(_seen(problem, trials, usual_models))
-    roles = [role for role in problem.space.roles if seen and role not in problem.space.params]
+    others = {*problem.space.params, *problem.swaps}
+    roles = [role for role in problem.space.roles if seen and role not in others]
     return next(filter(None, (_Role(problem, role, seen).why(usual_roles) for role in roles)), "")
+
+
+def _why_unmatched(problem: Problem, trials: Sequence[Trial]) -> str:
+    calls = [call for trial in trials for call in trial.agent_calls] if problem.swaps else []
+    called = {role for call in calls for role in call.roles}
+    for role, swap in problem.swaps.items():
+        if role not in called and any(trial.is_evidence for trial in trials):
+            in_a_child = any(trial.started_child for trial in trials)
+            fix = "set children=True on the marker, " * in_a_child + "correct its entry in swap"
+            return (
+                f"No call matched {role}: {json.dumps(swap.match, ensure_ascii=False)}. Either "
+                f"{fix}, or add datapoints that need it. "
+                + calls_seen(call.asked for call in calls if call.asked)
+            )
+    return ""
 
 
 def _seen(problem: Problem, trials: Iterable[Trial], usual: Collection[str]) -> Iterator[_Seen]:
@@ -45,8 +65,8 @@ def _seen(problem: Problem, trials: Iterable[Trial], usual: Collection[str]) -> 
         if (key := (combo, call.model, call.roles)) not in known:
             pairs = problem.space.by_role(combo).items()
             names = {pair[0]: name for pair in pairs if (name := problem.model_names.get(pair))}
-            known[key] = tuple(role for role in call.roles if role in names) or tuple(
-                role for role, name in names.items() if _is(name, call.model)
+            known[key] = tuple(x for x in call.roles if x in names or x in problem.swaps) or tuple(
+                x for x, name in names.items() if x not in problem.swaps and _is(name, call.model)
             )
         return known[key]
 

@@ -33,6 +33,8 @@ class Collection:
         # One placeholder each, which the anchors and trials made from these cases fill in.
         if "combo" in metafunc.fixturenames:
             metafunc.parametrize("combo", [None], ids=[pytest.HIDDEN_PARAM], indirect=True)
+        else:  # Even with no parameter, an item needs the record of its parameters.
+            metafunc.parametrize([], [()], ids=[pytest.HIDDEN_PARAM])
         if "datapoint" in metafunc.fixturenames and marker.kwargs.get("dataset") is not None:
             metafunc.parametrize("datapoint", [None], ids=[pytest.HIDDEN_PARAM], indirect=True)
 

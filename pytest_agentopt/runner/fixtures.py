@@ -36,6 +36,6 @@ def datapoint(request: pytest.FixtureRequest) -> Any:
 def trial(request: pytest.FixtureRequest) -> TrialRecorder:
     """Records a grade, metrics, output and extra costs for this trial of an agentopt eval."""
     if RECORDER not in request.node.stash:
-        pytest.fail("`trial` needs @pytest.mark.agentopt(models=...) on the test", pytrace=False)
+        pytest.fail("`trial` needs @pytest.mark.agentopt on the test", pytrace=False)
     recorder: TrialRecorder = request.node.stash[RECORDER]
     return recorder

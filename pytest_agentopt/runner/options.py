@@ -9,6 +9,7 @@ from pytest_agentopt.runtime.errors import unknown_name
 from pytest_agentopt.search.selectors.registry import BUILT_IN
 
 PREFIX = "--agentopt-"
+_COMMANDS = ("estimate", "selector", "gate", "rebase", "discover")
 
 
 class _Option(NamedTuple):
@@ -31,6 +32,12 @@ _OPTIONS = (
     _Option("gate", None, "run each locked combo and fail on a regression", ini=False),
     _Option("rebase", None, "run each locked combo and accept it as the baseline", ini=False),
     _Option("estimate", None, "print a search's trials, dollars and time, and stop", ini=False),
+    _Option(
+        "discover",
+        None,
+        "run the agent as it stands on a few datapoints, and print its roles and a marker to paste",
+        ini=False,
+    ),
     _Option("option", "KEY=VALUE", "a setting of the selector (repeatable)", many=True),
     _Option(
         "combo",
@@ -103,12 +110,8 @@ def refuse_misspelt_flags(args: list[str]) -> None:
 
 
 def mode_of(config: pytest.Config) -> str | None:
-    """Which command was given: "search", "estimate", "gate", "rebase", or none."""
-    given = [
-        name
-        for name in ("estimate", "selector", "gate", "rebase")
-        if config.getoption(key_of(name)) is not None
-    ]
+    """Which command was given: "search", "estimate", "gate", "rebase", "discover", or none."""
+    given = [name for name in _COMMANDS if config.getoption(key_of(name)) is not None]
     if given == ["estimate", "selector"]:
         return "estimate"
     if len(given) > 1:
@@ -126,7 +129,7 @@ def mode_of(config: pytest.Config) -> str | None:
 def needs_no_key(early_config: pytest.Config) -> bool:
     """Whether evals are to run from the cache alone."""
     given = vars(early_config.known_args_namespace)
-    commands = (given.get(key_of(name)) for name in ("selector", "gate", "rebase", "estimate"))
+    commands = (given.get(key_of(name)) for name in _COMMANDS)
     named = any("[" in arg for arg in given.get("file_or_dir") or ())
     cache = given.get(key_of("cache")) or early_config.getini(key_of("cache"))
     return (named or any(commands)) and cache.lower() == "only"

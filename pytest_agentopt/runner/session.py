@@ -62,7 +62,9 @@ class EvalSession:
 
     def check(self, specs: Sequence[EvalSpec]) -> None:
         """Finds what is wrong with any eval before the first one spends."""
-        if self.settings.mode not in ("search", "estimate"):
+        if self.settings.mode == "discover":
+            return
+        if self.settings.mode in ("gate", "rebase"):
             names = {spec.problem.name for spec in specs}
             if idle := [name for name in self._lock.evals if name not in names]:
                 self.note(f"In the lockfile, but not in this run: {', '.join(idle)}.")

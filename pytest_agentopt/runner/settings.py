@@ -33,7 +33,6 @@ class Settings(CommandSettings):
     selector: str
     selector_options: Mapping[str, str]
     pins: Mapping[str, str]
-    seed: int
     max_in_flight: Mapping[str, int]
     budget_usd: float | None
     report_paths: Mapping[str, Path]

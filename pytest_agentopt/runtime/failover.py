@@ -6,6 +6,7 @@ from functools import partial
 from os import PathLike
 from typing import Any, TypeVar
 
+from pytest_agentopt.runtime.applying import serving
 from pytest_agentopt.runtime.locked import locked_choice
 from pytest_agentopt.runtime.steps import Steps, take, take_async
 from pytest_agentopt.wire.blame import Fault, blame
@@ -58,10 +59,12 @@ def _steps(
     entry, _ = locked_choice(name, path)
     listed = [entry.typed(each) for each in (entry.combo, *entry.fallbacks)]
     combos = [first, *(each for each in listed if each != first)] if first else listed
+    served = serving(name, entry, combos)
     failed: list[str] = []
     for combo in combos:
         try:
-            return (yield partial(agent, combo))
+            with served(combo):
+                return (yield partial(agent, combo))
         except Exception as error:
             if combo is combos[-1] or not (when or is_provider_failure)(error):
                 if failed:

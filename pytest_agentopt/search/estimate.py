@@ -109,7 +109,7 @@ def _run_pilot(
     while True:
         tried = priced | {combo for combo in rounds.table.combos if not rounds.stopped(combo)}
         running = [combo for combo in space.combos if not rounds.stopped(combo)]
-        if not (combos := covering_sample(space, running, 0, plan.seed, besides=tried)):
+        if not (combos := covering_sample(space, running, int(not tried), plan.seed, tried)):
             return
         try:
             rounds.run((Cell(combo, id_) for id_ in datapoints for combo in combos), "pilot")

@@ -61,7 +61,7 @@ def run_search(
         _warm_up(driver, warm)
         driver.search(selector.ask)
         choice = settle(driver, incumbent)
-        if choice.chosen and held_out:
+        if choice.chosen is not None and held_out:
             driver.run([Cell(choice.chosen, id_) for id_ in held_out], "holdout", len(held_out))
     except Halt as raised:
         halt = raised
@@ -71,10 +71,10 @@ def run_search(
         if not proposer.spent_usd and not len(rounds.table):
             raise
         halt = Halt(Ending.ERROR, str(error))  # What was paid for still has to be reported.
-    if choice is None or (choice.chosen and rounds.stopped(choice.chosen)):
+    if choice is None or (choice.chosen is not None and rounds.stopped(choice.chosen)):
         choice = explain(driver, selector.leader())
     open_rival = ""
-    if (chosen := choice.chosen) and halt.ending is Ending.COMPLETE:
+    if (chosen := choice.chosen) is not None and halt.ending is Ending.COMPLETE:
         table, space = rounds.table, problem.space
         if why := why_not_called(problem, table) or why_ungraded(table, chosen, space):
             choice = Choice(None, why)
@@ -128,7 +128,7 @@ def _on_holdout(
 
 def _notes(driver: Driver, choice: Choice, holdout: ComboSummary | None) -> Iterator[str]:
     objective = driver.selector.objective
-    if choice.chosen and (objective.needs_cost or objective.needs_latency):
+    if choice.chosen is not None and (objective.needs_cost or objective.needs_latency):
         standings = (row.standing() for row in driver.selector.evidence.measured())
         if lacking := [each for each in standings if objective.unknowns(each)]:
             cause = reasons.unknown_measure(lacking, objective, driver.rounds)

@@ -7,14 +7,16 @@ from pathlib import Path
 
 import pytest
 
-from pytest_agentopt import fit_router, load_policy, locked, replay
+from pytest_agentopt import apply, fit_router, load_policy, locked, replay
 from pytest_agentopt.store.trials import TrialStore
 from tests.support.project import said
 
+HERE = Path(__file__).parent
 
-@pytest.fixture(params=sorted(Path(__file__).parent.glob("version_*")), ids=lambda path: path.name)
-def stored(request, project):
-    shutil.copytree(request.param, project.path, dirs_exist_ok=True)
+
+@pytest.fixture
+def stored(project):
+    shutil.copytree(HERE / "version_1", project.path, dirs_exist_ok=True)
     (project.path / ".agentopt").mkdir()
     with closing(sqlite3.connect(project.path / ".agentopt/store.sqlite3")) as store:
         store.executescript((project.path / "store.sql").read_text(encoding="utf-8"))
@@ -45,3 +47,20 @@ def test_the_trial_table_the_log_and_the_stored_trials_open_whole(stored):
     assert router.choose("prove theorem") == {"solver": "large"}
     with closing(TrialStore(stored.path / ".agentopt")) as trials:
         assert len(trials.load("test_routed")) == 4
+
+
+def test_a_lockfile_with_swaps_is_gated_and_applied(project, ask, server):
+    shutil.copytree(HERE / "version_2", project.path, dirs_exist_ok=True)
+    result = project.run("evals.py", "--agentopt-gate")
+    assert (result.ret, said(result).count("on 10 of 10 datapoints")) == (0, 2)
+
+    def plan():
+        ask(model="large", temperature=0)
+
+    def solve():
+        ask()
+
+    with apply("test_swapped"):
+        plan(), solve()
+    assert [each.model for each in server.answers] == ["small", "small", "large"]
+    assert server.answers[0].body.keys() == {"model", "messages", "seed"}

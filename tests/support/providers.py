@@ -29,6 +29,7 @@ _MICRO_USD = {
     "gpt-4o": FRESH * 2.5 + CACHED * 1.25 + _OUTPUT * 10,
     "text-embedding-3-small": FRESH * 0.02,
     "claude-haiku-4-5": _HAIKU,
+    "claude-sonnet-4-5": _HAIKU * 3,
     "claude-haiku-4-5@20251001": _HAIKU,
     BEDROCK_CLAUDE: _HAIKU * 1.1,
     BEDROCK_QWEN: FRESH * 0.15 + _OUTPUT * 0.6,
@@ -58,6 +59,8 @@ class Answer:
     body: dict
     request_headers: dict
     model: str = ""
+    query: str = ""
+    content: bytes = b""
     status: int = 200
     headers: dict = field(default_factory=lambda: {"content-type": "application/json"})
     chunks: list = field(default_factory=list)  # Bytes to send, or functions to call on the way.
@@ -133,7 +136,8 @@ class _Handler(BaseHTTPRequestHandler):
         server = self.server
         content = self.rfile.read(int(self.headers.get("content-length", 0)))
         headers = {name.lower(): value for name, value in self.headers.items()}
-        answer = Answer(self.path.partition("?")[0], json.loads(content or "{}"), headers)
+        path, _, query = self.path.partition("?")
+        answer = Answer(path, json.loads(content or "{}"), headers, query=query, content=content)
         _compose(answer)
         with server.lock:
             server.answers.append(answer)

@@ -12,6 +12,7 @@ from pytest_agentopt.report.analysis import comparison
 from pytest_agentopt.report.analysis.findings.finding import Finding
 from pytest_agentopt.report.analysis.findings.gather import gather
 from pytest_agentopt.report.analysis.spend import Spend
+from pytest_agentopt.report.analysis.steps import StepUse, step_uses
 from pytest_agentopt.report.analysis.troubles import Trouble, troubles
 from pytest_agentopt.report.model import EvalReport
 from pytest_agentopt.search.result import SearchResult
@@ -64,9 +65,13 @@ class Digest:
         return gather(self.report, self.rows, None if verdict and verdict.policy else self.chosen)
 
     @cached_property
+    def steps(self) -> list[StepUse]:
+        return list(step_uses(self.report))
+
+    @cached_property
     def locked(self) -> Combo | None:
         before = self.report.locked_before
-        return self.report.problem.space.find(before) if before else None
+        return self.report.problem.space.find(before) if before is not None else None
 
     @property
     def chosen(self) -> Combo | None:
@@ -135,7 +140,7 @@ class Digest:
         if search.ending_message and search.ending_message not in search.why:
             private = search.ending in (Ending.ERROR, Ending.UNCACHED) and not self.include_outputs
             if not private and search.ending is not Ending.INTERRUPTED:
-                said.append(f"Stopped: {excerpt(search.ending_message, 600).rstrip('.')}.")
+                said.append(f"Stopped: {excerpt(search.ending_message, 1500).rstrip('.')}.")
         if search.confidence is not None and search.chosen is not None:
             claim = "in this choice"
             if search.selector in ("auto", "pareto"):

@@ -8,10 +8,12 @@ from typing import Any
 from pytest_agentopt.core.calls import Rates, Unowned
 from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.summary import ComboSummary
+from pytest_agentopt.discovery.roles import Discovery
 from pytest_agentopt.gate.verdict import Verdict
 from pytest_agentopt.policies.result import Point, PolicyResult
 from pytest_agentopt.report.analysis.comparison import Comparison
 from pytest_agentopt.report.analysis.digest import Digest
+from pytest_agentopt.report.analysis.steps import StepUse
 from pytest_agentopt.report.model import RunReport
 from pytest_agentopt.report.views.columns import COLUMNS
 from pytest_agentopt.search.result import Estimate, SearchResult
@@ -71,6 +73,8 @@ def _eval(digest: Digest) -> dict[str, Any]:
         "verdict": _verdict(report.verdict, digest.include_outputs) if report.verdict else None,
         "estimate": _estimate(report.estimate) if report.estimate else None,
         "policy": _policy(digest, report.policy) if report.policy else None,
+        "per_step": [_steps(each) for each in digest.steps],
+        **({"roles": _roles(report.discovery)} if report.discovery else {}),
         "findings": [
             {"kind": each.kind, "text": each.text, **each.data} for each in digest.findings
         ],
@@ -103,6 +107,15 @@ def _search(digest: Digest, search: SearchResult) -> dict[str, Any]:
         ],
         "notes": search.notes,
     }
+
+
+def _steps(use: StepUse) -> dict[str, Any]:
+    shares = [{"model": x.model, "step_share": x.steps, "cost_share": x.cost} for x in use.shares]
+    return _fields(use, "role label trials steps escalated redone") | {"models": shares}
+
+
+def _roles(found: Discovery) -> list[dict[str, Any]]:
+    return [_fields(role, "name match calls cost_usd models cheaper") for role in found.roles]
 
 
 def _fields(record: object, names: str) -> dict[str, Any]:

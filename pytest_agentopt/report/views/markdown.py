@@ -4,15 +4,15 @@ from collections.abc import Iterable, Iterator
 
 from pytest_agentopt.core.problem import Space
 from pytest_agentopt.core.summary import ComboSummary
-from pytest_agentopt.core.text import count, excerpt, rerun_command, score_range
+from pytest_agentopt.core.text import count, excerpt, plain, rerun_command, score_range
 from pytest_agentopt.gate.verdict import Change, Verdict
 from pytest_agentopt.policies.result import PolicyResult
 from pytest_agentopt.report.analysis.contrasts import contrasts
 from pytest_agentopt.report.analysis.digest import Digest
 from pytest_agentopt.report.analysis.spend import run_sentences, spend_sentences
 from pytest_agentopt.report.model import EvalReport, RunReport
+from pytest_agentopt.report.views import discovery_words, wording
 from pytest_agentopt.report.views import verdict_words as words
-from pytest_agentopt.report.views import wording
 from pytest_agentopt.report.views.columns import columns_for
 from pytest_agentopt.report.views.markdown_text import (
     bullets,
@@ -76,13 +76,20 @@ def _eval(digest: Digest) -> Iterator[str]:
     elif report.estimate:
         yield f"{title}: estimate"
         yield bullets(wording.estimate_sentences(report.estimate))
+    elif found := report.discovery:
+        yield f"{title}: {discovery_words.headline(found)}"
+        yield sentence(excerpt(report.failure, 600)) if digest.include_outputs else ""
+        rows = ([*map(inline, row)] for row in discovery_words.rows(found))
+        yield table(discovery_words.COLUMNS, rows)
+        yield sentence(discovery_words.NEXT)
+        yield "\n".join(f"    {plain(line)}" for line in discovery_words.marker(found))
     else:
         yield f"{title}: {'FAILED' if report.failure else 'done'}"
         yield sentence(excerpt(report.failure, 600)) if digest.include_outputs else ""
     if report.policy:
         yield from _policy(report.policy, report.problem.space)
     spent = spend_sentences(report, digest.spend) if report.table or report.spent_usd else []
-    yield bullets([*report.lock_notes, " ".join(spent)])
+    yield bullets([*(each.text for each in digest.steps), *report.lock_notes, " ".join(spent)])
     yield folded(
         count(len(digest.troubles), "warning"),
         "\n".join(
@@ -126,8 +133,8 @@ def _changes(title: str, changes: Iterable[Change], verdict: Verdict) -> str:
 
 def _search(digest: Digest, search: SearchResult) -> Iterator[str]:
     title, combo = digest.headline(search)
-    answer = f" {code(digest.describe(combo))}." if combo else ""
-    yield f"**{title}{':' if combo else '.'}**{answer} {inline(' '.join(digest.reasons(search)))}"
+    answer = ".**" if combo is None else f":** {code(digest.describe(combo))}."
+    yield f"**{title}{answer} {inline(' '.join(digest.reasons(search)))}"
     named = (digest.chosen, digest.locked, search.nearest)
     shown = [each for each in digest.combos if each.pareto or each.combo in named]
     shown.sort(key=lambda each: (each.combo not in named, each.combo in digest.thin))

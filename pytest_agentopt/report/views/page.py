@@ -18,7 +18,7 @@ from pytest_agentopt.report.analysis.contrasts import contrasts
 from pytest_agentopt.report.analysis.digest import Digest
 from pytest_agentopt.report.analysis.spend import run_sentences, spend_sentences
 from pytest_agentopt.report.model import RunReport
-from pytest_agentopt.report.views import verdict_words, wording
+from pytest_agentopt.report.views import discovery_words, verdict_words, wording
 from pytest_agentopt.report.views.columns import COLUMNS, Column, columns_for
 from pytest_agentopt.report.views.json_report import strict
 from pytest_agentopt.report.views.page_trials import pack_trials, to_json
@@ -65,6 +65,7 @@ def _environment() -> jinja2.Environment:
     environment.filters.update({name: getattr(text, name) for name in _FILTERS})
     environment.globals.update(
         wording=wording,
+        discovery_words=discovery_words,
         verdict_words=verdict_words,
         contrasts_of=contrasts,
         run_sentences=run_sentences,

@@ -136,7 +136,8 @@ class _Packer:
         weight = _FEATURED_WEIGHT if trial.combo in (digest.chosen, digest.locked) else 1
         command = plain(rerun_command(trial.rerun_id)) if trial.rerun_id else ""
         # The start is the datapoint's and the end is the combo's, so both are shared.
-        head, *tail = command.partition(f"-{digest.report.table.roles[0]}=")
+        roles = digest.report.table.roles
+        head, *tail = command.partition(f"-{roles[0]}=" if roles else "]")
         message = trial.error_text
         numbers = [*trial.metrics.items(), *((k, v.value) for k, v in trial.checks.items())]
         return [

@@ -17,13 +17,14 @@ from pytest_agentopt.core.text import (
     rerun_command,
     without_ci_commands,
 )
+from pytest_agentopt.discovery.roles import Discovery
 from pytest_agentopt.gate.verdict import Verdict
 from pytest_agentopt.policies.result import PolicyResult
 from pytest_agentopt.report.analysis.contrasts import contrasts
 from pytest_agentopt.report.analysis.digest import Digest
 from pytest_agentopt.report.analysis.spend import price_phrases, run_sentences, spend_sentences
 from pytest_agentopt.report.model import RunReport
-from pytest_agentopt.report.views import verdict_words, wording
+from pytest_agentopt.report.views import discovery_words, verdict_words, wording
 from pytest_agentopt.report.views.terminal_table import aligned, frontier_table
 from pytest_agentopt.report.views.verdict_text import verdict_text
 from pytest_agentopt.search.result import SearchResult
@@ -87,10 +88,13 @@ def _eval(screen: _Screen, digest: Digest) -> None:
     elif report.estimate:
         screen.say(f"{report.problem.name}: estimate for {report.estimate.selector}", "bold")
         screen.say_each(f"  {line}" for line in wording.estimate_sentences(report.estimate))
+    elif report.discovery:
+        _discovery(screen, report.problem.name, report.discovery)
     else:
         screen.say(f"{report.problem.name}: no result", "bold red")
     if report.failure and not report.search and (not report.verdict or report.verdict.passed):
         screen.say(f"  {excerpt(report.failure, 600)}", "red")
+    screen.say_each(f"- {each.text}" for each in digest.steps)
     if report.policy:
         _policy(screen, report.policy, report.problem.space)
     screen.gap()
@@ -141,6 +145,17 @@ def _verdict(screen: _Screen, verdict: Verdict, include_outputs: bool) -> None:
     headline, *lines = verdict_text(verdict, include_outputs=include_outputs).split("\n")
     screen.whole(headline, "bold green")
     for line in lines:
+        screen.whole(line)
+
+
+def _discovery(screen: _Screen, name: str, found: Discovery) -> None:
+    screen.say(f"{name}: {discovery_words.headline(found)}", "bold")
+    for line in aligned([discovery_words.COLUMNS, *discovery_words.rows(found)]):
+        screen.say(f"  {line}")
+    screen.gap()
+    screen.say(discovery_words.NEXT)
+    screen.gap()
+    for line in discovery_words.marker(found):
         screen.whole(line)
 
 

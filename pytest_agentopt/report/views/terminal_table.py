@@ -139,7 +139,7 @@ def _style(digest: Digest, summary: ComboSummary) -> str:
 
 
 def _key(digest: Digest, shown: Sequence[ComboSummary]) -> Iterator[str]:
-    marks = "> chosen, * Pareto frontier" if digest.chosen else "* Pareto frontier"
+    marks = "> chosen, * Pareto frontier" if digest.chosen is not None else "* Pareto frontier"
     failures = " Provider: its failures." if any(each.provider_errors for each in shown) else ""
     yield f"{marks}. Means per trial, with 95% intervals.{failures}"
     if len(shown) < len(digest.combos):

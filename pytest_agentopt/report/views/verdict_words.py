@@ -41,7 +41,7 @@ def reasons(verdict: Verdict) -> Iterator[tuple[Reason, bool]]:
 
 def subject(verdict: Verdict) -> str:
     """What ran, and on how much."""
-    if not verdict.combo:
+    if not verdict.combo and not verdict.ran:
         return ""
     what = f"the {verdict.policy}" if verdict.policy else described(verdict.combo)
     if not verdict.ran:

@@ -16,13 +16,18 @@ from pytest_agentopt.metering.pricing.price_book import PriceBook
 from pytest_agentopt.runner import internals
 from pytest_agentopt.runner.collect.cases import make_cases
 from pytest_agentopt.runner.collect.items import VERDICT_ID, EvalItem
-from pytest_agentopt.runner.collect.marker import Marker
+from pytest_agentopt.runner.collect.marker import Marker, other_arguments
 from pytest_agentopt.runner.collect.trial_ids import id_part, trial_id
 from pytest_agentopt.runner.settings import settings_of
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
+from pytest_agentopt.runtime.swap.swaps import as_stored
+from pytest_agentopt.runtime.swap.task import keys_for
+from pytest_agentopt.wire.credentials import PLACEHOLDER
 
 # On anchors, with their datapoint's id, and on the verdict, with None.
 PART_OF = pytest.StashKey[tuple["Eval", str | None]]()
+_SYSTEM_TO_SHOW = 100
+_SYSTEM_TO_DISCOVER_BY = 100_000
 
 
 class Eval:
@@ -32,14 +37,20 @@ class Eval:
         self.function = first.function
         self.marker = Marker(mark, first.originalname)
         self.candidates = self.marker.candidates
-        self.space = self.candidates.space
-        if "combo" not in first.fixturenames:
-            raise AgentoptError("it never asks for `combo`, so every combo would score the same")
+        self.settings = settings_of(first.config)
+        self._discovers = self.settings.mode == "discover"
+        self.space = Space({}) if self._discovers else self.candidates.space
+        self._check_use_of_combo("combo" in first.fixturenames)
         if self.marker.dataset is not None and "datapoint" not in first.fixturenames:
             raise AgentoptError("it has a dataset, but never asks for `datapoint`")
-        self.settings = settings_of(first.config)
         self._overrides = {**self.settings.prices, **self.marker.prices}
-        self.scope = replace(self.marker.scope, prices=PriceBook(self._overrides))
+        noted = _SYSTEM_TO_DISCOVER_BY if self._discovers else _SYSTEM_TO_SHOW
+        self.scope = replace(
+            self.marker.scope,
+            prices=PriceBook(self._overrides),
+            notes_what_is_asked=self._discovers,
+            longest_system=noted if self.settings.include_outputs else 0,
+        )
         cases = make_cases(self.marker, collected)
         self.datapoints = {case.datapoint.id: case.datapoint for case in cases}
         self.anchors = {
@@ -57,7 +68,8 @@ class Eval:
     def trial_item(self, job: Job) -> pytest.Function:
         anchor = self.anchors[job.datapoint]
         params = {name: own_copy(value) for name, value in anchor.callspec.params.items()}
-        params["combo"] = MappingProxyType(own_copy(self.candidates.of(job.combo)))
+        if "combo" in params:
+            params["combo"] = MappingProxyType(own_copy(self.candidates.of(job.combo)))
         return internals.clone(anchor, trial_id(self.space, job), params)
 
     def spec(self, selected: Sequence[str]) -> EvalSpec:
@@ -79,12 +91,43 @@ class Eval:
             description=getdoc(self.function) or "",
             deselected=frozenset(self.datapoints) - chosen,
             model_names=self.candidates.model_names,
+            swaps={} if self._discovers else as_stored(self.candidates.swaps),
+            children=self.scope.children,
         )
         skipped = internals.is_marked_skip(self.verdict)
         notes = [f"{marker.name}: {note}"] if (note := note_on_paths(marker.dataset)) else []
+        if self.settings.mode in ("search", "estimate") and not skipped:
+            self._check_keys(problem)
         return EvalSpec(
-            problem, self.nodeid, marker.gate, self._overrides, pins, self._groups(), skipped, notes
+            problem,
+            self.nodeid,
+            marker.gate,
+            self._overrides,
+            pins,
+            self._groups(),
+            skipped,
+            notes,
+            other_arguments(self.function, marker) if self._discovers else (),
         )
+
+    def _check_use_of_combo(self, asks_for_it: bool) -> None:
+        passed = [role for role in self.space.roles if role not in self.candidates.swaps]
+        if passed and not asks_for_it:
+            raise AgentoptError(
+                f"it never asks for `combo`, so every {passed[0]} would score the same. If the "
+                "agent names its own models, give swap=... as --agentopt-discover prints it."
+            )
+        if asks_for_it and not self.space.roles and self.settings.mode in ("search", "estimate"):
+            raise AgentoptError('there is nothing to search. Give models={"ROLE": ["MODEL", ...]}')
+
+    def _check_keys(self, problem: Problem) -> None:
+        """A gate needs only the locked candidates' keys, and its first call checks those."""
+        labels = problem.space.candidates
+        used = (x.candidates[label] for role, x in problem.swaps.items() for label in labels[role])
+        try:
+            keys_for(used, stand_in=PLACEHOLDER if self.settings.cache == "only" else "")
+        except AgentoptError as error:
+            raise AgentoptError(f"{problem.name}: {error}") from None
 
     def _groups(self) -> dict[str, int]:
         keys = {id: internals.wide_params(anchor) for id, anchor in self.anchors.items()}

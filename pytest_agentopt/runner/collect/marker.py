@@ -1,7 +1,11 @@
 """Reads and checks the arguments of `@pytest.mark.agentopt`."""
 
+import ast
+import inspect
 import math
+import textwrap
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import pytest
@@ -17,6 +21,7 @@ MAX_REPEATS = 1000
 _TYPES: dict[str, tuple[Any, str]] = {
     "models": (Mapping, 'a mapping of role to candidates, such as {"solver": ["gpt-4o"]}'),
     "params": (Mapping, 'a mapping of name to values, such as {"max_turns": [2, 8]}'),
+    "swap": (Mapping | bool, 'True, or a mapping such as {"planner": {"system": "You plan"}}'),
     "where": (Callable, "a function of the combo"),
     "dataset": (object, ""),
     "name": (str, "text"),
@@ -37,11 +42,10 @@ _TYPES: dict[str, tuple[Any, str]] = {
 class Marker:
     def __init__(self, mark: pytest.Mark, function_name: str) -> None:
         given = _checked(mark)
+        self.arguments = list(given)
         self.name: str = given.get("name") or function_name
         models, params = given.get("models", {}), given.get("params", {})
-        if not models and not params:
-            raise AgentoptError('there is nothing to search. Give models={"ROLE": ["MODEL", ...]}')
-        self.candidates = Candidates(models, params, given.get("where"))
+        self.candidates = Candidates(models, params, given.get("where"), swap=given.get("swap"))
         self.dataset: object = given.get("dataset")
         self.objective = Objective.taken_from(given)
         self.repeats: int = given.get("repeats", 1)
@@ -52,10 +56,25 @@ class Marker:
         self.serial: bool = given.get("serial", False)
         seconds = given.get("max_trial_seconds", DEFAULT_TRIAL_SECONDS)
         self.scope = Scope(
+            name=self.name,
             limits=TrialLimits(given.get("max_trial_cost"), given.get("max_trial_calls"), seconds),
             children=given.get("children", False),
             ignored=read_ignored(given.get("cache_ignore", ())),
         )
+
+
+def other_arguments(function: Callable[..., Any], marker: Marker) -> list[str]:
+    """All but those on roles, as they are written, for a new marker to keep."""
+    written: dict[str | None, str] = {}
+    with suppress(OSError, SyntaxError):  # It may have no source.
+        source = textwrap.dedent(inspect.getsource(function))
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(".agentopt"):
+                texts = {x.arg: ast.get_source_segment(source, x) or "" for x in node.keywords}
+                written |= {name: text for name, text in texts.items() if "\n" not in text}
+                written = {x.arg: ast.unparse(x) for x in node.keywords} | written
+    kept = (name for name in marker.arguments if name not in ("models", "swap", "where"))
+    return [written.get(name, f"{name}=...") for name in kept]
 
 
 def _checked(marker: pytest.Mark) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from pytest_agentopt.core.trial import Job
 from pytest_agentopt.runner.collect.items import VERDICT_ID
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 
+_AS_IS = "-as-is"
 _LONGEST_PART = 80
 _REPEAT = re.compile(r"#([1-9]\d*)$")
 
@@ -25,9 +26,9 @@ def id_part(text: str) -> str:
 
 
 def trial_id(space: Space, job: Job) -> str:
-    roles = (_role_part(role, label) for role, label in zip(space.roles, job.combo, strict=True))
+    roles = "".join(map(_role_part, space.roles, job.combo)) or _AS_IS
     repeat = f"#{job.repeat + 1}" if job.repeat else ""
-    return id_part(job.datapoint) + "".join(roles) + repeat
+    return id_part(job.datapoint) + roles + repeat
 
 
 def parse_trial_id(text: str, space: Space, datapoints: Iterable[str]) -> Job:
@@ -36,14 +37,19 @@ def parse_trial_id(text: str, space: Space, datapoints: Iterable[str]) -> Job:
     readings = [(text, 0)]
     if repeat := _REPEAT.search(text):
         readings.append((text[: repeat.start()], int(repeat[1]) - 1))
-    first_role = f"-{id_part(space.roles[0])}="
     for rest, number in readings:
-        for split in re.finditer(re.escape(first_role), rest):
+        if rest.endswith(_AS_IS) and rest.removesuffix(_AS_IS) in by_part:
+            return Job((), by_part[rest.removesuffix(_AS_IS)], number)
+        for split in re.finditer(_separators(space.roles[:1]), rest):
             datapoint = by_part.get(rest[: split.start()])
             combo = _parse_combo(rest[split.start() :], space, ())
-            if datapoint is not None and combo is not None:
+            if datapoint is not None and combo:
                 return Job(combo, datapoint, number)
     raise AgentoptError(f"no trial has the id [{text}]: {_what_is_off(text, space, by_part)}")
+
+
+def _separators(roles: Iterable[str]) -> str:
+    return "|".join(re.escape(f"-{id_part(role)}=") for role in roles) or _AS_IS
 
 
 def _role_part(role: str, label: str) -> str:
@@ -64,8 +70,7 @@ def _parse_combo(text: str, space: Space, start: Combo) -> Combo | None:
 
 
 def _what_is_off(text: str, space: Space, datapoints: Iterable[str]) -> str:
-    separators = "|".join(re.escape(f"-{id_part(role)}=") for role in space.roles)
-    datapoint, *labels = re.split(separators, _REPEAT.sub("", text))
+    datapoint, *labels = re.split(_separators(space.roles), _REPEAT.sub("", text))
     if datapoint not in datapoints:
         return unknown_name("datapoint", datapoint, datapoints)
     for role, label in zip(space.roles, labels, strict=False):

@@ -40,8 +40,10 @@ class Attempt:
         self.alarm = alarm
         self.item = item = named_item or found.trial_item(job)
         self.reports: list[pytest.TestReport] = []
-        roles = found.candidates.models_of(job.combo)
-        scope = found.scope.for_job(job, job.datapoint, roles=roles, taped=taped, playback=playback)
+        roles, swaps = found.candidates.models_of(job.combo), found.candidates.swaps_of(job.combo)
+        scope = found.scope.for_job(
+            job, job.datapoint, roles=roles, swaps=swaps, taped=taped, playback=playback
+        )
         self.ledger = meter.open(scope)
         self._recorder = TrialRecorder(job, self.ledger, meter.redact)
         self._next_item = found.anchors[job.datapoint]

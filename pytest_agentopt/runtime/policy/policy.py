@@ -10,10 +10,12 @@ from random import Random, SystemRandom
 from typing import Any
 from uuid import uuid4
 
+from pytest_agentopt.runtime.applying import serving
 from pytest_agentopt.runtime.combo import Combo
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.files import write_atomically
 from pytest_agentopt.runtime.locked import locked_choice
+from pytest_agentopt.runtime.lockfile import LockedChoice
 from pytest_agentopt.runtime.policy import decision_log
 from pytest_agentopt.runtime.policy.plan import Plan, from_document, to_document
 from pytest_agentopt.runtime.policy.policy_file import read_document, read_policy
@@ -42,6 +44,7 @@ class Policy:
     _log: Path | None = field(default=None, repr=False)
     _explore: float = field(default=0.0, repr=False)
     _random: Random = field(default_factory=Random, repr=False, compare=False)
+    _entry: LockedChoice | None = field(default=None, repr=False, compare=False)
 
     @property
     def kind(self) -> str:
@@ -88,7 +91,7 @@ class Policy:
         `checks` and `answer` get a reply, and give what the eval gave `trial.check` and
         `trial.answer`. Only a cascade calls them.
         """
-        return take(self._serve(text, CascadeRun(self._plan, agent, checks or {}, answer)), "arun")
+        return take(self._serve(text, agent, checks, answer), "arun")
 
     async def arun(
         self,
@@ -99,8 +102,7 @@ class Policy:
         answer: Callable[[Any], Any] | None = None,
     ) -> Decision:
         """`run`, where any of the functions may be async."""
-        run = CascadeRun(self._plan, agent, checks or {}, answer)
-        return await take_async(self._serve(text, run))
+        return await take_async(self._serve(text, agent, checks, answer))
 
     def with_log(
         self, path: str | PathLike[str], *, explore: float = 0.0, seed: int | None = None
@@ -140,10 +142,18 @@ class Policy:
     def load(cls, path: str | PathLike[str]) -> "Policy":
         return cls(from_document(read_document(Path(path)), str(path)))
 
-    def _serve(self, text: str, run: CascadeRun) -> Steps[Decision]:
+    def _serve(
+        self,
+        text: str,
+        agent: Callable[[dict[str, Any]], Any],
+        checks: Mapping[str, Callable[[Any], Any]] | None,
+        answer: Callable[[Any], Any] | None,
+    ) -> Steps[Decision]:
+        served_by = serving(self.name, self._entry, map(self._plan.typed, self._plan.combos))
+        run = CascadeRun(self._plan, agent, checks or {}, answer, served_by)
         if not self._plan.earlier:
             decision = self.decide(text)
-            return replace(decision, reply=(yield lambda: run.agent(dict(decision.combo))))
+            return replace(decision, reply=(yield from run.reply_of(dict(decision.combo))))
         _check_text(text)
         explored = self._draw(self._explore)
         yield from run.through_every_stage() if explored else run.until_accepted()
@@ -204,5 +214,6 @@ def load_policy(name: str, path: str | PathLike[str] | None = None) -> Policy:
     """
     entry, lock_path = locked_choice(name, path)
     if entry.policy:
-        return Policy(_read_once(entry.policy, lock_path), name)
-    return Policy(Plan(tuple(entry.combo), tuple(entry.combo.values()), values=entry.values), name)
+        return Policy(_read_once(entry.policy, lock_path), name, _entry=entry)
+    plan = Plan(tuple(entry.combo), tuple(entry.combo.values()), values=entry.values)
+    return Policy(plan, name, _entry=entry)

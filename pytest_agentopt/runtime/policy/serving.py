@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
 from math import isfinite
@@ -30,6 +31,7 @@ class CascadeRun:
     agent: Callable[[dict[str, Any]], Any]
     checks: Mapping[str, Callable[[Any], Any]]
     answer: Callable[[Any], Any] | None
+    served: Callable[[Mapping[str, Any]], AbstractContextManager[None]]
     tried: list[Tried] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -40,6 +42,10 @@ class CascadeRun:
                         f"the cascade needs the check {tier.check!r}. Pass "
                         f"checks={{{tier.check!r}: function_of_the_reply}}, as the eval does."
                     )
+
+    def reply_of(self, combo: dict[str, Any]) -> Steps[Any]:
+        with self.served(combo):
+            return (yield partial(self.agent, combo))
 
     def until_accepted(self) -> Steps[None]:
         requests = walk(self.plan.stages)
@@ -71,7 +77,7 @@ class CascadeRun:
         tried = Tried(combo)
         self.tried.append(tried)
         try:
-            tried.reply = yield partial(self.agent, self.plan.typed(combo))
+            tried.reply = yield from self.reply_of(self.plan.typed(combo))
         except Exception:
             if combo == self.plan.fixed:
                 raise

@@ -93,7 +93,7 @@ class EpsilonLucb(StepwiseSelector):
             if width < len(self.order):
                 groups[width] += [] if combo == holder else [combo]
         for width, group in groups.items():
-            combos = [holder, *group] if holder else group
+            combos = group if holder is None else [holder, *group]
             yield combos, Race(self.evidence, combos, width, self.objective, self._bound)
 
     def _shared_width(self, *combos: Combo) -> int:

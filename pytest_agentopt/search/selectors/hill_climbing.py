@@ -46,7 +46,7 @@ class HillClimbing(EliminatingSelector):
         while here not in self._stood_on:
             self._stood_on.add(here)
             # Price is a rough guide to quality, so a peak has to beat the far swaps as well.
-            for reach in (1, max(map(len, self._ladders))):
+            for reach in (1, max(map(len, self._ladders), default=1)):
                 rivals = [here, *self._swaps(here, reach)]
                 yield from self.eliminate(rivals, self._bound)
                 if (best := self._best(self.contenders() or rivals)) not in (here, None):

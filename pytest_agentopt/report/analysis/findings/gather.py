@@ -25,7 +25,7 @@ def gather(report: EvalReport, rows: Rows, chosen: Combo | None) -> list[Finding
         found += unsolved(search)
         if chosen and chosen in rows and search.ending is Ending.COMPLETE:
             found += more_datapoints(search, rows, chosen)
-    if chosen and chosen in rows:
+    if chosen is not None and chosen in rows:
         row, held_out = report.table.row(chosen), search.held_out if search else ()
         every = (trial for id_, repeats in row.items() if id_ not in held_out for trial in repeats)
         trials = [trial for trial in every if trial.score is not None]

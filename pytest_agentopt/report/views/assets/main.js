@@ -34,7 +34,7 @@ function start(article, data) {
   const combos = data.combos.map((combo, index) => {
     const labels = combo.picks.map((pick, role) => data.labels[role][pick]);
     const lines = labels.map((label, role) => `${data.roles[role]}=${label}`);
-    return { ...combo, index, lines, name: labels.join(" + ") };
+    return { ...combo, index, lines, name: labels.join(" + ") || "the agent as it stands" };
   });
   if (!combos.length) return;
   const open = trialBrowser(part("trials"), data, combos);

@@ -87,7 +87,7 @@ class Auto(Selector):
         """A first look at every candidate, for its cost above all. It goes on until one scores."""
         self._opened = True
         running = self.evidence.running(self.space.combos)
-        count = max(_OPENING_COMBOS, *map(len, self.space.candidates.values()))
+        count = max([_OPENING_COMBOS, *map(len, self.space.candidates.values())])
         combos = covering_sample(self.space, running, count, self._seed)
         width = max(_OPENING_DATAPOINTS, ceil(ROUND_WIDTH / max(len(combos), 1)))
         while not (cells := list(self.evidence.up_to(combos, width))):

@@ -1,0 +1,1 @@
+"""Finds an agent's roles in the calls that it makes."""

@@ -1,0 +1,69 @@
+"""What a person would call a role."""
+
+import re
+from collections.abc import Container, Iterator, Sequence
+from itertools import count, islice
+
+from pytest_agentopt.core.problem import RESERVED_ROLES
+from pytest_agentopt.discovery.matches import functions_in, phrases_in
+from pytest_agentopt.runtime.swap.matching import Asked
+
+_IDENTITY = re.compile(
+    r"\b(?:you are|you're|act as|role is|role:) (?:an? |the |our |my )?([\w' -]+?)"
+    r"(?=[^\w' -]|$| (?:who|that|which|for|of|in|at|with|and|to|on|named|called|\w+ing|\w+ed)\b)",
+    re.IGNORECASE,
+)
+_SAYS_NOTHING = {
+    *("agent", "assistant", "ai", "bot", "chatbot", "model", "llm", "language", "large", "expert"),
+    *("helpful", "friendly", "careful", "specialist", "not", "very", "part", "given", "a", "an"),
+    *("ask", "call", "chat", "complete", "run", "main", "invoke", "send", "query", "node", "step"),
+    *("get", "make", "do", "handle", "init", "loop", "async", "sync"),
+}
+_MOST_PHRASES = 3
+_DOERS = {
+    r"plan(s|ning|ner)?": "planner",
+    r"criti\w+": "critic",
+    r"review\w*": "reviewer",
+    r"(check|verif)\w*": "checker",
+    r"summar\w+": "summarizer",
+    r"classif\w+": "classifier",
+    r"triage\w*": "triage",
+    r"rout(e|es|er|ing)": "router",
+    r"translat\w+": "translator",
+    r"extract\w*": "extractor",
+    r"research\w*": "researcher",
+    r"(solv\w+|resolv\w+)": "solver",
+    r"rewrit\w+": "rewriter",
+    r"(writ(e|es|er|ing)|draft\w*)": "writer",
+    r"(answer\w*|repl(y|ies)|respond\w*)": "responder",
+}
+
+
+def name_for(own: Sequence[Asked], others: Sequence[Asked], taken: Container[str]) -> str:
+    names = [name for name in _names(own, others) if name not in RESERVED_ROLES]
+    numbered = (f"{names[0]}_{number}" for number in count(2))
+    free = [name for name in names if name not in taken]
+    return free[0] if free else next(name for name in numbered if name not in taken)
+
+
+def _names(own: Sequence[Asked], others: Sequence[Asked]) -> Iterator[str]:
+    first = own[0]
+    if not first.generates_text:
+        yield "embedder"
+    for found in _IDENTITY.finditer(first.system):
+        if all(found[0] in x.system for x in own) and not any(found[0] in x.system for x in others):
+            yield from _telling_words(found[1])[-1:]
+    elsewhere = {function for each in others for function in functions_in(each)}
+    shared = set.intersection(*(set(functions_in(each)) for each in own)) - elsewhere
+    functions = [x for x in functions_in(first) if x in shared]
+    phrases = (x for x in phrases_in(own) if not any(x in each.system for each in others))
+    words = [_telling_words(function.partition(".")[2]) for function in functions]
+    for said in (*words, *map(_telling_words, islice(phrases, _MOST_PHRASES))):
+        yield from (doer for stem, doer in _DOERS.items() for x in said if re.fullmatch(stem, x))
+    yield from ("_".join(each[-2:]) for each in words if each and others)
+    yield "solver" if first.tools and others else "agent"
+
+
+def _telling_words(text: str) -> list[str]:
+    words = (word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+\b", text))
+    return [word for word in words if word not in _SAYS_NOTHING and len(word) > 1]
