@@ -2,13 +2,8 @@
 
 import pytest
 from openai import OpenAI
-from servers import SERVERS
+from servers import PRICES, SERVERS
 
-# A local model has no list price. These are nominal, in proportion to each model's size.
-PRICES = {
-    "smollm2-135m": {"input": 0.0135, "output": 0.054},
-    "smollm2-360m": {"input": 0.036, "output": 0.144},
-}
 PROMPTS = {"bare": "{question}", "brief": "Answer in one word. {question}"}
 
 

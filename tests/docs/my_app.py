@@ -22,6 +22,10 @@ def my_agent(question, **model_by_role):
     return reply
 
 
+def support_agent(question):
+    return my_agent(question, planner="gpt-4o", solver="gpt-4o")
+
+
 async def my_async_agent(question, **model_by_role):
     async with AsyncOpenAI() as client:
         for model, system in _steps(model_by_role):

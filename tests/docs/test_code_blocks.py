@@ -46,7 +46,7 @@ def save(reader, name, block):
 def run_tests(reader, block, where):
     path = save(reader, block.file_name or f"test_line_{block.line}.py", block)
     results = reader.path / f"line_{block.line}.json"
-    has_evals = "agentopt" in block.text and "combo" in block.text
+    has_evals = "mark.agentopt" in block.text
     arguments = shlex.split(block.directives.get("run", SEARCH if has_evals else ""))
     if any(each.startswith("--agentopt-selector") for each in arguments):
         arguments.insert(0, f"--agentopt-json={results}")

@@ -42,3 +42,17 @@ def test_the_script_prints_a_report_and_a_combo(copy_example, pytester):
     run = pytester.run(sys.executable, copy_example("script") / "select_models.py")
     assert run.ret == 0
     run.stdout.fnmatch_lines(["*9 combos*10 datapoints*", "{'planner': 'simulated-*"])
+
+
+def test_a_per_step_candidate_beats_every_single_model(search_example, pytester):
+    result = search_example("tool_loop", BRUTE_FORCE)
+    assert result["chosen"] == {"agent": "checked"}
+    best = result["best"]
+    for each in result["combos"]:
+        if each["combo"]["agent"].startswith("simulated"):
+            as_good_for_less = (
+                best["score"] >= each["score"] and best["cost_usd"] < each["cost_usd"]
+            )
+            assert as_good_for_less or best["score_interval"][0] > each["score_interval"][1]
+    run = pytester.run(sys.executable, "tool_loop/serve.py", "1007")
+    assert run.outlines[-1] == "simulated-small: Refunded."
