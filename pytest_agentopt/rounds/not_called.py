@@ -48,7 +48,7 @@ def _why_unmatched(problem: Problem, trials: Sequence[Trial]) -> str:
     called = {role for call in calls for role in call.roles}
     for role, swap in problem.swaps.items():
         if role not in called and any(trial.is_evidence for trial in trials):
-            in_a_child = any(trial.started_child for trial in trials)
+            in_a_child = _mostly_start_children(trials)
             fix = "set children=True on the marker, " * in_a_child + "correct its entry in swap"
             return (
                 f"No call matched {role}: {json.dumps(swap.match, ensure_ascii=False)}. Either "
@@ -56,6 +56,11 @@ def _why_unmatched(problem: Problem, trials: Sequence[Trial]) -> str:
                 + calls_seen(call.asked for call in calls if call.asked)
             )
     return ""
+
+
+def _mostly_start_children(trials: Sequence[Trial]) -> bool:
+    """An SDK starts a child once, to describe the machine."""
+    return 2 * sum(trial.started_child for trial in trials) > len(trials)
 
 
 def _seen(problem: Problem, trials: Iterable[Trial], usual: Collection[str]) -> Iterator[_Seen]:
@@ -112,8 +117,7 @@ class _Role:
         trials = [each.trial for each in self._without]
         if any(trial.added_usd is not None or trial.unseen for trial in trials):
             return True
-        # An SDK starts a child once, to describe the machine.
-        return 2 * sum(trial.started_child for trial in trials) > len(trials)
+        return _mostly_start_children(trials)
 
     def _replaced_by_a_rival(self) -> str:
         stand_ins: defaultdict[tuple[str, str], set[str]] = defaultdict(set)  # To the datapoints.

@@ -72,13 +72,15 @@ def _choice(section: Section, version: int) -> LockedChoice:
         raise section.error("combo", "a combo must give each role a candidate, as in 'solver: o3'.")
     combo, *fallbacks = map(_labels, combos)
     values = {(r, str(x)): x for each in combos for r, x in each.items() if not isinstance(x, str)}
+    if not isinstance(children := section.get("children", False), bool):
+        raise section.error("children", f"'children' must be true or false, not {children!r:.60}.")
     return LockedChoice(
         combo,
         fallbacks=tuple(fallbacks),
         policy=_policy(section.part("policy")),
         values=values,
         swaps=_swaps(section.part("swap")),
-        children=section.get("children") is True,
+        children=children,
     )
 
 

@@ -14,6 +14,7 @@ from pytest_agentopt.runtime.policy.policy_file import policy_reference
 from tests.gate.scripted import OUTAGE, billed, call, lock, problem_of
 
 HEAD = "version: 1\nevals:\n  test_qa:\n    combo:\n"
+SWAP = HEAD + "      a: b\n    swap: {a: {match: {}, candidates: {b: %s}}}\n"
 ROWS = HEAD + "      solver: a\nbaselines:\n  test_qa:\n    combo: {solver: a}\n    datapoints:\n"
 
 
@@ -157,6 +158,11 @@ def test_a_policy_file_comes_and_goes_with_its_entry(path):
         (HEAD + "      a: b\n    fallbacks: [c]\n", "line 6: 'fallbacks' must be a list of map"),
         (HEAD + "      a: b\n    policy: {kind: k, file: setup.py, sha256: x}\n", "line 6: 'file'"),
         ("version: 3\nevals: []\n", "line 1: lockfile version 3 is newer"),
+        (HEAD + "      a: b\n    children: yes\n", "line 6: 'children' must be true or false"),
+        (HEAD + "      a: b\n    swap: {a: {match: {}}}\n", "line 6: the swap of 'a' needs"),
+        (SWAP % "{escalate: {first: x, than: y}}", "line 6: .* Did you mean 'then'"),
+        (SWAP % "{escalate: {first: x}}", "line 6: 'escalate' lacks the name of a model"),
+        (SWAP % "{draft: {drafter: x, checker: y, final: yes}}", "line 6: .* True or False"),
         ("version: one\n", "line 1: 'version' must be a whole number"),
         ("name: CI\n", "line 1: not a lockfile"),
         ("- a\n", "line 1: not a lockfile"),

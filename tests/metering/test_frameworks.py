@@ -8,6 +8,7 @@ from urllib.parse import unquote
 import pytest
 import yaml
 
+from pytest_agentopt import Draft
 from pytest_agentopt.metering.scope import Scope
 from pytest_agentopt.script import litellm_config
 from tests.support import sdks
@@ -69,6 +70,15 @@ def test_litellm(litellm, server, start, model, path, keys, is_async, stream):
     assert texts == [TEXT, TEXT]
     assert [bill.cost_usd for bill in bills] == pytest.approx([server.bill] * 2)
     assert [[call.role for call in bill.calls] for bill in bills] == [["solver"]] * 2
+    assert_it_is_drafted(start(), server, agent)
+    assert texts[2:] == [TEXT]
+
+
+def assert_it_is_drafted(meter, server, agent):
+    server.answers.clear()
+    bill = run_trial(meter, agent, swaps={"solver": ({}, Draft("small", "large", final=True))})
+    assert [each.model for each in server.answers] == ["small", "large"]
+    assert [call.role for call in bill.calls] == ["solver"] * 2
 
 
 def test_litellms_native_client_never_makes_a_trial_look_cheap(litellm, server, meter):
@@ -138,6 +148,7 @@ def test_dspys_own_engine_is_metered_and_replayed(dspy, server, meter, is_async)
 
     assert "lm15" in server.answers[0].request_headers["user-agent"]
     assert [bill.cost_usd for bill in bills] == pytest.approx([server.bill] * 2)
+    assert_it_is_drafted(meter, server, agent)
 
 
 def test_a_stream_through_dspys_transport_is_metered(dspy, server, meter):

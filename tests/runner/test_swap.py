@@ -3,8 +3,9 @@
 import json
 
 import pytest
+import requests
 
-from pytest_agentopt import AgentoptError, apply, locked
+from pytest_agentopt import AgentoptError, apply, load_policy, locked
 from pytest_agentopt.search.selectors.registry import BUILT_IN
 from tests.support.project import LIGHT_AGENT, by_skill, said
 from tests.support.provider import Provider, Reply
@@ -147,6 +148,7 @@ def test_a_role_that_matches_no_call_locks_nothing_and_fails_a_gate(project):
     result = project.search()
     assert (result.ret, project.lock_path.exists()) == (1, False)
     assert 'No call matched planner: {"caller": "planning"}' in said(result)
+    assert "children" not in said(result).partition("No call matched")[2]
     assert "90 x [model 'large', caller 'agent.ask < test_evals.plan < " in said(result)
 
     write(project, BOTH + BY_CALLER)
@@ -287,3 +289,24 @@ def test_a_bad_swap_is_refused_before_spending(project, arguments, message):
     write(project, arguments)
     assert message in said(project.search())
     assert not project.provider.requests
+
+
+def test_a_router_is_fitted_gated_and_served_through_swaps(project):
+    kinds = ["prove the theorem" if n % 3 == 0 else "greet the customer" for n in range(90)]
+    rows = ({"id": f"q{n}", "question": f"{kind} {n}"} for n, kind in enumerate(kinds))
+    project.write("qa.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
+    project.provider.script = lambda x: str(x.model == "large" or "greet" in x.prompt)
+    write(
+        project,
+        'models={"solver": ["small", "large"]}, swap=True',
+        'assert solve(question) == "True"',
+    )
+    assert project.search("--agentopt-policy=router").ret == gate(project).ret == 0
+    policy = load_policy("test_qa")
+
+    def agent(combo):
+        body = {"model": "medium", "messages": [{"role": "user", "content": "hi"}]}
+        return requests.post(f"{project.provider.url}/chat/completions", json=body).json()["model"]
+
+    served = [policy.run(kind, agent).reply for kind in kinds[:2]]
+    assert (policy.kind, served) == ("router", ["large", "small"])
