@@ -10,8 +10,13 @@ from pytest_agentopt.core.trial import End
 from pytest_agentopt.gate.baseline import Sample
 from pytest_agentopt.gate.limits import GateLimits
 from pytest_agentopt.gate.pairing import Column, Pairing, Read
-from pytest_agentopt.gate.selection_bias import allow_for, level_after, near_rivals
-from pytest_agentopt.gate.significance import detectable_drop, log_rises, p_value, rise_interval
+from pytest_agentopt.gate.statistics.selection_bias import allow_for, level_after, near_rivals
+from pytest_agentopt.gate.statistics.significance import (
+    detectable_drop,
+    log_rises,
+    p_value,
+    rise_interval,
+)
 from pytest_agentopt.gate.verdict import Change
 
 # Shares of an eval's alpha. Score needs the most, as it has no margin and a datapoint gives it one

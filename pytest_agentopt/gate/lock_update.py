@@ -14,7 +14,7 @@ from pytest_agentopt.gate.baseline import Baseline, Rivals, baseline_from, lacks
 from pytest_agentopt.gate.changes import LATENCY_JITTER_S
 from pytest_agentopt.gate.locked_run import with_checks_charged
 from pytest_agentopt.gate.lockfile import LockEntry
-from pytest_agentopt.gate.selection_bias import rivals_of
+from pytest_agentopt.gate.statistics.selection_bias import rivals_of
 from pytest_agentopt.policies.fallbacks import fallbacks_for
 from pytest_agentopt.policies.result import PolicyResult
 from pytest_agentopt.runtime.policy.policy_file import policy_reference

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pytest_agentopt.gate.selection_bias import allow_for, level_after
+from pytest_agentopt.gate.statistics.selection_bias import allow_for, level_after
 from tests.gate.scripted import billed, call, change, gate, lock, problem_of, searched, wrong_on
 
 MODELS = [f"model {n}" for n in range(40)]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.stats import binom
 
 from pytest_agentopt.core.statistics import mean_interval
-from pytest_agentopt.gate.significance import (
+from pytest_agentopt.gate.statistics.significance import (
     POWER,
     detectable_drop,
     log_rises,

@@ -16,7 +16,7 @@ from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.statistics import Floats
 from pytest_agentopt.core.trial_table import Outcome
 from pytest_agentopt.gate.baseline import Rivals, significant
-from pytest_agentopt.gate.significance import log_rises
+from pytest_agentopt.gate.statistics.significance import log_rises
 from pytest_agentopt.search.result import SearchResult
 
 # In standard deviations of one run. Any less, and the luckiest winners would seem to have the

@@ -1,0 +1,1 @@
+"""How surprising a run would be from an unchanged agent."""
