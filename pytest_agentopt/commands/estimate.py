@@ -1,7 +1,10 @@
 """Says what a search would take."""
 
+from dataclasses import replace
+
 from pytest_agentopt.commands.history import History
 from pytest_agentopt.commands.spec import Command, Result
+from pytest_agentopt.core.text import count
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.search.estimate import estimate_search
 
@@ -17,4 +20,8 @@ def run(command: Command, rounds: Rounds, history: History) -> Result:
         in_flight,
         history.grading_usd(),
     )
+    if (samples := command.spec.gate.samples) > 1:
+        trials = count(samples * len(command.spec.problem.datapoints), "more trial")
+        note = f"The baseline's samples are not counted: {trials} of the winner."
+        estimate = replace(estimate, notes=(*estimate.notes, note))
     return Result(command.report(rounds, estimate=estimate, failure=str(rounds.halt or "")))

@@ -5,7 +5,8 @@ from typing import Any
 
 from pytest_agentopt.commands.history import History
 from pytest_agentopt.commands.spec import Command, Result
-from pytest_agentopt.gate.run import rebase, run_gate
+from pytest_agentopt.gate.rebase import rebase
+from pytest_agentopt.gate.run import run_gate
 from pytest_agentopt.report.views.verdict_text import verdict_text
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError
@@ -18,8 +19,8 @@ def run(command: Command, rounds: Rounds, history: History) -> Result:
         locked = replace(locked, combo={**locked.combo, **spec.pins}, policy=None)
         locked = replace(locked, swaps=spec.problem.swaps, children=spec.problem.children)
     if settings.mode == "gate":
-        evals = command.evals_in_run
-        verdict = run_gate(spec.problem, spec.gate, locked, rounds, evals_in_run=evals, **where)
+        where |= {"evals_in_run": command.evals_in_run, "buys": settings.cache != "only"}
+        verdict = run_gate(spec.problem, spec.gate, locked, rounds, **where)
     elif spec.pins:
         raise AgentoptError(spec.why_not_locked)
     else:

@@ -1,9 +1,15 @@
 """Searches for the best combo, fits a policy if asked to, and makes the lock entry."""
 
+from functools import partial
+from pathlib import Path
+
 from pytest_agentopt.commands.history import History
 from pytest_agentopt.commands.spec import Command, Result
 from pytest_agentopt.core.trial import Ending
+from pytest_agentopt.gate.baseline import Baseline
 from pytest_agentopt.gate.lock_update import entry_after_search
+from pytest_agentopt.gate.lockfile import LockEntry
+from pytest_agentopt.gate.rebase import must_pass_notes, rebase
 from pytest_agentopt.metering.budget import Budget
 from pytest_agentopt.metering.stops import BudgetSpent
 from pytest_agentopt.policies.fit import fit_policy
@@ -29,7 +35,16 @@ def run(command: Command, rounds: Rounds, history: History) -> Result:
         policy = fit_policy(settings.policy, search, rounds, log=settings.policy_log)
     notes = [why] if (why := command.spec.why_not_locked) else []
     if settings.lock_path and not notes:
-        entry, notes = entry_after_search(search, locked, policy, lock_path=settings.lock_path)
+        where, more = settings.lock_path, list[str]()
+        resample = partial(_fresh_baseline, command, rounds, where, more)
+        entry, notes = entry_after_search(
+            search, locked, policy, lock_path=where, resample=resample
+        )
+        if entry and search.chosen is not None:
+            notes += [
+                *more,
+                *must_pass_notes(command.spec.gate, rounds.table.trials_of(search.chosen)),
+            ]
     report = command.report(
         rounds,
         search.proposal_spent_usd,
@@ -39,6 +54,21 @@ def run(command: Command, rounds: Rounds, history: History) -> Result:
         lock_notes=notes,
     )
     return Result(report, entry, ending=search.ending)
+
+
+def _fresh_baseline(
+    command: Command, rounds: Rounds, lock_path: Path, notes: list[str], entry: LockEntry
+) -> Baseline | None:
+    spec = command.spec
+    if spec.gate.samples == 1:
+        return None
+    verdict, fresh = rebase(
+        spec.problem, entry, rounds, lock_path=lock_path, limits=spec.gate, phase="samples"
+    )
+    if fresh is None:
+        why = verdict.reasons[0].text
+        notes.append(f"The baseline lacks its fresh samples. {why} To measure them, rebase.")
+    return fresh.baseline if fresh else None
 
 
 def _failure_of(result: SearchResult, budget: Budget) -> str:

@@ -1,5 +1,6 @@
 """What the user wants from a combo, and the order of preference that follows from it."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from math import inf, isfinite
@@ -23,6 +24,13 @@ class Standing(NamedTuple):
     cost_usd: float | None
     latency_s: float | None
     latency_p95_s: float | None
+
+
+class Range(NamedTuple):
+    """What a metric's mean has to be within."""
+
+    low: float = -math.inf
+    high: float = math.inf
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import product
 from math import prod
 
-from pytest_agentopt.core.objective import Objective
+from pytest_agentopt.core.objective import Objective, Range
 from pytest_agentopt.core.text import described
 from pytest_agentopt.runtime.combo import Combo
 from pytest_agentopt.runtime.errors import AgentoptError
@@ -104,3 +104,4 @@ class Problem:
     model_names: Mapping[tuple[str, str], str] = field(default_factory=dict)
     swaps: Swaps = field(default_factory=dict)  # As a lockfile holds them, with no function.
     children: bool = False  # Whether the calls of child processes are metered and swapped.
+    metric_ranges: Mapping[str, Range] = field(default_factory=dict)

@@ -1,12 +1,14 @@
 """A trial table as one line for each combo, and the Pareto frontier among those."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from pytest_agentopt.core.calls import Bounds
+from pytest_agentopt.core.flakiness import Flakiness
+from pytest_agentopt.core.metrics import metric_means
 from pytest_agentopt.core.objective import Standing
 from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.statistics import (
@@ -41,6 +43,12 @@ class ComboSummary:
     pareto: bool = False
     cost_bounds: Bounds | None = None  # Where `cost_usd` is None, but something is known.
     ungraded: int = 0
+    metrics: Mapping[str, float] = field(default_factory=dict)  # Their means.
+    flakiness: Flakiness | None = None  # Where some datapoint has several samples.
+
+    @property
+    def pass_all(self) -> float | None:
+        return self.flakiness.pass_all if self.flakiness else None
 
     @property
     def standing(self) -> Standing:
@@ -63,6 +71,7 @@ def summarise(
         for combo in table.combos
         for row in [table.row(combo)]
     ]
+    summaries = [_with_extras(each, table) for each in summaries]
     working = [each for each in summaries if _works(each) and not stopped(each.combo)]
     best = frontier(working)
     flagged = (replace(each, pareto=True) if each.combo in best else each for each in summaries)
@@ -96,7 +105,19 @@ def summarise_combo(combo: Combo, cells: Iterable[Sequence[Trial]]) -> ComboSumm
         latency_interval=_interval(amount_interval, (each.latency_s for each in means), latency),
         latency_p95_s=None if latency is None else p95(_known(each.latency_s for each in scored)),
         cost_bounds=mean_cost_range(scored) if cost is None else None,
+        metrics=metric_means(scored),
+        flakiness=Flakiness.among(scored) if len(scored) > len(means) else None,
     )
+
+
+def _with_extras(summary: ComboSummary, table: TrialTable) -> ComboSummary:
+    """Where every datapoint has fresh samples, the search's own lucky ones are left out."""
+    if not (extras := table.extras(summary.combo)):
+        return summary
+    row = table.row(summary.combo)
+    is_whole = all(len(extras.get(key, ())) > 1 for key in row)
+    cells = [*(() if is_whole else row.values()), *extras.values()]
+    return replace(summary, flakiness=Flakiness.among(x for cell in cells for x in cell))
 
 
 def _interval(

@@ -118,6 +118,11 @@ def beside_chosen(by_role: Mapping[str, str], chosen: Mapping[str, str]) -> str:
     return described(by_role)
 
 
+def figure(value: float | None) -> str:
+    """A metric's value, in whatever unit."""
+    return UNKNOWN if value is None else f"{value:,.6g}" if abs(value) >= 1e4 else f"{value:.4g}"
+
+
 def rerun_command(rerun_id: str) -> str:
     return f"pytest {shlex.quote(rerun_id)}"
 

@@ -109,6 +109,7 @@ class Trial:
     added_grading_usd: float = 0.0  # From `add_cost`, inside a judge or a check.
     failed_alone: bool = False  # Its request kept failing while the provider answered others.
     added_usd: float | None = None  # The agent's, from `add_cost`. None if it reported nothing.
+    is_extra: bool = False  # A further sample for the gate, which no combo's means include.
 
     @property
     def grading_usd(self) -> float:

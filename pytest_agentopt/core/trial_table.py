@@ -47,6 +47,7 @@ class TrialTable:
         self.roles = tuple(roles)
         self.trials: list[Trial] = []
         self._rows: dict[Combo, dict[str, list[Trial]]] = {}
+        self._extras: dict[Combo, dict[str, list[Trial]]] = {}
         for trial in trials:
             self.add(trial)
 
@@ -58,7 +59,8 @@ class TrialTable:
 
     def add(self, trial: Trial) -> None:
         self.trials.append(trial)
-        self._rows.setdefault(trial.combo, {}).setdefault(trial.datapoint, []).append(trial)
+        rows = self._extras if trial.is_extra else self._rows
+        rows.setdefault(trial.combo, {}).setdefault(trial.datapoint, []).append(trial)
 
     @property
     def combos(self) -> list[Combo]:
@@ -67,6 +69,14 @@ class TrialTable:
     def row(self, combo: Combo) -> Mapping[str, Sequence[Trial]]:
         """The combo's trials by datapoint, one for each repeat."""
         return self._rows.get(combo, {})
+
+    def extras(self, combo: Combo) -> Mapping[str, Sequence[Trial]]:
+        return self._extras.get(combo, {})
+
+    def by_repeat(self, combo: Combo, datapoint: str) -> dict[int, Trial]:
+        """Extra samples included."""
+        both = (*self.row(combo).get(datapoint, ()), *self.extras(combo).get(datapoint, ()))
+        return {trial.repeat: trial for trial in both}
 
     def trials_of(self, combo: Combo) -> list[Trial]:
         return [trial for repeats in self.row(combo).values() for trial in repeats]

@@ -64,6 +64,8 @@ class Baseline:
     policy: str = ""  # The digest of the policy that was measured in the combo's place.
     candidates: str = ""  # A digest of the space that was searched.
     rivals: Mapping[str, Rivals] = field(default_factory=dict)  # By "score", "cost", "latency".
+    # With `samples`, the repeat that they are numbered from. Below it are those of a search.
+    first_sample: int = 0
 
     @property
     def samples(self) -> list[Sample]:
@@ -71,17 +73,33 @@ class Baseline:
 
 
 def baseline_from(
-    problem: Problem, combo: Mapping[str, str], trials: Sequence[Trial], policy: str = ""
+    problem: Problem,
+    combo: Mapping[str, str],
+    trials: Sequence[Trial],
+    policy: str = "",
+    repeats: range | None = None,
 ) -> Baseline:
+    repeats = repeats or range(problem.repeats)
     found = {(trial.datapoint, trial.repeat): sample_of(trial) for trial in trials}
     rows = {
         datapoint.id: Row(
             fingerprint_of(datapoint),
-            tuple(found.get((datapoint.id, repeat)) for repeat in range(problem.repeats)),
+            tuple(found.get((datapoint.id, repeat)) for repeat in repeats),
         )
         for datapoint in problem.datapoints
     }
-    return Baseline(combo, rows, prices_used(trials), policy)
+    return Baseline(combo, rows, prices_used(trials), policy, first_sample=repeats.start)
+
+
+def repeats_for_a_baseline(problem: Problem, samples: int) -> range:
+    """Samples come after a search's repeats, so that the cache cannot bring its luck back."""
+    first = problem.repeats
+    return range(first, first + samples) if samples > 1 else range(problem.repeats)
+
+
+def repeats_for_a_gate(problem: Problem, baseline: Baseline | None) -> range:
+    first = baseline.first_sample if baseline else 0
+    return range(first, first + 1) if first else range(problem.repeats)
 
 
 def fingerprint_of(datapoint: Datapoint) -> str:

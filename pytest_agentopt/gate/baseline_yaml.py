@@ -14,7 +14,7 @@ _NO_SAMPLE = "-"
 _BETWEEN_REPEATS = "|"
 _KEYS = (
     *("combo", "policy", "candidates", "prices", "rivals", "metrics", "roles", "datapoints"),
-    *("cost_bounds", "failed_asserts"),
+    *("cost_bounds", "failed_asserts", "first_sample"),
 )
 _RATES = ("input", "output", "cache_read", "cache_write")
 
@@ -28,7 +28,7 @@ def baseline_to_yaml(baseline: Baseline) -> dict[str, Any]:
         "policy": baseline.policy,
         "candidates": baseline.candidates,
         "prices": [
-            {"model": model, **{key: x for key, x in asdict(rates).items() if x is not None}}
+            OneLine(model=model, **{key: x for key, x in asdict(rates).items() if x is not None})
             for model, every in baseline.prices.items()
             for rates in every
         ],
@@ -36,6 +36,7 @@ def baseline_to_yaml(baseline: Baseline) -> dict[str, Any]:
             name: " ".join(f"{rank}:{gap:g}" for rank, gap in rivals.items())
             for name, rivals in baseline.rivals.items()
         },
+        "first_sample": baseline.first_sample,
         "metrics": metrics,
         "roles": roles,
         # Sorted, so that reordering a dataset changes nothing.
@@ -84,12 +85,15 @@ def baseline_from_yaml(section: Section) -> Baseline:
         str(section.get("policy") or ""),
         str(section.get("candidates") or ""),
         {name: _rivals(rivals, name) for name in rivals},
+        _first_sample(section, read),
     )
 
 
-def one_line_prices(baseline: Mapping[str, Any]) -> Mapping[str, Any]:
-    prices = baseline.get("prices")
-    return {**baseline, "prices": [OneLine(each) for each in prices]} if prices else baseline
+def _first_sample(section: Section, rows: Mapping[str, Row]) -> int:
+    first = section.need("first_sample", int) if "first_sample" in section else 0
+    if first < 0 or (first and min((len(row.samples) for row in rows.values()), default=0) < 2):
+        raise section.error("first_sample", f"each datapoint must have its samples. {RESTORE}")
+    return first
 
 
 def _row_text(row: Row, metrics: Sequence[str], roles: Sequence[str]) -> str:

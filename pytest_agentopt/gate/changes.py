@@ -10,18 +10,21 @@ from pytest_agentopt.core.trial import End
 from pytest_agentopt.gate.baseline import Sample
 from pytest_agentopt.gate.limits import GateLimits
 from pytest_agentopt.gate.pairing import Column, Pairing, Read
+from pytest_agentopt.gate.statistics.drift import Drift
 from pytest_agentopt.gate.statistics.selection_bias import allow_for, level_after, near_rivals
 from pytest_agentopt.gate.statistics.significance import (
     detectable_drop,
     log_rises,
     p_value,
     rise_interval,
+    share_as_great,
 )
 from pytest_agentopt.gate.verdict import Change
 
 # Shares of an eval's alpha. Score needs the most, as it has no margin and a datapoint gives it one
 # bit. What is left goes in equal parts to cost, latency, each metric, and the slices together.
 _SCORE_SHARE = 0.70
+_STREAKS_SHARE = 0.6  # Of the score's, with a sampled baseline.
 _EARLY_SHARE = 0.04
 _ASSERTS_SHARE = 0.2  # Of the score's, where a grade hides a failed assert.
 _SMALLEST_TESTED_SLICE = 4  # Fewer can never be significant, so they get no alpha.
@@ -50,6 +53,21 @@ class _Quantity:
             return log_rises(column.before * (1 + margin), column.after)
         return (column.after - column.before) * (1 if self.rise_is_worse else -1) - margin
 
+    def p_value(self, column: Column, margin: float = 0.0) -> float:
+        """For harm beyond `margin`."""
+        table = column.table
+        if self.relative:
+            table[:, :-1] *= 1 + margin
+            drift = Drift(self.kind, table, column.repeats)
+            table, by_drift = drift.logs, drift.p_value()
+        else:
+            table, by_drift = table * (1 if self.rise_is_worse else -1), 0.0
+            table[:, -1] -= margin
+        if column.samples is not None:
+            return max(share_as_great(table), by_drift)
+        of_scores = self.kind in ("score", "asserts", "slice")
+        return max(p_value(self.harm(column, margin), of_scores=of_scores), by_drift)
+
     def past_limit(self, column: Column) -> bool:
         if self.most is None:
             return False
@@ -77,7 +95,8 @@ class Comparison:
         sliced = any(category is not None for category in pairing.categories.values())
         others = [self._cost.most, self._latency.most, limits.max_slice_drop if sliced else None]
         parts = sum(most is not None for most in others) + len(limits.metrics)
-        self._score_level = alpha * _SCORE_SHARE
+        self.streaks_level = alpha * _SCORE_SHARE * _STREAKS_SHARE * pairing.is_sampled
+        self._score_level = alpha * _SCORE_SHARE - self.streaks_level
         self._other_level = alpha * (1 - _SCORE_SHARE - _EARLY_SHARE) / max(1, parts)
         self._early_level = alpha * _EARLY_SHARE / (2 * max(1, looks))
 
@@ -104,6 +123,17 @@ class Comparison:
         )
         return [score, cost, *others]
 
+    def has_moved(self) -> bool:
+        """Whether cost or latency has changed, either way, by more than its noise."""
+        for quantity in (self._cost, self._latency):
+            ids, before, after, *_ = self._pairing.column(quantity.read)
+            least = LATENCY_JITTER_S if quantity is self._latency else 0.0
+            if ids and abs((after - before).mean()) > least:
+                both_ways = Column(ids, before, after), Column(ids, after, before)
+                if min(map(quantity.p_value, both_ways)) <= self._limits.alpha / 2:
+                    return True
+        return False
+
     def cost_regresses_at_worst(self) -> bool:
         worst = self._pairing.costs(at_worst=True)
         return self._judged(self._cost, self._other_level, column=worst).regressed
@@ -122,12 +152,12 @@ class Comparison:
             slice_ = replace(
                 self._score, name=category, kind="slice", most=self._limits.max_slice_drop
             )
-            column = Column([whole.ids[each] for each in at], whole.before[at], whole.after[at])
+            column = whole.part(at)
             change = _described(slice_, column)
             if judge and slice_.most is not None and len(at) >= _SMALLEST_TESTED_SLICE:
                 # Luck lies where the noise is.
                 share = float((drops[at] ** 2).sum() / ((drops**2).sum() or 1))
-                p = allow_for(rivals, p_value(drops[at], of_scores=True), share)
+                p = allow_for(rivals, slice_.p_value(column), share)
                 level = self._other_level / tested
                 regressed = p <= level and change.past_limit
                 change = replace(change, p_value=p, level=level, rivals=rivals, regressed=regressed)
@@ -153,7 +183,7 @@ class Comparison:
         }
         for trial in pairing.missing:
             before = pairing.wanted[trial.datapoint, trial.repeat]
-            lost.setdefault(trial.datapoint, []).append(before.score)
+            lost.setdefault(trial.datapoint, []).extend(each.score for each in before)
         drops = np.array([sum(each) / len(each) for each in lost.values()])
         p = allow_for(self._rivals(self._score, drops), p_value(drops, of_scores=True))
         return p <= self._score_level and drops.mean() > max(least, self._score.most) + _ROUNDING
@@ -192,10 +222,8 @@ class Comparison:
         if quantity.most is None or not column.ids:
             return change
         rivals = self._rivals(quantity, quantity.harm(column))
-        p = p_value(
-            quantity.harm(column, margin), of_scores=quantity in (self._score, self._asserts)
-        )
-        p = allow_for(rivals, p, len(column.ids) / len(self._pairing.baseline.rows))
+        share = len(column.ids) / len(self._pairing.baseline.rows)
+        p = allow_for(rivals, quantity.p_value(column, margin), share)
         regressed = p <= level and change.past_limit
         return replace(change, p_value=p, level=level, rivals=rivals, regressed=regressed)
 
@@ -225,7 +253,8 @@ def _described(quantity: _Quantity, column: Column) -> Change:
     change: float | None = after - before
     if quantity.relative:
         change = after / before - 1 if before else None if after else 0.0
-        interval = rise_interval(column.before, column.after)
+        drift = Drift(quantity.kind, column.table, column.repeats).deviation
+        interval = rise_interval(column.before, column.after, drift)
     else:
         interval_of = mean_interval if quantity.kind == "metric" else score_change_interval
         interval = interval_of(column.after - column.before) if len(column.ids) > 1 else None

@@ -1,25 +1,35 @@
 """What a gate lets through: the marker's `gate={...}`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
+from pytest_agentopt.core.objective import Range
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 
+_MOST_SAMPLES = 100
 _DIRECTIONS = ("max_drop", "max_rise")
+_METRIC_KEYS = (*_DIRECTIONS, "min", "max")
 # The least and the most that each setting may be, and an example of its unit.
 _RANGES = {
     "max_score_drop": (0.0, 1.0, "0.05 is 5 points"),
     "max_slice_drop": (0.0, 1.0, "0.05 is 5 points"),
     "max_cost_rise": (0.0, math.inf, "0.1 is 10%"),
     "max_latency_rise": (0.0, math.inf, "0.5 is 50%"),
+    "pass_early": (0.001, 1.0, "0.05 is 5 points"),
     "alpha": (1e-6, 0.5, "0.05 is 5% false alarms"),
     "min_compared": (0.0, 1.0, "0.5 is half of the datapoints"),
     "max_missing": (0.0, 1.0, "0.1 is a tenth of the trials"),
 }
-_CAN_BE_OFF = ("max_score_drop", "max_slice_drop", "max_cost_rise", "max_latency_rise")
+_CAN_BE_OFF = (
+    "max_score_drop",
+    "max_slice_drop",
+    "max_cost_rise",
+    "max_latency_rise",
+    "pass_early",
+)
 
 
 class MetricLimit(NamedTuple):
@@ -42,6 +52,10 @@ class GateLimits:
     min_compared: float = 0.5
     max_missing: float = 0.10
     stop_early: bool = True
+    samples: int = 1
+    must_pass: frozenset[str] | str = frozenset()  # Ids, or the name of a field until it is read.
+    pass_early: float | None = None
+    metric_ranges: Mapping[str, Range] = field(default_factory=dict)  # Also from `metrics`.
 
     @classmethod
     def from_marker(cls, settings: object) -> "GateLimits":
@@ -51,21 +65,22 @@ class GateLimits:
             raise AgentoptError(
                 f'gate must be a mapping such as {{"max_cost_rise": 0.2}}, not {settings!r}.'
             )
-        names = [each.name for each in fields(cls)]
+        names = [each.name for each in fields(cls) if each.name != "metric_ranges"]
         for name in settings:
             if name not in names:
                 raise AgentoptError(unknown_name("gate setting", name, names))
-        return cls(**{name: _setting(name, value) for name, value in settings.items()})
+        given = {name: _setting(name, x) for name, x in settings.items() if name != "metrics"}
+        return cls(**given, **_metrics(settings.get("metrics", {})))
 
 
 def _setting(name: str, value: object) -> Any:
-    if name == "metrics":
-        if not isinstance(value, Mapping):
-            raise AgentoptError(
-                f'gate setting metrics must be a mapping such as {{"turns": {{"max_rise": 1}}}}, '
-                f"not {value!r}."
-            )
-        return {str(metric): _metric_limit(metric, limit) for metric, limit in value.items()}
+    if name == "must_pass":
+        return _must_pass(value)
+    if name == "samples":
+        if type(value) is not int or not 1 <= value <= _MOST_SAMPLES:
+            span = f"a whole number from 1 to {_MOST_SAMPLES}"
+            raise AgentoptError(f"gate setting samples must be {span}, not {value!r}.")
+        return value
     if name == "stop_early":
         if not isinstance(value, bool):
             raise AgentoptError(f"gate setting stop_early must be True or False, not {value!r}.")
@@ -75,19 +90,48 @@ def _setting(name: str, value: object) -> Any:
     return _number(name, value, *_RANGES[name])
 
 
-def _metric_limit(metric: object, limit: object) -> MetricLimit:
-    if not isinstance(limit, Mapping) or len(limit) != 1:
+def _must_pass(value: object) -> frozenset[str] | str:
+    if isinstance(value, str):
+        return value
+    ids = list(value) if isinstance(value, Iterable) else [None]
+    if all(isinstance(each, str | Integral) for each in ids):
+        return frozenset(map(str, ids))
+    raise AgentoptError(
+        "gate setting must_pass must be a list of ids, or the name of a true-or-false field, "
+        f"not {value!r:.80}."
+    )
+
+
+def _metrics(given: object) -> dict[str, Any]:
+    if not isinstance(given, Mapping):
         raise AgentoptError(
-            f"gate metric {metric!r} must say which way is worse, and by how much: "
-            f'{{"max_rise": 1}} or {{"max_drop": 0.05}}, not {limit!r}.'
+            f'gate setting metrics must be a mapping such as {{"turns": {{"max_rise": 1}}}}, '
+            f"not {given!r}."
         )
-    ((direction, most),) = limit.items()
-    if direction not in _DIRECTIONS:
-        raise AgentoptError(
-            f"gate metric {metric!r}: {unknown_name('limit', direction, _DIRECTIONS)}"
-        )
-    number = _number(f"{direction} of {metric!r}", most, 0.0, math.inf, "in the metric's unit")
-    return MetricLimit(direction == "max_rise", number)
+    changes: dict[str, MetricLimit] = {}
+    ranges: dict[str, Range] = {}
+    for metric, limit in given.items():
+        if not (isinstance(limit, Mapping) and limit) or limit.keys() >= {*_DIRECTIONS}:
+            raise AgentoptError(
+                f"gate metric {metric!r} must say which way is worse, and by how much: "
+                f'{{"max_rise": 1}}, {{"max_drop": 0.05}}, {{"min": 0.9}} or {{"max": 8}}, '
+                f"not {limit!r}."
+            )
+        numbers = {}
+        for key, value in limit.items():
+            if key not in _METRIC_KEYS:
+                unknown = unknown_name("limit", key, _METRIC_KEYS)
+                raise AgentoptError(f"gate metric {metric!r}: {unknown}")
+            least = 0.0 if key in _DIRECTIONS else -math.inf
+            name = f"{key} of {metric!r}"
+            numbers[key] = _number(name, value, least, math.inf, "in the metric's unit")
+            if key in _DIRECTIONS:
+                changes[str(metric)] = MetricLimit(key == "max_rise", numbers[key])
+        span = Range(numbers.get("min", -math.inf), numbers.get("max", math.inf))
+        if span.low > span.high:
+            raise AgentoptError(f"gate metric {metric!r}: its min is over its max.")
+        ranges |= {str(metric): span} if span != Range() else {}
+    return {"metrics": changes, "metric_ranges": ranges}
 
 
 def _number(name: str, value: object, least: float, most: float, unit: str) -> float:
@@ -95,8 +139,7 @@ def _number(name: str, value: object, least: float, most: float, unit: str) -> f
         number = float(value)
         if least <= number <= most and math.isfinite(number):
             return number
-    span = f"of {least:g} or more" if most == math.inf else f"from {least:g} to {most:g}"
+    span = f" of {least:g} or more" if most == math.inf else f" from {least:g} to {most:g}"
+    span = "" if least == -math.inf else span
     off = ", or None to turn it off" if name in _CAN_BE_OFF else ""
-    raise AgentoptError(
-        f"gate setting {name} must be a number {span} ({unit}){off}, not {value!r}."
-    )
+    raise AgentoptError(f"gate setting {name} must be a number{span} ({unit}){off}, not {value!r}.")

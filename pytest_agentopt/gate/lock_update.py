@@ -6,11 +6,12 @@ from hashlib import sha256
 from pathlib import Path
 from statistics import fmean, median
 
+from pytest_agentopt.core.metrics import breaches, metric_means
 from pytest_agentopt.core.problem import Combo, Problem, Space
 from pytest_agentopt.core.statistics import known_mean
 from pytest_agentopt.core.text import described
 from pytest_agentopt.core.trial import End, Ending, Trial
-from pytest_agentopt.gate.baseline import Baseline, Rivals, baseline_from, lacks_a_cost
+from pytest_agentopt.gate.baseline import Baseline, Rivals, Row, baseline_from, lacks_a_cost
 from pytest_agentopt.gate.changes import LATENCY_JITTER_S
 from pytest_agentopt.gate.locked_run import with_checks_charged
 from pytest_agentopt.gate.lockfile import LockEntry
@@ -31,8 +32,12 @@ def entry_after_search(
     policy: PolicyResult | None,
     *,
     lock_path: Path,
+    resample: Callable[[LockEntry], Baseline | None] = lambda entry: None,
 ) -> tuple[LockEntry | None, list[str]]:
-    """The entry to write, if the search earned one, and notes on what that changes."""
+    """The entry to write, if the search earned one, and notes on what that changes.
+
+    `resample` may give a baseline of fresh samples, in place of the search's own trials.
+    """
     problem, winner = result.problem, result.chosen
     if winner is None or result.ending is not Ending.COMPLETE:
         why = "named no winner" if result.ending is Ending.COMPLETE else "did not finish"
@@ -45,7 +50,10 @@ def entry_after_search(
 
     combo = problem.space.by_role(winner)
     reference = document = None
-    if policy and policy.pays and policy.document:
+    notes = []
+    if policy and policy.pays and (why := _policy_breach(problem, policy)):
+        notes.append(f"The {policy.kind} is not locked: {why}.")
+    elif policy and policy.pays and policy.document:
         document = policy.document
         reference = policy_reference(document, problem.name, lock_path)
         trials = with_checks_charged(policy.baseline)
@@ -55,6 +63,8 @@ def entry_after_search(
         candidates=_digest(problem.space),
         rivals=_most_rivals(rivals_of(result, winner), _luck_carried(old, trials)),
     )
+    if fresh := resample(LockEntry(combo, None, document, policy=reference)):
+        baseline = replace(fresh, candidates=baseline.candidates)
     fallbacks = [problem.space.by_role(each) for each in fallbacks_for(result)]
     if previous and old and _same_but_for_latency(old, baseline):
         if old.candidates == baseline.candidates and _still_sound(previous, result, fallbacks):
@@ -65,17 +75,27 @@ def entry_after_search(
         baseline = replace(baseline, rivals=old.rivals)
     entry = LockEntry(combo, baseline, document, fallbacks=tuple(fallbacks), policy=reference)
     entry = _as_the_marker_has_it(problem, entry)
-    return entry, [*_what_changed(previous, entry, lock_path.name), *unknown_cost_notes(trials)]
+    notes += [*_what_changed(previous, entry, lock_path.name), *unknown_cost_notes(trials)]
+    return entry, notes
 
 
-def entry_after_rebase(problem: Problem, entry: LockEntry, trials: Sequence[Trial]) -> LockEntry:
-    old = entry.baseline
+def _policy_breach(problem: Problem, policy: PolicyResult) -> str:
+    return next(breaches(problem.metric_ranges, metric_means(policy.baseline)), "")
+
+
+def entry_after_rebase(
+    problem: Problem, entry: LockEntry, trials: Sequence[Trial], repeats: range, *, keeps_rows: bool
+) -> LockEntry:
+    """With `keeps_rows`, a row stays as it was unless more than noise has changed it."""
+    old, policy = entry.baseline, entry.policy.sha256 if entry.policy else ""
     baseline = replace(
-        baseline_from(problem, entry.combo, trials, entry.policy.sha256 if entry.policy else ""),
+        baseline_from(problem, entry.combo, trials, policy, repeats),
         candidates=old.candidates if old else "",
-        rivals=_luck_carried(old, trials),
+        rivals={} if repeats.start else _luck_carried(old, trials),
     )
-    if old and _same_but_for_latency(old, baseline):
+    if old and keeps_rows and _setting(old) == _setting(baseline):
+        baseline = replace(baseline, rows=_rows_kept(old.rows, baseline.rows))
+    elif old and _same_but_for_latency(old, baseline):
         steady = abs(_latency(baseline, fmean) - _latency(old, fmean)) <= LATENCY_JITTER_S
         baseline = replace(baseline, rows=old.rows) if steady else baseline
     swaps = problem.swaps.items()
@@ -123,14 +143,29 @@ def _most_rivals(new: Mapping[str, Rivals], old: Mapping[str, Rivals]) -> dict[s
 
 
 def _same_but_for_latency(old: Baseline, new: Baseline) -> bool:
-    def essence(baseline: Baseline) -> object:
-        rows = {
-            key: (row.fingerprint, [each and each._replace(latency_s=0) for each in row.samples])
-            for key, row in baseline.rows.items()
-        }
-        return baseline.combo, baseline.policy, baseline.prices, rows
+    rows = ({key: _timeless(row) for key, row in each.rows.items()} for each in (old, new))
+    return _setting(old) == _setting(new) and next(rows) == next(rows)
 
-    return essence(old) == essence(new)
+
+def _setting(baseline: Baseline) -> object:
+    return baseline.combo, baseline.policy, baseline.prices, baseline.first_sample
+
+
+def _timeless(row: Row) -> object:
+    return row.fingerprint, [each and each._replace(latency_s=0) for each in row.samples]
+
+
+def _rows_kept(old: Mapping[str, Row], new: Mapping[str, Row]) -> dict[str, Row]:
+    """An agent whose rows mostly repeat has no noise in cost, so there a new cost is a change."""
+
+    def results(row: Row) -> object:
+        known = (x and (x.score, x.passed, x.cost_usd is None, {*x.metrics}) for x in row.samples)
+        return row.fingerprint, list(known)
+
+    shared = old.keys() & new.keys()
+    repeats_itself = 2 * sum(_timeless(old[key]) == _timeless(new[key]) for key in shared)
+    essence = _timeless if repeats_itself > len(shared) else results
+    return {**new, **{key: old[key] for key in shared if essence(old[key]) == essence(new[key])}}
 
 
 def _latency(baseline: Baseline, middle: Callable[[list[float]], float]) -> float:

@@ -11,41 +11,71 @@ from pytest_agentopt.gate.lockfile import LockEntry
 from pytest_agentopt.policies.measure import measure_policy, policy_trials
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
+from pytest_agentopt.runtime.policy.plan import from_document
 from pytest_agentopt.runtime.policy.policy_file import read_policy
+
+FIRST_LOOK = 20  # Datapoints, after which a run may stop.
 
 
 class LockedRun:
     """Raises `AgentoptError`, before it spends, if what is locked can no longer be run."""
 
     def __init__(
-        self, problem: Problem, entry: LockEntry, rounds: Rounds, lock_path: Path, phase: str
+        self,
+        problem: Problem,
+        entry: LockEntry,
+        rounds: Rounds,
+        lock_path: Path,
+        phase: str,
+        repeats: range,
     ) -> None:
+        self.repeats = repeats
         self.trials: list[Trial] = []
         self.halt: Halt | None = None
         self.rounds = rounds
         self._phase = phase
         self._combo = _find(problem.space, entry.combo)
-        self._policy = read_policy(entry.policy, lock_path) if entry.policy else None
+        self._policy = None
+        if entry.policy and entry.policy_document:  # It is not written yet.
+            self._policy = from_document(entry.policy_document, entry.policy.file)
+        elif entry.policy:
+            self._policy = read_policy(entry.policy, lock_path)
 
     @property
     def cut_short(self) -> bool:
         return bool(self.halt or self.rounds.refused or self.rounds.broken)
 
     def measure(self, batch: Sequence[Datapoint]) -> list[Trial]:
+        trials = self._run(batch, self._phase, self.repeats, replay_only=False)
+        self.trials += trials
+        return trials
+
+    def again(self, batch: Sequence[Datapoint], repeats: range, *, buys: bool) -> list[Trial]:
+        """More samples of some datapoints, which are left out of `trials` as they would skew it."""
+        return self._run(batch, "confirmation", repeats, replay_only=not buys)
+
+    def _run(
+        self, batch: Sequence[Datapoint], phase: str, repeats: range, *, replay_only: bool
+    ) -> list[Trial]:
         rounds, policy = self.rounds, self._policy
+        cells = [Cell(self._combo, each.id) for each in batch]
         try:
             if policy:
-                measure_policy(policy, batch, rounds, self._phase)
+                measure_policy(
+                    policy, batch, rounds, phase, repeats=repeats, replay_only=replay_only
+                )
             else:
-                rounds.run((Cell(self._combo, each.id) for each in batch), self._phase)
+                rounds.run(cells, phase, repeats=repeats, replay_only=replay_only)
         except Halt as halt:
             self.halt = halt
         if policy:
-            trials = with_checks_charged(policy_trials(policy, batch, rounds.table, rounds.repeats))
-        else:
-            trials = [t for each in batch for t in rounds.table.row(self._combo).get(each.id, ())]
-        self.trials += trials
-        return trials
+            return with_checks_charged(policy_trials(policy, batch, rounds.table, repeats))
+        found = (rounds.table.by_repeat(*cell) for cell in cells)
+        return [each[repeat] for each in found for repeat in repeats if repeat in each]
+
+
+def all_failed(trials: Sequence[Trial]) -> bool:
+    return bool(trials) and all(trial.is_unmeasured for trial in trials)
 
 
 def with_checks_charged(trials: Iterable[Trial]) -> list[Trial]:

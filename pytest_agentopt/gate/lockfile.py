@@ -12,11 +12,12 @@ from filelock import FileLock, Timeout
 
 from pytest_agentopt.core.statistics import known_mean
 from pytest_agentopt.gate.baseline import Baseline, significant
-from pytest_agentopt.gate.baseline_yaml import baseline_from_yaml, baseline_to_yaml, one_line_prices
+from pytest_agentopt.gate.baseline_yaml import baseline_from_yaml, baseline_to_yaml
+from pytest_agentopt.gate.merge import has_conflict
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.files import write_atomically
 from pytest_agentopt.runtime.lockfile import LockedChoice, choices_in, read_document
-from pytest_agentopt.runtime.plain_yaml import Section, dump
+from pytest_agentopt.runtime.plain_yaml import OneLine, Section, dump
 from pytest_agentopt.runtime.policy.policy_file import write_policy
 
 _LONGEST_WAIT_S = 60
@@ -39,18 +40,25 @@ class Lock:
     evals: dict[str, LockEntry]
 
 
-def read_lock(path: Path) -> Lock:
-    return _lock_from(read_document(path))
+def read_lock(path: Path, resolved: Section | None = None) -> Lock:
+    return _lock_from(resolved or read_document(path))
 
 
-def update_lock(path: Path, entries: Mapping[str, LockEntry]) -> None:
-    """Replaces these entries. The others stay as the file has them at this moment."""
+def update_lock(
+    path: Path, entries: Mapping[str, LockEntry], resolved: Section | None = None
+) -> None:
+    """Replaces these entries. The others stay as the file has them at this moment.
+
+    `resolved` stands for the file, if that still has its merge conflict.
+    """
     if not entries:
         return
     with _one_writer(path):
-        document = read_document(path)
+        document = resolved if resolved and has_conflict(path) else read_document(path)
         before = _lock_from(document).evals
-        if all(before.get(name) == entry for name, entry in entries.items()):
+        if document is not resolved and all(
+            before.get(name) == entry for name, entry in entries.items()
+        ):
             _write_policies(path, entries)
             return
         evals = {**document.part("evals")}
@@ -118,11 +126,11 @@ def _summary(baseline: Baseline) -> dict[str, Any]:
     samples = baseline.samples
     score = known_mean([sample.score for sample in samples])
     cost = known_mean([sample.cost_usd for sample in samples])
-    return {
-        "datapoints": sum(any(row.samples) for row in baseline.rows.values()),
-        "score": score and round(score, 4),
-        "cost_usd": cost and significant(cost, 4),
-    }
+    return OneLine(
+        datapoints=sum(any(row.samples) for row in baseline.rows.values()),
+        score=score and round(score, 4),
+        cost_usd=cost and significant(cost, 4),
+    )
 
 
 def _text(
@@ -131,5 +139,5 @@ def _text(
     names = sorted(evals)
     others = {key: document[key] for key in document if key not in ("evals", "baselines")}
     top = {"version": document["version"], "evals": {name: evals[name] for name in names}} | others
-    kept = {name: one_line_prices(baselines[name]) for name in names if baselines.get(name)}
+    kept = {name: baselines[name] for name in names if baselines.get(name)}
     return _HEADER + dump(top) + (_BASELINES_HEADER + dump({"baselines": kept}) if kept else "")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +40,17 @@ class Column(NamedTuple):
     ids: list[str]
     before: Floats
     after: Floats
+    samples: Floats | None = None  # Each of a sampled baseline's, or NaN, in a row for each id.
+    repeats: int = 1  # In each mean.
+
+    @property
+    def table(self) -> Floats:
+        """A row for each datapoint: what the baseline has, and last what the run has."""
+        return np.column_stack([self.before if self.samples is None else self.samples, self.after])
+
+    def part(self, at: list[int]) -> "Column":
+        samples = None if self.samples is None else self.samples[at]
+        return Column([self.ids[each] for each in at], self.before[at], self.after[at], samples)
 
 
 def diff_dataset(problem: Problem, baseline: Baseline) -> DatasetDiff:
@@ -57,16 +69,21 @@ def diff_dataset(problem: Problem, baseline: Baseline) -> DatasetDiff:
 
 
 class Pairing:
-    """Only repeats that both runs have are paired: means of unequal counts are not symmetric."""
+    """Only repeats that both runs have are paired: means of unequal counts are not symmetric.
 
-    def __init__(self, baseline: Baseline, unchanged: Iterable[Datapoint], repeats: int) -> None:
+    With a sampled baseline, a trial is paired with each of its datapoint's samples.
+    """
+
+    def __init__(self, baseline: Baseline, unchanged: Iterable[Datapoint], repeats: range) -> None:
         self.baseline = baseline
         self.categories = {datapoint.id: datapoint.category for datapoint in unchanged}
+        self.is_sampled = bool(baseline.first_sample) and len(repeats) == 1
         self.wanted = {
-            (key, repeat): sample
+            (key, repeat): samples
             for key in self.categories
-            for repeat, sample in enumerate(baseline.rows[key].samples[:repeats])
-            if sample
+            for at, repeat in enumerate(repeats)
+            for row in [baseline.rows[key].samples]
+            if (samples := [x for x in (row if self.is_sampled else row[at : at + 1]) if x])
         }
         self.pairs: dict[str, list[Pair]] = {}
         self.missing: list[Trial] = []
@@ -78,11 +95,19 @@ class Pairing:
     def every(self) -> list[Pair]:
         return [pair for pairs in self.pairs.values() for pair in pairs]
 
+    @property
+    def by_trial(self) -> list[Pair]:
+        """One pair for each trial."""
+        return list({id(pair.trial): pair for pair in self.every}.values())
+
     def add(self, trials: Iterable[Trial]) -> None:
         for trial in trials:
             if before := self.wanted.get((trial.datapoint, trial.repeat)):
                 if after := sample_of(trial, self.baseline.prices):
-                    self.pairs.setdefault(trial.datapoint, []).append(Pair(before, after, trial))
+                    if len(before) > 1 and _is_a_replay_of(before[0], after, trial):
+                        before = before[:1]  # It is no new draw, to be set against the others.
+                    pairs = (Pair(each, after, trial) for each in before)
+                    self.pairs.setdefault(trial.datapoint, []).extend(pairs)
                 else:
                     self.missing.append(trial)
 
@@ -107,22 +132,29 @@ class Pairing:
         return self._column(ends)
 
     def _column(self, read: Callable[[Pair], tuple[float | None, float | None]]) -> Column:
-        ids, means = [], []
+        ids, means, rows = [], [], []
         for key, pairs in self.pairs.items():
-            count, before, after = 0, 0.0, 0.0
+            olds, after = [], 0.0
             for old, new in map(read, pairs):
                 if old is not None and new is not None:
-                    count, before, after = count + 1, before + old, after + new
-            if count:
+                    olds.append(old)
+                    after += new
+            if olds:
                 ids.append(key)
-                means.append((before / count, after / count))
+                means.append((sum(olds) / len(olds), after / len(olds)))
+                rows.append(olds)
         both = np.array(means, float).reshape(-1, 2)
-        return Column(ids, both[:, 0], both[:, 1])
+        samples = None
+        if self.is_sampled and rows:
+            samples = np.array(list(zip_longest(*rows, fillvalue=np.nan)), float).T
+        repeats = 1 if self.is_sampled else max(map(len, rows), default=1)
+        return Column(ids, both[:, 0], both[:, 1], samples, repeats)
 
     def flips(self) -> list[Flip]:
         flips = []
-        for key, before, after in zip(*self.column(lambda sample: sample.score), strict=True):
-            if abs(after - before) > 1e-9:
+        column = self.column(lambda sample: sample.score)
+        for key, before, (*samples, after) in zip(*column[:2], column.table.tolist(), strict=True):
+            if not min(samples) - 1e-9 <= after <= max(samples) + 1e-9:  # NaN is never first.
                 sign = 1 if after < before else -1
                 shown = min(self.pairs[key], key=lambda p: sign * (p.after.score - p.before.score))
                 flips.append(Flip(key, float(before), float(after), shown.trial.rerun_id))
@@ -133,13 +165,18 @@ class Pairing:
         changes = []
         for role in sorted(roles):
             for index, name in enumerate(Usage._fields):
-                ids, before, after = self.column(_usage_reader(role, index))
+                ids, before, after, *_ = self.column(_usage_reader(role, index))
                 if ids and abs(after.sum() - before.sum()) > _LEAST_ROLE_CHANGE * before.sum():
                     what = name.replace("_", " ")
                     changes.append(
                         RoleChange(role, what, float(before.mean()), float(after.mean()))
                     )
         return sorted(changes, key=lambda each: each.before / (each.before + each.after))
+
+
+def _is_a_replay_of(before: Sample, after: Sample, trial: Trial) -> bool:
+    is_replayed = bool(trial.calls) and all(call.replayed for call in trial.agent_calls)
+    return is_replayed and (before.score, before.usage) == (after.score, after.usage)
 
 
 def _usage_reader(role: str, index: int) -> Read:

@@ -2,13 +2,14 @@
 
 import math
 import shlex
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+from pytest_agentopt.core.metrics import breaches, metric_means
 from pytest_agentopt.core.problem import Problem
 from pytest_agentopt.core.statistics import known_mean, p95
-from pytest_agentopt.core.text import count, rerun_command
+from pytest_agentopt.core.text import count, listed, rerun_command
 from pytest_agentopt.core.trial import End, Ending, Trial
 from pytest_agentopt.core.trial_table import mean_cost_range
 from pytest_agentopt.gate.baseline import lacks_a_cost
@@ -22,6 +23,7 @@ from pytest_agentopt.rounds.not_called import why_not_called
 from pytest_agentopt.runtime.errors import unknown_name
 from pytest_agentopt.runtime.lockfile import LOCK_NAME
 
+_MOST_NAMED = 10
 _WHEN_BACK = "When the provider is back, run"
 _CRASHES = (End.AGENT_ERROR, End.OVER_LIMIT)
 
@@ -179,8 +181,8 @@ class Reasons:
         return Reason(Cause.MISSING, text, "Stop skipping them, then run", self._again)
 
     def regressions(self, changes: Iterable[Change], pairing: Pairing) -> Iterator[Reason]:
-        crashed = [pair.trial for pair in pairing.every if pair.trial.end in _CRASHES]
-        failed = [pair.trial for pair in pairing.every if pair.trial.failed_alone]
+        crashed = [pair.trial for pair in pairing.by_trial if pair.trial.end in _CRASHES]
+        failed = [pair.trial for pair in pairing.by_trial if pair.trial.failed_alone]
         for change in changes:
             if change.regressed:
                 text, detail = _regression(change), ""
@@ -201,6 +203,29 @@ class Reasons:
                 advice = "If that is intended, accept it"
                 yield Reason(Cause.REGRESSION, text, advice, self._rebase, detail)
 
+    def broken(self, tries: Mapping[str, Sequence[Trial]]) -> Reason:
+        named = listed([f"{key} ({len(each)} times)" for key, each in tries.items()], _MOST_NAMED)
+        text = (
+            f"{count(len(tries), 'datapoint')} passed every time in the baseline, and failed every "
+            f"time now: {named}."
+        )
+        first = next(iter(tries.values()))[0]
+        advice = "If that is intended, accept it"
+        return Reason(Cause.REGRESSION, text, advice, self._rebase, first.error_text)
+
+    def must_pass(self, failed: Sequence[Trial], unknown: Sequence[str]) -> Iterator[Reason]:
+        if failed:
+            ids = listed([trial.datapoint for trial in failed], _MOST_NAMED)
+            text, first = f"In must_pass, but failed and failed again: {ids}.", failed[0]
+            command = rerun_command(first.rerun_id)
+            yield Reason(Cause.MUST_PASS, text, "To see why", command, first.error_text)
+        if unknown:
+            text = (
+                "In must_pass, but with no result, or with a failure that could not be tried "
+                f"again: {listed(unknown, _MOST_NAMED)}."
+            )
+            yield Reason(Cause.MISSING, text, "When it can be run, run", self._again)
+
     def unknown_cost(self, trials: Sequence[Trial]) -> Iterator[Reason]:
         unknown = [trial for trial in trials if lacks_a_cost(trial)]
         if unknown:
@@ -213,7 +238,7 @@ class Reasons:
             yield Reason(Cause.UNKNOWN_COST, text, advice, self._again)
 
     def open_cost(self, pairing: Pairing) -> Reason:
-        trials = [pair.trial for pair in pairing.every if pair.after.cost_bounds]
+        trials = [pair.trial for pair in pairing.by_trial if pair.after.cost_bounds]
         advice, command = "When that is mended, run", self._again
         if trials:
             cause = f"in {_trials(len(trials))}, {trials[0].unknown_cost.rstrip('.')}"
@@ -227,7 +252,7 @@ class Reasons:
         return Reason(Cause.UNKNOWN_COST, text, advice, command)
 
     def unknown_baseline_cost(self, pairing: Pairing) -> Iterator[Reason]:
-        if unknown := sum(pair.before.cost_range is None for pair in pairing.every):
+        if unknown := sum(pair.before.cost_range is None for pair in pairing.by_trial):
             text = f"Cost is gated, but the baseline's is unknown in {_trials(unknown)}."
             yield Reason(Cause.UNKNOWN_COST, text, "Once it is known, measure it", self._rebase)
 
@@ -241,7 +266,7 @@ class Reasons:
             yield Reason(Cause.STALE, text, advice, self._rebase, pairs[0].trial.message)
 
     def unknown_metrics(self, pairing: Pairing) -> Iterator[Reason]:
-        pairs = [pair for pair in pairing.every if pair.trial.ran_to_its_end]
+        pairs = [pair for pair in pairing.by_trial if pair.trial.ran_to_its_end]
         reported = {name for pair in pairs for name in pair.after.metrics}
         for name in self._limits.metrics if pairs else ():
             had = [pair for pair in pairs if name in pair.before.metrics]
@@ -277,6 +302,9 @@ class Reasons:
                     f"under min_score={objective.min_score:g}. That is no fault of the change."
                 )
                 yield Reason(Cause.OUTAGE, text, _WHEN_BACK, self._again)
+        for breach in breaches(self._limits.metric_ranges, metric_means(sound)):
+            text = f"{breach[0].upper()}{breach[1:]}."
+            yield Reason(Cause.HARD_LIMIT, text, advice, self._search)
         cost, most = mean_cost_range(sound), objective.max_cost
         if most is not None and cost and _over(cost.low, most):
             amount = f"{'' if cost.low == cost.high else 'at least '}${cost.low:.4g}"

@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from pytest_agentopt.core.calls import Rates
+from pytest_agentopt.core.flakiness import Flakiness
 
 
 class Cause(StrEnum):
     # The change under test is to blame.
     REGRESSION = "regression"
     HARD_LIMIT = "hard_limit"
+    MUST_PASS = "must_pass"
     # The gate cannot tell.
     NOT_LOCKED = "not_locked"
     NOT_A_CANDIDATE = "not_a_candidate"
@@ -64,6 +66,7 @@ class Flip:
     before: float
     after: float
     rerun_id: str
+    again: Sequence[float] = ()  # Its scores when it was run again, to confirm this one.
 
 
 @dataclass(frozen=True)
@@ -112,6 +115,14 @@ class Verdict:
     calls: int = 0
     replayed_calls: int = 0
     notes: Sequence[str] = ()
+    passed_early: float | None = None  # The drop that was ruled out, with datapoints still to go.
+    broken: Sequence[str] = ()  # Always passed in the baseline, and now fail again and again.
+    streak_to_fail: int | None = None  # The failures in a row by which one such datapoint fails it.
+    extra_trials: int = 0  # Run to confirm a surprise.
+    new_scores: Mapping[str, float] = field(default_factory=dict)  # Of the added and the edited.
+    metrics: Mapping[str, float] = field(default_factory=dict)  # Means over all that ran.
+    flakiness: Flakiness | None = None  # Of the baseline.
+    has_samples: bool = False
 
     @property
     def passed(self) -> bool:

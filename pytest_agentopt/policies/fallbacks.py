@@ -1,5 +1,6 @@
 """Which measured combos should stand in for the chosen one when its provider fails."""
 
+from pytest_agentopt.core.metrics import breaches
 from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.summary import ComboSummary
 from pytest_agentopt.search.result import SearchResult
@@ -50,6 +51,7 @@ def _can_stand_in(summary: ComboSummary, chosen: ComboSummary, result: SearchRes
         and summary.datapoints >= min(_FEWEST_DATAPOINTS, chosen.datapoints)
         and summary.score is not None
         and summary.score > 0
+        and not any(breaches(result.problem.metric_ranges, summary.metrics))
         and summary.score >= least_score
         and all(limit is None or (value is not None and value <= limit) for value, limit in limits)
         and not any(pair in result.refused for pair in labels.items())

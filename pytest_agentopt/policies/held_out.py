@@ -80,7 +80,7 @@ def _held_out(
         plan, _ = learner.fit(
             [each for each, its in zip(datapoints, folds, strict=True) if its != fold]
         )
-        for trial in policy_trials(plan, held, learner.table, learner.problem.repeats):
+        for trial in policy_trials(plan, held, learner.table, range(learner.problem.repeats)):
             if trial.cost_usd is None:
                 raise AgentoptError(f"a held-out cost is unknown: {trial.unknown_cost}")
             cells[trial.datapoint].append(trial)

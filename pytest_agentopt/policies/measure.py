@@ -14,7 +14,13 @@ from pytest_agentopt.runtime.policy.plan import Plan
 
 
 def measure_policy(
-    policy: Plan, datapoints: Sequence[Datapoint], rounds: Rounds, phase: str = "gate"
+    policy: Plan,
+    datapoints: Sequence[Datapoint],
+    rounds: Rounds,
+    phase: str = "gate",
+    *,
+    repeats: range | None = None,
+    replay_only: bool = False,
 ) -> list[Trial]:
     """Buys the trials that the policy would run, a stage at a time. May raise `Halt`."""
     for combo in policy.combos:
@@ -24,17 +30,18 @@ def measure_policy(
                 f"eval's combos. Put it back, or search again with --agentopt-policy={policy.kind}."
             )
     asked: set[Cell] = set()
+    repeats = repeats or range(rounds.repeats)
     while True:
-        reached = list(_follow_all(policy, datapoints, rounds.table, rounds.repeats))
+        reached = list(_follow_all(policy, datapoints, rounds.table, repeats))
         cells = [each for each in reached if isinstance(each, Cell) and each not in asked]
         if not cells:
             return [each for each in reached if isinstance(each, Trial)]
         asked.update(cells)
-        rounds.run(cells, phase)
+        rounds.run(cells, phase, repeats=repeats, replay_only=replay_only)
 
 
 def policy_trials(
-    policy: Plan, datapoints: Sequence[Datapoint], table: TrialTable, repeats: int
+    policy: Plan, datapoints: Sequence[Datapoint], table: TrialTable, repeats: range
 ) -> list[Trial]:
     """One merged trial for each datapoint and repeat that the table can follow to its end."""
     reached = _follow_all(policy, datapoints, table, repeats)
@@ -51,14 +58,14 @@ def answer_of(trial: Trial) -> str:
 
 
 def _follow_all(
-    policy: Plan, datapoints: Sequence[Datapoint], table: TrialTable, repeats: int
+    policy: Plan, datapoints: Sequence[Datapoint], table: TrialTable, repeats: range
 ) -> Iterator[Trial | Cell]:
     for datapoint in datapoints:
         stages = [
             stage._replace(combo=tuple(map(policy.by_role(stage.combo).__getitem__, table.roles)))
             for stage in _stages(policy, datapoint)
         ]
-        for repeat in range(repeats):
+        for repeat in repeats:
             yield _follow(stages, datapoint.id, repeat, table)
 
 
@@ -88,8 +95,7 @@ def _follow(
         except StopIteration:
             break
         if isinstance(request, Attempt):
-            trials = table.row(request.combo).get(datapoint, ())
-            trial = next((each for each in trials if each.repeat == repeat), None)
+            trial = table.by_repeat(request.combo, datapoint).get(repeat)
             if trial is None:
                 return Cell(request.combo, datapoint)
             attempts.append(trial)

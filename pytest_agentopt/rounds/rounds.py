@@ -25,8 +25,7 @@ Execute = Callable[[Iterator[Job], Callable[[Job, Trial], None]], None]
 RETRY_PAUSES_S = (0.5, 2.0)
 _REFUSALS_BEFORE_A_CONTROL = 5
 _OUTAGE_STREAK_RANGE = (20, 200)
-
-
+_EXTRA_PHASES = ("samples", "confirmation")
 _ENDINGS = {
     End.OUT_OF_BUDGET: Ending.BUDGET,
     End.OUT_OF_FUNDS: Ending.ACCOUNT,
@@ -39,7 +38,8 @@ _ENDINGS = {
 @dataclass
 class Round:
     number: int
-    phase: str  # "warm", "search", "baseline", "holdout", "gate", "policy" or "pilot".
+    # "warm", "search", "baseline", "holdout", "gate", "policy", "pilot", "discover", or an extra.
+    phase: str
     combos: int = 0
     trials: int = 0
     spent_usd: float = 0.0
@@ -91,15 +91,24 @@ class Rounds:
     def spent_usd(self) -> float:
         return sum(each.spent_usd for each in self.history)
 
-    def run(self, cells: Iterable[Cell], phase: str, *, replay_only: bool = False) -> list[Trial]:
+    def run(
+        self,
+        cells: Iterable[Cell],
+        phase: str,
+        *,
+        replay_only: bool = False,
+        repeats: range | None = None,
+    ) -> list[Trial]:
         """Runs one round, and returns its new trials in the order asked. May raise `Halt`.
 
         Trials that the table has are not run again. With `replay_only` nothing is spent, and a
-        trial that the cache cannot serve is left out.
+        trial that the cache cannot serve is left out. `repeats` numbers the samples of each cell.
         """
         this = Round(len(self.history) + 1, phase)
         self.history.append(this)
-        jobs = self._jobs(self._ordering.arrange(cells), replay_only)
+        jobs = self._jobs(
+            self._ordering.arrange(cells), repeats or range(self.repeats), replay_only
+        )
         with self._halting():
             while not self.halt and (first := next(jobs, None)):
                 self._execute(self._until_trouble(first, jobs), self._record)
@@ -138,10 +147,10 @@ class Rounds:
             for trial in waiting:
                 self._on_trial(trial)
 
-    def _jobs(self, cells: Iterable[Cell], replay_only: bool) -> Iterator[Job]:
+    def _jobs(self, cells: Iterable[Cell], repeats: range, replay_only: bool) -> Iterator[Job]:
         for combo, datapoint in cells:
-            done = {trial.repeat for trial in self.table.row(combo).get(datapoint, ())}
-            for repeat in range(self.repeats):
+            done = self.table.by_repeat(combo, datapoint)
+            for repeat in repeats:
                 job = Job(combo, datapoint, repeat, False, replay_only)
                 if repeat not in done and job not in self._finished and not self.stopped(combo):
                     self._finished[job] = None
@@ -252,7 +261,7 @@ class Rounds:
 
     def _keep(self, job: Job, trial: Trial) -> None:
         this = self.history[-1]
-        trial.round = this.number
+        trial.round, trial.is_extra = this.number, this.phase in _EXTRA_PHASES
         this.trials += 1
         self._finished[job] = trial
         halt = self._rules.learn(trial, is_search=this.phase == "search")

@@ -90,10 +90,13 @@ class ResultWriter:
         entries = self._eval_session.new_entries
         if not entries:
             return
+        path, merge = self._settings.lock_path, self._eval_session.merge
         if self._eval_session.interrupted:
             self._withdraw_lock_notes(_INTERRUPTED)
-        elif not self._attempt(partial(update_lock, self._settings.lock_path, entries)):
+        elif not self._attempt(partial(update_lock, path, entries, merge[0] if merge else None)):
             self._withdraw_lock_notes("The lockfile could not be written.")
+        elif merge:
+            self._run = replace(self._run, notes=[*self._run.notes, *merge.notes])
 
     def _withdraw_lock_notes(self, note: str) -> None:
         entries = self._eval_session.new_entries

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Protocol
@@ -14,6 +15,7 @@ from pytest_agentopt.core import real_time
 from pytest_agentopt.core.calls import Call
 from pytest_agentopt.core.trial import Ending, Job, Trial
 from pytest_agentopt.gate.lockfile import LockEntry, read_lock
+from pytest_agentopt.gate.merge import Merged, has_conflict, merged
 from pytest_agentopt.metering.budget import Budget
 from pytest_agentopt.metering.meter import Meter
 from pytest_agentopt.metering.pricing.price_book import PriceBook
@@ -57,7 +59,10 @@ class EvalSession:
         self.unowned_calls: list[Call] = []
         self.notes: list[str] = []
         self.interrupted = False
-        self._lock = read_lock(settings.lock_path)
+        self.merge: Merged | None = None
+        if settings.mode == "rebase" and has_conflict(settings.lock_path):
+            self.merge = merged(settings.lock_path, settings.pins)
+        self._lock = read_lock(settings.lock_path, self.merge.document if self.merge else None)
         self._plan: SearchPlan | None = None
 
     def check(self, specs: Sequence[EvalSpec]) -> None:
@@ -102,6 +107,8 @@ class EvalSession:
 
     def _run_eval(self, spec: EvalSpec, backend: Backend, evals_in_run: int) -> str:
         name, typed_id = spec.problem.name, _as_typed(self._config, spec)
+        if self.merge and self.merge.chosen_by_pins:
+            spec = replace(spec, pins={})  # They chose a side, and pin nothing.
 
         def on_trial(trial: Trial) -> None:
             trial.rerun_id = typed_id + trial.rerun_id.removeprefix(spec.nodeid)

@@ -43,7 +43,10 @@ class LockedChoice:
 
 
 def read_document(path: Path) -> Section:
-    document = load(path) if path.exists() else Section(path, 1)
+    return checked(load(path) if path.exists() else Section(path, 1))
+
+
+def checked(document: Section) -> Section:
     if document:
         document.refuse_misspelt(["version", "evals", "baselines"])
         if "version" not in document:

@@ -15,7 +15,7 @@ T = TypeVar("T")
 MAX_BYTES = 50_000_000
 RESTORE = "Mend it, or restore the file from version control."
 
-_CONFLICT = re.compile(r"^(<{7}|={7}|>{7})( |$)", re.MULTILINE)
+CONFLICT = re.compile(r"^(<{7}|={7}|>{7})( |$)", re.MULTILINE)
 _UNSEEN = re.compile(r"[\t\xa0]")
 _WHOLE = re.compile(r"-?(0|[1-9][0-9]{0,99})")
 _FRACTION = re.compile(r"-?[0-9]+\.[0-9]+(e[-+][0-9]+)?")
@@ -40,6 +40,7 @@ class Section(dict[str, Any]):
         self.line = line
         self.lines: dict[str, int] = {}
         self.blank: set[str] = set()  # Keys with nothing after them, not even `null`.
+        self.is_one_line = False
 
     def error(self, key: str, message: str) -> AgentoptError:
         return AgentoptError(f"{self.path}, line {self.lines.get(key, self.line)}: {message}")
@@ -77,14 +78,19 @@ class Section(dict[str, Any]):
 class OneLine(dict[str, Any]):
     """A mapping that is written on one line."""
 
+    is_one_line = True
+
 
 def load(path: Path) -> Section:
-    text = _read(path)
-    if conflict := _CONFLICT.search(text):
+    return parse(read_text(path), path)
+
+
+def parse(text: str, path: Path) -> Section:
+    if conflict := CONFLICT.search(text):
         line = text.count("\n", 0, conflict.start()) + 1
         raise AgentoptError(
-            f"{path}, line {line}: an unresolved merge conflict. Keep one side's whole file "
-            f"(git checkout --theirs {path.name}), then run: pytest --agentopt-rebase"
+            f"{path}, line {line}: an unresolved merge conflict. "
+            "To resolve it, run: pytest --agentopt-rebase"
         )
     try:
         check_yaml_size(text, path)
@@ -106,7 +112,7 @@ def dump(document: dict[str, Any]) -> str:
     return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)
 
 
-def _read(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise AgentoptError(f"{path} is over a lockfile's limit of {MAX_BYTES // 10**6} MB.")
@@ -131,6 +137,7 @@ def _data(node: yaml.Node, path: Path, aliased: dict[int, Any]) -> Any:
 
 def _section(node: yaml.MappingNode, path: Path, aliased: dict[int, Any]) -> Section:
     section = Section(path, node.start_mark.line + 1)
+    section.is_one_line = bool(node.flow_style)
     for key, value in node.value:
         line = key.start_mark.line + 1
         if not isinstance(key, yaml.ScalarNode):
@@ -166,7 +173,8 @@ def _represent_text(dumper: _Dumper, text: str) -> yaml.Node:
 
 
 def _represent_mapping(dumper: _Dumper, mapping: dict[str, Any]) -> yaml.Node:
-    return dumper.represent_mapping("tag:yaml.org,2002:map", mapping, isinstance(mapping, OneLine))
+    is_one_line = getattr(mapping, "is_one_line", False)
+    return dumper.represent_mapping("tag:yaml.org,2002:map", mapping, is_one_line)
 
 
 _Dumper.add_multi_representer(str, _represent_text)

@@ -1,6 +1,6 @@
 """Joins a selector to the rounds that run its trials, and tells it all that they find."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
 from operator import length_hint
 
@@ -9,6 +9,7 @@ from pytest_agentopt.core.trial import Cell, Ending, Halt
 from pytest_agentopt.core.trial_table import mean_cost_range, outcome_of
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.search.evidence import Observation
+from pytest_agentopt.search.metric_limits import MetricLimits
 from pytest_agentopt.search.result import Progress
 from pytest_agentopt.search.selectors.base import Selector
 
@@ -17,13 +18,19 @@ _MOST_IDLE_ROUNDS = 1000
 
 class Driver:
     def __init__(
-        self, selector: Selector, rounds: Rounds, watch: Callable[[Progress], None] | None
+        self,
+        selector: Selector,
+        rounds: Rounds,
+        watch: Callable[[Progress], None] | None,
+        ruled_out: Mapping[Combo, str] | None = None,
     ) -> None:
+        self.limits = MetricLimits(selector.problem, rounds.table, len(selector.order))
+        self.limits.ruled_out.update(ruled_out or {})
         self.selector = selector
         self.rounds = rounds
         self._watch = watch
         self._told = 0
-        self._stops = (0, 0)
+        self._stops = (0, 0, 0)
         self._tell()
 
     def search(self, ask: Callable[[], Iterable[Cell]]) -> None:
@@ -35,6 +42,7 @@ class Driver:
             if (first := next(remaining, None)) is None:
                 return
             before = self._told
+            self.limits.halt_if_never_recorded()
             self.run(self._checked(chain([first], remaining)), "search", size)
             idle = idle + 1 if self._told == before else 0
             if idle > _MOST_IDLE_ROUNDS:
@@ -71,7 +79,8 @@ class Driver:
     def _tell(self, whole_cells_only: bool = False) -> None:
         """A cell that the cache served in part stays untold, so that it can be asked for."""
         table, evidence = self.rounds.table, self.selector.evidence
-        cells = dict.fromkeys((each.combo, each.datapoint) for each in table.trials[self._told :])
+        new = table.trials[self._told :]
+        cells = dict.fromkeys((each.combo, each.datapoint) for each in new)
         self._told = len(table)
         observations = []
         for combo, datapoint in cells:
@@ -94,11 +103,15 @@ class Driver:
             )
         if observations:
             self.selector.tell(observations)
-        stops = len(self.rounds.refused), len(self.rounds.broken)
+        self.limits.check(new)
+        stops = len(self.rounds.refused), len(self.rounds.broken), len(self.limits.ruled_out)
         if stops != self._stops:
             self._stops = stops
             running = evidence.running(self.rounds.space.combos)
-            self.selector.drop([combo for combo in running if self.rounds.stopped(combo)])
+            self.selector.drop([combo for combo in running if self.is_out(combo)])
+
+    def is_out(self, combo: Combo) -> bool:
+        return self.rounds.stopped(combo) or combo in self.limits.ruled_out
 
     def _hopeless(self) -> bool:
         """Whether every combo that was tried lacks a cost or latency that the objective needs."""

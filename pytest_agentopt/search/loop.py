@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from pytest_agentopt.core.problem import Combo, Problem
 from pytest_agentopt.core.summary import ComboSummary, summarise, summarise_combo
+from pytest_agentopt.core.text import count
 from pytest_agentopt.core.trial import Cell, Ending, Halt
 from pytest_agentopt.metering.stops import BudgetSpent, CacheMiss
 from pytest_agentopt.rounds.not_called import why_not_called
@@ -59,8 +60,15 @@ def run_search(
     halt = Halt(Ending.COMPLETE, "")
     try:
         _warm_up(driver, warm)
-        driver.search(selector.ask)
-        choice = settle(driver, incumbent)
+        while True:
+            known = len(driver.limits.ruled_out)
+            driver.search(selector.ask)
+            choice = settle(driver, incumbent)
+            if not _was_misled(driver, choice, known):
+                break
+            # It starts again with all that has been paid for, and without those combos.
+            selector, choice = plan.start(problem, proposer), None
+            driver = Driver(selector, rounds, watch, driver.limits.ruled_out)
         if choice.chosen is not None and held_out:
             driver.run([Cell(choice.chosen, id_) for id_ in held_out], "holdout", len(held_out))
     except Halt as raised:
@@ -73,6 +81,10 @@ def run_search(
         halt = Halt(Ending.ERROR, str(error))  # What was paid for still has to be reported.
     if choice is None or (choice.chosen is not None and rounds.stopped(choice.chosen)):
         choice = explain(driver, selector.leader())
+    if choice.chosen is None and driver.limits.ruled_out and not selector.standings():
+        nearest = max(driver.limits.ruled_out, key=lambda x: selector.evidence.row(x).score)
+        why = f"With {problem.space.describe(nearest)}, {driver.limits.ruled_out[nearest]}."
+        choice = Choice(None, f"No combo meets the limits on metrics. {why}", nearest)
     open_rival = ""
     if (chosen := choice.chosen) is not None and halt.ending is Ending.COMPLETE:
         table, space = rounds.table, problem.space
@@ -105,7 +117,16 @@ def run_search(
         proposal_spent_usd=proposer.spent_usd,
         notes=(*findings.notes, *_notes(driver, choice, holdout)),
         unmeasured_rival=open_rival,
+        ruled_out=dict(driver.limits.ruled_out),
     )
+
+
+def _was_misled(driver: Driver, choice: Choice, known: int) -> bool:
+    """Whether others may have been given up for a combo that a metric's limit then ruled out."""
+    row = driver.selector.evidence.row
+    bar = 0.0 if choice.chosen is None else row(choice.chosen).score
+    bar -= driver.selector.objective.tolerance
+    return any(row(combo).score >= bar for combo in list(driver.limits.ruled_out)[known:])
 
 
 def _warm_up(driver: Driver, warm: Sequence[Cell]) -> None:
@@ -127,7 +148,13 @@ def _on_holdout(
 
 
 def _notes(driver: Driver, choice: Choice, holdout: ComboSummary | None) -> Iterator[str]:
-    objective = driver.selector.objective
+    objective, ruled_out = driver.selector.objective, driver.limits.ruled_out
+    if choice.chosen is not None and ruled_out:
+        best = max(ruled_out, key=lambda combo: driver.selector.evidence.row(combo).score)
+        yield (
+            f"Limits on metrics ruled out {count(len(ruled_out), 'combo')}. With "
+            f"{driver.rounds.space.describe(best)}, {ruled_out[best]}."
+        )
     if choice.chosen is not None and (objective.needs_cost or objective.needs_latency):
         standings = (row.standing() for row in driver.selector.evidence.measured())
         if lacking := [each for each in standings if objective.unknowns(each)]:

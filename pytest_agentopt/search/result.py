@@ -44,6 +44,7 @@ class SearchResult:
     proposal_spent_usd: float = 0.0  # What `lm_proposal` paid for its shortlist.
     notes: Sequence[str] = ()
     unmeasured_rival: str = ""  # Why another combo may be better than `chosen`, unknown to us.
+    ruled_out: Mapping[Combo, str] = field(default_factory=dict)  # By a limit on a metric.
 
 
 @dataclass(frozen=True)

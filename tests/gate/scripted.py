@@ -10,7 +10,8 @@ from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.gate.limits import GateLimits
 from pytest_agentopt.gate.lock_update import entry_after_search
 from pytest_agentopt.gate.lockfile import LockEntry
-from pytest_agentopt.gate.run import rebase, run_gate
+from pytest_agentopt.gate.rebase import rebase
+from pytest_agentopt.gate.run import run_gate
 from pytest_agentopt.report.views.verdict_text import verdict_text
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.lockfile import LOCK_NAME

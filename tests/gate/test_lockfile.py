@@ -92,7 +92,7 @@ def test_a_thousand_datapoints_do_not_bury_any_combo(path):
     entry = lock(problem_of(1000), lambda n, job: billed(call("planner"), call()))
     update_lock(path, {"test_b": entry, "test_a": entry})
     lines = path.read_text().splitlines()
-    assert lines[:20].count("      solver: small") == 2
+    assert lines[:14].count("      solver: small") == 2
     assert len(lines) < 2050
     assert path.stat().st_size < 2000 * 60
 

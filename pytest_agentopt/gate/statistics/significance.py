@@ -3,6 +3,7 @@
 `harm` is one difference for each datapoint, positive where the new run is worse. If nothing
 changed, each is as likely to have the other sign, whatever its distribution. So the p-value is the
 share of all sign flips whose sum is as great as the one seen. For 0/1 scores that is McNemar's.
+With several samples in the baseline, the run's is as likely to have been any one of them.
 """
 
 import math
@@ -24,7 +25,7 @@ def p_value(harm: Floats, *, of_scores: bool = False) -> float:
     if changed.sum() <= 0:
         return 1.0
     if changed.min() < 0:
-        return _share_of_flips(changed)
+        return share_as_great(np.column_stack([np.zeros(len(changed)), changed]))
     # Nothing improved, and flips can say no less than this, however great the harm.
     p = 0.5 ** len(changed)
     if len(changed) == len(harm) > 1:
@@ -46,13 +47,13 @@ def log_rises(before: Floats, after: Floats) -> Floats:
     return np.log((after + offset) / (before + offset)) if offset else np.zeros(len(before))
 
 
-def rise_interval(before: Floats, after: Floats) -> tuple[float, float] | None:
+def rise_interval(before: Floats, after: Floats, drift: float = 0.0) -> tuple[float, float] | None:
     """A 95% interval for the share by which the mean rose, by the delta method on its log."""
     if len(before) < 2 or not before.any() or not after.any():
         return None
-    spread = mean_interval(after / after.mean() - before / before.mean())
-    ratio = float(after.mean() / before.mean())
-    return ratio * math.exp(spread[0]) - 1, ratio * math.exp(spread[1]) - 1
+    _, of_datapoints = mean_interval(after / after.mean() - before / before.mean())
+    ratio, spread = float(after.mean() / before.mean()), math.hypot(of_datapoints, 1.96 * drift)
+    return ratio * math.exp(-spread) - 1, ratio * math.exp(spread) - 1
 
 
 def detectable_drop(drops: Floats, level: float) -> float:
@@ -72,19 +73,31 @@ def detectable_drop(drops: Floats, level: float) -> float:
     return float(lost[caught][0]) / count if caught.any() else math.inf
 
 
-def _share_of_flips(changed: Floats) -> float:
-    sizes = np.abs(changed) / np.abs(changed).max()
+def share_as_great(values: Floats) -> float:
+    """Of all ways to take a value from each row, the share whose sum is as great as the last's.
+
+    NaN is no value.
+    """
+    sizes = np.nanmax(values, axis=1) - np.nanmin(values, axis=1)
+    changed, sizes = values[sizes > _ROUNDING], sizes[sizes > _ROUNDING]
+    lead = float((changed[:, -1] - np.nanmean(changed, axis=1)).sum()) if len(changed) else 0.0
+    if lead <= 0:
+        return 1.0
+    changed, lead, sizes = changed / sizes.max(), lead / sizes.max(), sizes / sizes.max()
     if (sizes**2).sum() ** 2 / (sizes**4).sum() > _ENOUGH_FOR_NORMAL:
-        return float(scipy.special.ndtr(-(sizes @ np.sign(changed)) / math.sqrt((sizes**2).sum())))
-    # Sizes on a grid do not depend on signs, so the test stays exact. 12 keeps halves, thirds and
-    # quarters whole.
-    steps = np.rint(sizes * 12 * max(1, round(_GRID / 12 / sizes.sum()))).astype(int)
-    improved = int(steps[changed < 0].sum())
-    chances = np.zeros(improved + 1)  # Of each total that the improved ones could have had.
+        return float(scipy.special.ndtr(-lead / math.sqrt(np.nanvar(changed, axis=1).sum())))
+    # The grid does not depend on which value is the run's, so the test stays exact. 12 keeps
+    # halves, thirds and quarters whole.
+    scale = 12 * max(1, round(_GRID / 12 / sizes.sum()))
+    shortfalls = np.rint((np.nanmax(changed, axis=1, keepdims=True) - changed) * scale)
+    total = int(shortfalls[:, -1].sum())
+    chances = np.zeros(total + 1)  # Of each total shortfall, up to the one seen.
     chances[0] = 1.0
-    for step in steps[steps > 0]:
-        chances[step:] += chances[: max(0, improved + 1 - step)]
-        chances /= 2
+    for row in shortfalls.tolist():
+        steps, before, chances = [int(x) for x in row if x >= 0], chances, np.zeros(total + 1)
+        for step in steps:
+            chances[step:] += before[: max(0, total + 1 - step)]
+        chances /= len(steps)
     # Counting ties as half wins back the level that a test of counts leaves unused.
     ties = 0.5 if len(changed) >= _ENOUGH_FOR_MID_P else 1.0
     return float(chances[:-1].sum() + ties * chances[-1])

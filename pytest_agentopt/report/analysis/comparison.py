@@ -104,6 +104,10 @@ def working(result: SearchResult, combo: Combo) -> bool:
     )
 
 
+def in_the_running(result: SearchResult, combo: Combo) -> bool:
+    return working(result, combo) and combo not in result.ruled_out
+
+
 def best_scorer(result: SearchResult, rows: Rows) -> Combo | None:
     """The chosen combo, unless a well measured one beats it on the datapoints that they share."""
     if result.chosen is None:
@@ -111,7 +115,7 @@ def best_scorer(result: SearchResult, rows: Rows) -> Combo | None:
     best, lead = result.chosen, 1e-12
     for combo in sorted(well_measured(result, rows)):
         found = compare(rows, combo, result.chosen)
-        if found and found.score_change > lead and working(result, combo):
+        if found and found.score_change > lead and in_the_running(result, combo):
             best, lead = combo, found.score_change
     return best
 
@@ -133,7 +137,7 @@ def cheapest_tie(result: SearchResult, rows: Rows) -> Comparison | None:
         if (
             found
             and found.cheaper
-            and working(result, combo)
+            and in_the_running(result, combo)
             and any(o.score for o in row.values())
         ):
             low, high = found.score_interval

@@ -51,9 +51,9 @@ class Digest:
         search, table = self.report.search, self.report.table
         if search is None:
             return summarise(table)
-        if self.report.policy is None:
+        if self.report.policy is None and not any(trial.is_extra for trial in table):
             return search.combos
-        # Fitting a policy may have run more trials since the search summed up its own.
+        # More trials have been run since the search summed up its own.
         return summarise(
             table, without=search.held_out, stopped=lambda c: not comparison.working(search, c)
         )

@@ -22,6 +22,7 @@ _UNOWNED = {
 }
 _PHASES = {
     "baseline": "completing the winner's row",
+    "samples": "the baseline's fresh samples",
     "holdout": "the holdout",
     "proposal": "the proposal",
     "policy": "the policy",
@@ -61,7 +62,7 @@ def _parts(search: SearchResult) -> dict[str, float]:
     for trial in search.table:
         if trial.combo == search.chosen and (phase := phases.get(trial.round)) in parts:
             parts[phase] += trial.spent_usd
-    return parts
+    return parts | {"samples": sum(trial.spent_usd for trial in search.table if trial.is_extra)}
 
 
 def spend_sentences(report: EvalReport, spend: Spend) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from pytest_agentopt.core.statistics import Interval
 from pytest_agentopt.core.summary import ComboSummary
-from pytest_agentopt.core.text import percent, seconds, usd, usd_within
+from pytest_agentopt.core.text import figure, percent, seconds, usd, usd_within
 
 # The page has a function of each of these names too.
 _UNITS: dict[str, Callable[[Any], str]] = {
@@ -13,6 +13,7 @@ _UNITS: dict[str, Callable[[Any], str]] = {
     "usd": usd,
     "seconds": seconds,
     "whole": "{:,}".format,
+    "figure": figure,
 }
 
 
@@ -26,9 +27,11 @@ class Column(NamedTuple):
     bounds: str = ""  # Where the figure may be known only within those.
     is_rare: bool = False  # Left out of a table in which it is all 0, and of the comment.
     short_title: str = ""  # For the terminal.
+    metric: str = ""  # Its key, where `field` is a mapping.
 
     def value_of(self, summary: ComboSummary) -> Any:
-        return getattr(summary, self.field)
+        value = getattr(summary, self.field)
+        return value.get(self.metric) if self.metric else value
 
     def interval_of(self, summary: ComboSummary) -> Interval | None:
         return getattr(summary, self.interval, None)
@@ -43,6 +46,7 @@ COLUMNS = (
     Column("score", "Score", "percent", "score_interval"),
     Column("cost_usd", "Cost", "usd", "cost_interval", "cost_bounds"),
     Column("latency_s", "Latency", "seconds", "latency_interval"),
+    Column("pass_all", "Pass every try", "percent", is_rare=True, short_title="pass^k"),
     Column("trials", "Trials"),
     Column("errors", "Errors", is_rare=True),
     Column("provider_errors", "Provider failures", is_rare=True, short_title="provider"),
@@ -51,5 +55,9 @@ COLUMNS = (
 )
 
 
-def columns_for(summaries: Sequence[ComboSummary]) -> list[Column]:
-    return [each for each in COLUMNS if not each.is_rare or any(map(each.value_of, summaries))]
+def columns_for(summaries: Sequence[ComboSummary], most_metrics: int) -> list[Column]:
+    names = sorted({name for each in summaries for name in each.metrics})[:most_metrics]
+    metrics = [Column("metrics", name, "figure", short_title=name, metric=name) for name in names]
+    used = [each for each in COLUMNS if not each.is_rare or any(map(each.value_of, summaries))]
+    counts = [each for each in used if each.unit == "whole"]
+    return [*(each for each in used if each not in counts), *metrics, *counts]

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pytest_agentopt.core.calls import Rates, Unowned
+from pytest_agentopt.core.flakiness import Flakiness
 from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.summary import ComboSummary
 from pytest_agentopt.discovery.roles import Discovery
@@ -130,12 +131,14 @@ def _verdict(verdict: Verdict, include_outputs: bool) -> dict[str, Any]:
         **_fields(
             verdict,
             "passed mode combo policy datapoints ran compared stopped_early score cost_usd added "
-            "removed edited missing detectable_drop too_small notes",
+            "removed edited missing detectable_drop too_small notes passed_early broken "
+            "extra_trials new_scores metrics",
         ),
+        **_flakiness(verdict.flakiness),
         "reasons": [_fields(each, reason) for each in verdict.reasons],
         "changes": [_fields(each, change) for each in verdict.changes],
         "slices": [_fields(each, change) for each in verdict.slices],
-        "flips": [_fields(each, "datapoint before after rerun_id") for each in verdict.flips],
+        "flips": [_fields(each, "datapoint before after again rerun_id") for each in verdict.flips],
         "roles": [_fields(each, "role what before after") for each in verdict.roles],
         "prices": [
             {"model": each.model, "before": _rates(each.before), "after": _rates(each.after)}
@@ -186,8 +189,13 @@ def _combo(digest: Digest, combo: Combo | None) -> dict[str, str] | None:
 
 def _summary(digest: Digest, summary: ComboSummary) -> dict[str, Any]:
     names = " ".join(f"{each.field} {each.interval} {each.bounds}" for each in COLUMNS)
-    figures = _fields(summary, f"{names} pareto datapoints latency_p95_s")
-    return {"combo": _combo(digest, summary.combo), **figures}
+    figures = _fields(summary, f"{names} pareto datapoints latency_p95_s metrics")
+    return {"combo": _combo(digest, summary.combo), **figures, **_flakiness(summary.flakiness)}
+
+
+def _flakiness(found: Flakiness | None) -> dict[str, Any]:
+    names = "pass_all pass_k flaky"
+    return _fields(found, names) if found else dict.fromkeys(names.split())
 
 
 def _comparison(digest: Digest, found: Comparison | None) -> dict[str, Any] | None:

@@ -28,6 +28,7 @@ MAX_BYTES = 60_000  # GitHub refuses a comment of over 65,536 characters.
 
 _MOST_FLIPS = 40
 _MOST_COMBOS = 15
+_MOST_METRICS = 8
 _MOST_TROUBLES = 8
 _LEFT_OUT = "Some details are left out to fit a comment. The job's log has them."
 
@@ -113,7 +114,7 @@ def _verdict(verdict: Verdict, include_outputs: bool) -> Iterator[str]:
     title = count(len(verdict.slices), "slice") + _cut(len(verdict.slices), words.MOST_SLICES)
     yield slices if any(each.regressed for each in verdict.slices) else folded(title, slices)
     flips = (
-        [code(flip.datapoint), f"{flip.before:.3g}", f"{flip.after:.3g}", _rerun(flip.rerun_id)]
+        [code(flip.datapoint), f"{flip.before:.3g}", words.now(flip), _rerun(flip.rerun_id)]
         for flip in verdict.flips[:_MOST_FLIPS]
     )
     yield folded(
@@ -143,11 +144,11 @@ def _search(digest: Digest, search: SearchResult) -> Iterator[str]:
         [
             marks.get(each.combo, "thinly measured" if each.combo in digest.thin else ""),
             *map(code, each.combo),
-            *(cell for _, cell in _figures(each)),
+            *(cell for _, cell in _figures(each, shown)),
         ]
         for each in shown[:_MOST_COMBOS]
     ]
-    titles = [title for each in shown[:1] for title, _ in _figures(each)]
+    titles = [title for each in shown[:1] for title, _ in _figures(each, shown)]
     yield table(["", *map(code, search.table.roles), *titles], rows)
     against = (
         f"{each.title}: {'; '.join(filter(None, [each.combo, each.figure, each.detail]))}."
@@ -157,9 +158,11 @@ def _search(digest: Digest, search: SearchResult) -> Iterator[str]:
     yield bullets([*against, *digest.classes(search, most=6), *search.notes, *findings])
 
 
-def _figures(summary: ComboSummary) -> Iterator[tuple[str, str]]:
-    for column in columns_for([]):
-        yield column.title.lower(), inline(column.text_of(summary))
+def _figures(summary: ComboSummary, among: list[ComboSummary]) -> Iterator[tuple[str, str]]:
+    for column in columns_for(among, _MOST_METRICS):
+        if not (column.is_rare and column.unit == "whole"):
+            title = code(column.title) if column.metric else column.title.lower()
+            yield title, inline(column.text_of(summary))
         if column.unit == "percent" and column.interval:
             yield "95% interval", score_range(column.interval_of(summary))
 

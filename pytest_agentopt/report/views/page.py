@@ -27,6 +27,7 @@ _SCRIPTS = ("widgets.js", "charts.js", "heatmap.js", "trials.js", "main.js")
 _FILTERS = "usd", "usd_within", "percent", "points", "seconds", "count", "excerpt", "rerun_command"
 _MOST_DATA_BYTES = 8_500_000
 _MOST_COMBOS = 3000
+_MOST_METRICS = 12
 
 
 def render(run: RunReport) -> str:
@@ -91,6 +92,7 @@ def _view(digest: Digest, share: float) -> dict[str, Any]:
         list(dict.fromkeys([*declared, *(combo[role] for combo in combos)]))
         for role, declared in enumerate(space.candidates.values())
     ]
+    columns = columns_for(summaries, _MOST_METRICS)
     first = combos.index(digest.chosen) if digest.chosen in combos else 0
     tie = digest.tie
     rivals = [digest.locked, *((tie.combo, tie.other) if tie else ()), *combos[:2]]
@@ -99,8 +101,8 @@ def _view(digest: Digest, share: float) -> dict[str, Any]:
         {
             "roles": [plain(role) for role in space.roles],
             "labels": [[plain(label) for label in each] for each in labels],
-            "columns": [[_key(each), each.title, each.unit] for each in columns_for(summaries)],
-            "combos": [_combo(digest, each, labels) for each in summaries],
+            "columns": [[_key(each), plain(each.title), each.unit] for each in columns],
+            "combos": [_combo(digest, each, labels, columns) for each in summaries],
             "policies": _policies(digest),
             "rounds": _rounds(digest),
             "flips": [
@@ -133,9 +135,11 @@ def _combos_that_fit(digest: Digest, most: int) -> list[ComboSummary]:
     )
 
 
-def _combo(digest: Digest, summary: ComboSummary, labels: list[list[str]]) -> dict[str, Any]:
+def _combo(
+    digest: Digest, summary: ComboSummary, labels: list[list[str]], columns: list[Column]
+) -> dict[str, Any]:
     search = digest.report.search
-    figures = {_key(each): each.value_of(summary) for each in COLUMNS}
+    figures = {_key(each): each.value_of(summary) for each in (*COLUMNS, *columns)}
     optional: dict[str, Any] = {
         "chosen": summary.combo == digest.chosen,
         "locked": summary.combo == digest.locked,
@@ -156,7 +160,8 @@ def _combo(digest: Digest, summary: ComboSummary, labels: list[list[str]]) -> di
 
 
 def _key(column: Column) -> str:
-    return column.field.removesuffix("_usd").removesuffix("_s")
+    own = column.field.removesuffix("_usd").removesuffix("_s")
+    return f"metric:{plain(column.metric)}" if column.metric else own
 
 
 def _policies(digest: Digest) -> list[dict[str, Any]]:
@@ -178,8 +183,12 @@ def _policies(digest: Digest) -> list[dict[str, Any]]:
     ]
 
 
+def _later_phase(trials: list[Trial]) -> str:
+    return "samples" if trials[0].is_extra else "policy"
+
+
 def _rounds(digest: Digest) -> list[dict[str, Any]]:
-    """Rounds after the search's own are a policy's."""
+    """Rounds after the search's own are a policy's, or the baseline's fresh samples."""
     search = digest.report.search
     if search is None:
         return []
@@ -190,7 +199,7 @@ def _rounds(digest: Digest) -> list[dict[str, Any]]:
     return [
         {
             "number": number,
-            "phase": own[number].phase if number in own else "policy",
+            "phase": own[number].phase if number in own else _later_phase(trials),
             "combos": len({trial.combo for trial in trials}),
             "trials": len(trials),
             "spent": own[number].spent_usd if number in own else sum(t.spent_usd for t in trials),

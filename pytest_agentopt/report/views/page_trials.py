@@ -67,8 +67,9 @@ def _rows_that_fit(digest: Digest, combos: Sequence[Combo], most: int) -> dict[C
     frontier = {each.combo for each in digest.combos if each.pareto}
     rows = {}
     for combo in sorted(combos, key=lambda combo: (combo not in first, combo not in frontier)):
-        row = digest.report.table.row(combo)
-        rows[combo] = [trial for repeats in row.values() for trial in repeats][:most]
+        table = digest.report.table
+        cells = (table.by_repeat(combo, key) for key in {**table.row(combo), **table.extras(combo)})
+        rows[combo] = [trial for cell in cells for trial in cell.values()][:most]
         most -= len(rows[combo])
     return rows
 

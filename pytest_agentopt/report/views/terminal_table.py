@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 from rich.cells import cell_len, set_cell_size
 
 from pytest_agentopt.core.summary import ComboSummary
-from pytest_agentopt.core.text import count, plain, score_range
+from pytest_agentopt.core.text import count, listed, plain, score_range
 from pytest_agentopt.report.analysis.digest import Digest
 from pytest_agentopt.report.views.columns import Column, columns_for
 
 _MOST_ROWS = 15
 _MOST_THIN_ROWS = 6
 _MOST_STACKED_LINES = 36
+_MOST_METRICS = 3
 _GAP = "  "
 
 
@@ -83,20 +84,21 @@ def _set_apart(digest: Digest, summary: ComboSummary) -> bool:
 
 
 def _numbers(shown: Sequence[ComboSummary]) -> list[str]:
-    cells = {}
-    for column in columns_for(shown):
+    cells = []
+    for column in columns_for(shown, _MOST_METRICS):
         title = column.short_title or column.title.lower()
         if column.unit == "whole":
-            cells[title] = [column.text_of(each).rjust(len(title)) for each in shown]
+            cells.append([title, *(column.text_of(each).rjust(len(title)) for each in shown)])
         # An unknown cost is worth its room, as it has a fix.
         elif column.bounds or any(column.value_of(each) is not None for each in shown):
-            cells[title] = _pairs([(column.text_of(each), _spread(column, each)) for each in shown])
-    return aligned([list(cells), *zip(*cells.values(), strict=True)])
+            pairs = [(column.text_of(each), _spread(column, each)) for each in shown]
+            cells.append([title, *_pairs(pairs)])
+    return aligned(list(zip(*cells, strict=True)))
 
 
 def _spread(column: Column, summary: ComboSummary) -> str:
     mean, interval = column.value_of(summary), column.interval_of(summary)
-    if column.unit == "percent":
+    if column.unit == "percent" and column.interval:
         return score_range(interval)
     if not mean or not interval:
         return ""
@@ -142,6 +144,8 @@ def _key(digest: Digest, shown: Sequence[ComboSummary]) -> Iterator[str]:
     marks = "> chosen, * Pareto frontier" if digest.chosen is not None else "* Pareto frontier"
     failures = " Provider: its failures." if any(each.provider_errors for each in shown) else ""
     yield f"{marks}. Means per trial, with 95% intervals.{failures}"
+    if len(names := sorted({name for each in shown for name in each.metrics})) > _MOST_METRICS:
+        yield f"More metrics, in --agentopt-html: {listed(names[_MOST_METRICS:], 10)}."
     if len(shown) < len(digest.combos):
         left_out = sum(each.pareto for each in digest.combos) - sum(each.pareto for each in shown)
         of_them = f", {left_out:,} of them on the frontier" if left_out else ""

@@ -77,6 +77,6 @@ def _flips(verdict: Verdict) -> Iterator[str]:
     yield f"{words.flip_counts(verdict)}:"
     for flip in shown:
         command = rerun_command(flip.rerun_id) if flip.rerun_id else flip.datapoint
-        yield f"  {flip.before:.3g} -> {flip.after:.3g}  {plain(command)}"
+        yield f"  {flip.before:.3g} -> {words.now(flip)}  {plain(command)}"
     if len(shown) < len(verdict.flips):
         yield f"  and {len(verdict.flips) - len(shown):,} more, which --agentopt-json lists"

@@ -4,20 +4,29 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 from pytest_agentopt.core.text import (
-    UNKNOWN,
     count,
     described,
+    figure,
     listed,
     percent,
     points,
     seconds,
     usd,
 )
-from pytest_agentopt.gate.verdict import Cause, Change, PriceChange, Reason, RoleChange, Verdict
+from pytest_agentopt.gate.verdict import (
+    Cause,
+    Change,
+    Flip,
+    PriceChange,
+    Reason,
+    RoleChange,
+    Verdict,
+)
 
 COLUMNS = ("baseline", "now", "change", "95% interval", "limit", "result")
 MOST_SLICES = 20
 _MOST_IDS = 10
+_SAMPLES = 3
 _MOST_ROLE_CHANGES = 6
 
 
@@ -29,6 +38,8 @@ def outcome(verdict: Verdict) -> str:
     causes = {reason.cause for reason in verdict.reasons}
     if Cause.REGRESSION in causes:
         return "gate FAILED: regression"
+    if Cause.MUST_PASS in causes:
+        return "gate FAILED: must_pass"
     return "gate FAILED: hard limit" if Cause.HARD_LIMIT in causes else "gate FAILED: cannot judge"
 
 
@@ -83,6 +94,16 @@ def remarks(verdict: Verdict) -> Iterator[str]:
             "Stopped early, as the regression is certain. Its size may be overstated: "
             'gate={"stop_early": False} runs every datapoint.'
         )
+    if verdict.passed_early:
+        yield (
+            f"Stopped early, as a drop of {verdict.passed_early * 100:g} points is ruled out. "
+            "Everything else was judged on the datapoints that ran."
+        )
+    if verdict.extra_trials:
+        yield f"Ran {count(verdict.extra_trials, 'more trial')}, to confirm what was surprising."
+    if verdict.metrics and not compared(verdict):
+        means = [f"{name} {figure(mean)}" for name, mean in verdict.metrics.items()]
+        yield f"Metrics: {listed(means, _MOST_IDS)}."
     if verdict.roles:
         changes = map(_role_change, verdict.roles[:_MOST_ROLE_CHANGES])
         yield f"Per trial: {'; '.join(changes)}."
@@ -100,6 +121,12 @@ def remarks(verdict: Verdict) -> Iterator[str]:
     ):
         if ids:
             yield f"{what}, so not compared ({len(ids):,}): {listed(ids, _MOST_IDS)}."
+    if scores := verdict.new_scores:
+        each = [f"{key} {scores[key]:.3g}" for key in sorted(scores, key=scores.__getitem__)]
+        mean = percent(sum(scores.values()) / len(scores))
+        yield f"The new datapoints scored {mean}: {listed(each, _MOST_IDS)}."
+    if verdict.flakiness:
+        yield f"In the baseline: {verdict.flakiness.text[0].lower()}{verdict.flakiness.text[1:]}"
     if verdict.passed and verdict.mode == "gate":
         yield from _on_power(verdict)
     if verdict.replayed_calls:
@@ -109,6 +136,11 @@ def remarks(verdict: Verdict) -> Iterator[str]:
             "--agentopt-cache=refresh."
         )
     yield from verdict.notes
+
+
+def now(flip: Flip) -> str:
+    again = ", ".join(f"{score:.3g}" for score in flip.again)
+    return f"{flip.after:.3g}" + (f" (then {again})" if again else "")
 
 
 def flip_counts(verdict: Verdict) -> str:
@@ -127,6 +159,19 @@ def _on_power(verdict: Verdict) -> Iterator[str]:
         yield (
             f"With {size}, this gate could detect a drop of about "
             f"{verdict.detectable_drop * 100:.1f} points or more (4 times in 5)."
+        )
+    if verdict.streak_to_fail:
+        yield (
+            "It would also fail if one datapoint that always passed failed "
+            f"{verdict.streak_to_fail} times running."
+        )
+    elif not verdict.has_samples and (verdict.too_small or (verdict.detectable_drop or 0) > 0.1):
+        trials = _SAMPLES * verdict.datapoints
+        price = "" if verdict.cost_usd is None else f", about {usd(trials * verdict.cost_usd)}"
+        yield (
+            f'With gate={{"samples": {_SAMPLES}}} it would catch single datapoints that break. '
+            f"That takes a rebase of {count(trials, 'trial')}{price}, and adds up to about a tenth "
+            "to each gate."
         )
     for change in verdict.changes:
         if change.rivals and change.change and (change.change < 0) == (change.kind == "score"):
@@ -154,7 +199,7 @@ def _result(change: Change) -> str:
 
 def _value(kind: str, value: float | None) -> str:
     if kind == "metric":
-        return UNKNOWN if value is None else f"{value:,.6g}" if value >= 1e4 else f"{value:.4g}"
+        return figure(value)
     return usd(value) if kind == "cost" else seconds(value) if kind == "latency" else percent(value)
 
 

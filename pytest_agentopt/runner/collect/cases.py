@@ -19,12 +19,15 @@ _PROMPT_FIELDS = ("prompt", "question", "query", "input", "text")
 _PLUMBING = ("combo", "anyio_backend", "_asyncio_loop_factory")
 _LONGEST_CASE_ID = 60
 _ONLY_CASE = "case"
+_TRUTH = dict.fromkeys(["true", "yes", "y", "x", "1", "1.0"], True)
+_TRUTH |= dict.fromkeys(["false", "no", "n", "", "0", "0.0", "nan"], False)
 
 
 class Case(NamedTuple):
     datapoint: Datapoint
     collected: pytest.Function
     params: Mapping[str, object]  # What its anchor sets on top of the collected item's.
+    values: Mapping[str, object]  # By argument name.
 
 
 class _Found(NamedTuple):
@@ -54,9 +57,27 @@ def make_cases(marker: Marker, collected: Sequence[pytest.Function]) -> list[Cas
             Datapoint(each.id, each.fingerprint, category, prompt, opening_of(each.values)),
             each.collected,
             each.params,
+            each.values,
         )
         for each, category, prompt in zip(found, categories, prompts, strict=True)
     ]
+
+
+def must_pass_ids(marker: Marker, cases: Sequence[Case]) -> frozenset[str]:
+    given = marker.gate.must_pass
+    # A row stands for all the cases that it is run with.
+    names = [(case.datapoint.id, as_text(_field(case, "id"))) for case in cases]
+    known = dict.fromkeys(name for each in names for name in each if name)
+    if isinstance(given, str) and given not in known:
+        flags = _column(cases, "must_pass", given)
+        if odd := [each for each in flags if (each or "").lower() not in _TRUTH]:
+            raise AgentoptError(f"must_pass: {given} must be true or false, not {odd[0]!r:.40}")
+        marked = (x for x, flag in zip(names, flags, strict=True) if _TRUTH[(flag or "").lower()])
+        return frozenset(id for id, _ in marked)
+    wanted = {given} if isinstance(given, str) else given
+    for id in sorted(wanted - known.keys()):
+        raise AgentoptError(f"must_pass: {unknown_name('datapoint', id, known)}")
+    return frozenset(each[0] for each in names if not wanted.isdisjoint(each))
 
 
 def _find(marker: Marker, collected: Sequence[pytest.Function], base: Path) -> Iterator[_Found]:
@@ -90,13 +111,13 @@ def _case_id(pytest_id: str, values: Mapping[str, object], content: str) -> str:
     return (own_ids[0] or content) if len(own_ids) == 1 else content
 
 
-def _field(case: _Found, name: str) -> object:
+def _field(case: Case | _Found, name: str) -> object:
     """An argument of the case by that name, else a field of one of its arguments."""
     found = (field_of(holder, name) for holder in (case.values, *case.values.values()))
     return next((each for each in found if each is not None), None)
 
 
-def _column(cases: Sequence[_Found], argument: str, field: str | None) -> list[str | None]:
+def _column(cases: Sequence[Case | _Found], argument: str, field: str | None) -> list[str | None]:
     if field is None:
         return [None] * len(cases)
     values = [_field(case, field) for case in cases]

@@ -14,7 +14,7 @@ from pytest_agentopt.core.problem import Problem, Space
 from pytest_agentopt.core.trial import Job
 from pytest_agentopt.metering.pricing.price_book import PriceBook
 from pytest_agentopt.runner import internals
-from pytest_agentopt.runner.collect.cases import make_cases
+from pytest_agentopt.runner.collect.cases import make_cases, must_pass_ids
 from pytest_agentopt.runner.collect.items import VERDICT_ID, EvalItem
 from pytest_agentopt.runner.collect.marker import Marker, other_arguments
 from pytest_agentopt.runner.collect.trial_ids import id_part, trial_id
@@ -52,10 +52,11 @@ class Eval:
             longest_system=noted if self.settings.include_outputs else 0,
         )
         cases = make_cases(self.marker, collected)
+        self._gate = replace(self.marker.gate, must_pass=must_pass_ids(self.marker, cases))
         self.datapoints = {case.datapoint.id: case.datapoint for case in cases}
         self.anchors = {
             datapoint.id: internals.clone(item, id_part(datapoint.id), params)
-            for datapoint, item, params in cases
+            for datapoint, item, params, _ in cases
         }
         self.verdict = EvalItem.for_function(first, f"{first.originalname}[{VERDICT_ID}]")
 
@@ -77,7 +78,7 @@ class Eval:
         pins = {role: pin for role, pin in self.settings.pins.items() if role in self.space.roles}
         problem = Problem(
             marker.name,
-            self._pinned_space(pins),
+            self.space if self.settings.mode == "rebase" else self._pinned_space(pins),
             tuple(each for id, each in self.datapoints.items() if id in chosen),
             marker.objective,
             marker.repeats,
@@ -93,6 +94,7 @@ class Eval:
             model_names=self.candidates.model_names,
             swaps={} if self._discovers else as_stored(self.candidates.swaps),
             children=self.scope.children,
+            metric_ranges=marker.gate.metric_ranges,
         )
         skipped = internals.is_marked_skip(self.verdict)
         notes = [f"{marker.name}: {note}"] if (note := note_on_paths(marker.dataset)) else []
@@ -101,7 +103,7 @@ class Eval:
         return EvalSpec(
             problem,
             self.nodeid,
-            marker.gate,
+            self._gate,
             self._overrides,
             pins,
             self._groups(),

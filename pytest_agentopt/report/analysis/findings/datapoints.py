@@ -13,7 +13,7 @@ from pytest_agentopt.core.summary import ComboSummary
 from pytest_agentopt.core.text import beside_chosen, count, listed, points, rounded_up
 from pytest_agentopt.core.trial import End
 from pytest_agentopt.core.trial_table import Outcome
-from pytest_agentopt.report.analysis.comparison import Rows, well_measured, working
+from pytest_agentopt.report.analysis.comparison import Rows, in_the_running, well_measured
 from pytest_agentopt.report.analysis.findings.finding import Finding
 from pytest_agentopt.search.result import SearchResult
 
@@ -65,7 +65,7 @@ def more_datapoints(result: SearchResult, rows: Rows, chosen: Combo) -> Iterator
     rivals = {
         combo: changes
         for combo, summary in summaries.items()
-        if combo != chosen and working(result, combo) and _may_qualify(summary, objective)
+        if combo != chosen and in_the_running(result, combo) and _may_qualify(summary, objective)
         if len(changes := _changes(rows, combo, chosen, objective))
     }
     measured = well_measured(result, rows)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from pytest_agentopt.core.flakiness import Flakiness
 from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.text import usd
 from pytest_agentopt.core.trial import Ending, Trial
@@ -29,9 +30,18 @@ def gather(report: EvalReport, rows: Rows, chosen: Combo | None) -> list[Finding
         row, held_out = report.table.row(chosen), search.held_out if search else ()
         every = (trial for id_, repeats in row.items() if id_ not in held_out for trial in repeats)
         trials = [trial for trial in every if trial.score is not None]
+        if flakiness := Flakiness.among(_samples_of(report, chosen)):
+            data = {"pass_k": flakiness.pass_k, "flaky": flakiness.flaky}
+            found.append(Finding("flakiness", flakiness.text, data))
         for finder in (wasted_cache, call_cap, _cost_of_pass, cost_by_role, hit_rates):
             found += finder(trials)
     return found
+
+
+def _samples_of(report: EvalReport, chosen: Combo) -> list[Trial]:
+    """A search's fresh ones, if it has any. A verdict speaks of its own."""
+    extras = [trial for cell in report.table.extras(chosen).values() for trial in cell]
+    return (extras or report.table.trials_of(chosen)) if report.search else []
 
 
 def _cost_of_pass(trials: Sequence[Trial]) -> Iterator[Finding]:

@@ -5,7 +5,7 @@ function comboTable(section, data, combos, open) {
   });
   // These come from columns.py.
   const figures = data.columns.flatMap(([key, title, unit]) => {
-    const format = { percent, usd, seconds, whole }[unit];
+    const format = { percent, usd, seconds, whole, figure }[unit];
     const column = number(title, (combo) => combo[key], format);
     if (key === "trials") return [number("Cost of pass", costOfPass, usd), { ...column, show: trialsLink }];
     const show = (combo) => [figureOf(combo, key, format), soft(between(combo[`${key}Interval`], format))];

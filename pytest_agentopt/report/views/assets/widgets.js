@@ -8,6 +8,7 @@ function el(tag, properties = {}, ...children) {
 const known = (format) => (value) => (value === null ? "unknown" : format(value));
 const whole = known((value) => value.toLocaleString("en-US"));
 const percent = known((share) => `${(share * 100).toFixed(1)}%`);
+const figure = known((value) => value.toLocaleString("en-US", { maximumSignificantDigits: 4 }));
 const grade = (score) => (score === null ? "none" : String(+score.toFixed(3)));
 const seconds = known((time) => {
   if (time > 0 && time < 0.1) return `${+(time * 1000).toPrecision(2)}ms`;

@@ -1,0 +1,97 @@
+"""Runs a datapoint again where its first result is surprising, before that can fail a gate."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from pytest_agentopt.core.flakiness import has_passed
+from pytest_agentopt.core.problem import Datapoint
+from pytest_agentopt.core.trial import Trial
+from pytest_agentopt.gate.baseline import Baseline, Sample, sample_of
+from pytest_agentopt.gate.locked_run import LockedRun
+from pytest_agentopt.gate.statistics.streaks import SHORTEST, Rule, rule_for
+
+_GOOD_GRADE = 0.5
+
+
+class MustPass(NamedTuple):
+    failed: list[Trial]  # The second failure of each.
+    unknown: list[str]  # With no result, or with one failure and no second try.
+
+
+class Confirmation:
+    def __init__(self, run: LockedRun, datapoints: Iterable[Datapoint], *, buys: bool) -> None:
+        self.unconfirmed: set[str] = set()  # Those for which another try gave no result.
+        self.was_needed = False
+        self._run, self._buys = run, buys
+        self._datapoints = {each.id: each for each in datapoints}
+        self.tries: dict[str, list[Trial]] = {}  # By datapoint, the first one included.
+        self._take(run.trials)
+
+    def must_pass(self, ids: Iterable[str]) -> MustPass:
+        ids = sorted(key for key in ids if key in self._datapoints)
+
+        def failures(key: str) -> list[Trial]:
+            return [each for each in self.tries.get(key, ()) if not has_passed(each)]
+
+        self._try_again([key for key in ids if len(failures(key)) == 1], self._run.repeats.stop + 1)
+        failed = [failures(key)[1] for key in ids if len(failures(key)) > 1]
+        return MustPass(failed, [x for x in ids if x not in self.tries or x in self.unconfirmed])
+
+    def broken(self, baseline: Baseline, compared: Iterable[str], rule: Rule) -> list[str]:
+        """The steady datapoints that now keep failing, if there are as many as `rule` asks for."""
+        steady = [key for key in compared if _always(baseline, key, good=True)]
+        suspects = self._streaking(steady, 1, good=False)
+        for length in range(2, SHORTEST + 1) if len(suspects) >= rule.datapoints else ():
+            suspects = self._streaking(suspects, length, good=False)
+        # The rest of the proof is bought for no more datapoints than it needs.
+        proven: list[str] = []
+        untried = list(suspects)
+        while 0 < (needed := rule.datapoints - len(proven)) <= len(untried):
+            some, untried = untried[:needed], untried[needed:]
+            for length in (min(2 * SHORTEST, rule.failures), rule.failures):
+                some = self._streaking(some, length, good=False)
+            proven += some
+        return proven + untried if len(proven) >= rule.datapoints else []
+
+    def mended(self, baseline: Baseline, compared: Iterable[str]) -> list[str]:
+        hopeless = [key for key in compared if _always(baseline, key, good=False)]
+        for length in range(1, SHORTEST + 1):
+            hopeless = self._streaking(hopeless, length, good=True)
+        return hopeless
+
+    def _streaking(self, ids: Sequence[str], length: int, *, good: bool) -> list[str]:
+        """Those whose first `length` tries all went this way."""
+
+        def so_far(key: str) -> bool:
+            return all(_is_good(sample_of(each)) == good for each in self.tries[key][:length])
+
+        self._try_again([key for key in ids if so_far(key)], self._run.repeats.start + length)
+        return [key for key in ids if so_far(key) and len(self.tries[key]) >= length]
+
+    def _try_again(self, ids: Sequence[str], up_to: int) -> None:
+        run, wanted = self._run, range(self._run.repeats.stop, up_to)
+        if ids and wanted and not run.cut_short:
+            self.was_needed = True
+            self._take(run.again([self._datapoints[key] for key in ids], wanted, buys=self._buys))
+            got = {(key, each.repeat) for key in ids for each in self.tries[key]}
+            self.unconfirmed.update(key for key in ids for at in wanted if (key, at) not in got)
+
+    def _take(self, trials: Iterable[Trial]) -> None:
+        for trial in trials:
+            known = {each.repeat for each in self.tries.get(trial.datapoint, ())}
+            if trial.is_evidence and trial.repeat not in known:
+                self.tries.setdefault(trial.datapoint, []).append(trial)
+
+
+def rule_of(baseline: Baseline, level: float) -> Rule:
+    rows = baseline.rows.values()
+    mixed = sum(len({_is_good(each) for each in row.samples if each}) > 1 for row in rows)
+    return rule_for(max(len(row.samples) for row in rows), mixed, level)
+
+
+def _always(baseline: Baseline, key: str, *, good: bool) -> bool:
+    return all(each and _is_good(each) == good for each in baseline.rows[key].samples)
+
+
+def _is_good(sample: Sample | None) -> bool:
+    return sample is not None and sample.score >= _GOOD_GRADE and sample.passed is not False

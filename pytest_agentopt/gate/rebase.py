@@ -1,0 +1,90 @@
+"""Runs what is locked, to make the result its baseline."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_agentopt.core.flakiness import has_passed
+from pytest_agentopt.core.problem import Problem
+from pytest_agentopt.core.text import listed
+from pytest_agentopt.core.trial import Trial
+from pytest_agentopt.gate import describe
+from pytest_agentopt.gate.baseline import Baseline, repeats_for_a_baseline
+from pytest_agentopt.gate.changes import Comparison
+from pytest_agentopt.gate.limits import GateLimits
+from pytest_agentopt.gate.lock_update import entry_after_rebase, unknown_cost_notes
+from pytest_agentopt.gate.locked_run import FIRST_LOOK, LockedRun, all_failed
+from pytest_agentopt.gate.lockfile import LockEntry
+from pytest_agentopt.gate.pairing import Pairing, diff_dataset
+from pytest_agentopt.gate.reasons import Reasons
+from pytest_agentopt.gate.verdict import Verdict
+from pytest_agentopt.rounds.rounds import Rounds
+from pytest_agentopt.runtime.errors import AgentoptError
+
+
+def rebase(
+    problem: Problem,
+    entry: LockEntry | None,
+    rounds: Rounds,
+    *,
+    lock_path: Path,
+    limits: GateLimits | None = None,
+    node_id: str = "",
+    phase: str = "baseline",
+) -> tuple[Verdict, LockEntry | None]:
+    """Accepts any change, but not a run that is incomplete or that breaks a hard limit."""
+    limits = limits or GateLimits()
+    why = Reasons(problem, limits, lock_path, "rebase", node_id)
+    if not problem.space.roles:  # There is nothing to choose, so no search need come first.
+        entry = LockEntry({}, entry.baseline if entry else None)
+    verdict = describe.blank(problem, entry, "rebase")
+    if entry is None or problem.deselected:
+        return replace(verdict, reasons=[why.filtered() if entry else why.not_locked()]), None
+    repeats = repeats_for_a_baseline(problem, limits.samples)
+    try:
+        run = LockedRun(problem, entry, rounds, lock_path, phase, repeats)
+        for batch in (problem.datapoints[:FIRST_LOOK], problem.datapoints[FIRST_LOOK:]):
+            if not run.cut_short and not all_failed(run.trials):
+                run.measure(batch)
+    except AgentoptError as error:
+        if rounds.history:
+            raise
+        return replace(verdict, reasons=[why.cannot_run(str(error))]), None
+
+    trials = run.trials
+    old = entry.baseline or Baseline(entry.combo, {})
+    diff = diff_dataset(problem, old)
+    pairing = Pairing(old, diff.unchanged, repeats)
+    pairing.add(trials)
+    comparison = Comparison(pairing, limits, limits.alpha, looks=0)
+    if entry.baseline:
+        verdict = replace(
+            describe.with_diff(verdict, diff),
+            changes=comparison.described() if pairing else (),
+            slices=comparison.slices(judge=False),
+        )
+    verdict = describe.with_results(verdict, problem, entry, trials, pairing)
+    reasons = list(why.cut_short(run))
+    failed = [trial for trial in trials if trial.is_unmeasured]
+    if not reasons and (len(failed) > limits.max_missing * len(trials) or all_failed(trials)):
+        reasons += why.missing(failed, len(trials))
+    if not reasons and not any(trial.is_evidence for trial in trials):
+        reasons.append(why.nothing_scored())
+    if not reasons:
+        reasons += why.not_called(rounds.table.trials, entry)
+        reasons += why.hard_limits(trials, old.prices)
+        reasons += why.unknown_cost(trials) if problem.objective.max_cost is not None else ()
+    if reasons:
+        return replace(verdict, reasons=reasons), None
+    notes = unknown_cost_notes(trials) if limits.max_cost_rise is not None else []
+    verdict = replace(verdict, notes=[*verdict.notes, *notes, *must_pass_notes(limits, trials)])
+    is_for_the_dataset = bool(diff.added or diff.edited or diff.removed)
+    keeps_rows = is_for_the_dataset and not comparison.has_moved()
+    return verdict, entry_after_rebase(problem, entry, trials, repeats, keeps_rows=keeps_rows)
+
+
+def must_pass_notes(limits: GateLimits, trials: Sequence[Trial]) -> list[str]:
+    own = (each for each in trials if each.is_evidence and each.datapoint in limits.must_pass)
+    failed = sorted({each.datapoint for each in own if not has_passed(each)})
+    note = f"In must_pass, but failed: {listed(failed, 10)}. No baseline excuses that in a gate."
+    return [note] if failed else []

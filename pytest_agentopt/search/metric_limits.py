@@ -1,0 +1,60 @@
+"""Takes a combo out of the search once a metric's mean is known to be outside its limits."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from pytest_agentopt.core.metrics import breaches, metric_means
+from pytest_agentopt.core.objective import Range
+from pytest_agentopt.core.problem import Combo, Problem
+from pytest_agentopt.core.statistics import mean_interval
+from pytest_agentopt.core.trial import End, Ending, Halt, Trial
+from pytest_agentopt.core.trial_table import TrialTable
+from pytest_agentopt.runtime.errors import unknown_name
+
+_FEWEST_DATAPOINTS = 5
+_ALPHA = 0.002  # Small, as a row is looked at again in every round.
+_PASSES_TO_MISS_A_METRIC = 20
+
+
+class MetricLimits:
+    def __init__(self, problem: Problem, table: TrialTable, datapoints: int) -> None:
+        """`datapoints` is the length of a complete row."""
+        self.ruled_out: dict[Combo, str] = {}  # With the reason.
+        self._ranges = problem.metric_ranges
+        self._table, self._datapoints = table, datapoints
+        self._spans: dict[str, Range] = {}  # Of every value seen.
+        self._passes = 0
+
+    def check(self, new: Sequence[Trial]) -> None:
+        for trial in new if self._ranges else ():
+            self._passes += trial.end is End.PASSED
+            for name, value in trial.metrics.items():
+                low, high = self._spans.get(name, (value, value))
+                self._spans[name] = Range(min(low, value), max(high, value))
+        for combo in dict.fromkeys(trial.combo for trial in new) if self._ranges else ():
+            if why := next(iter(self._breaches(combo)), ""):
+                self.ruled_out.setdefault(combo, why)
+
+    def halt_if_never_recorded(self) -> None:
+        for name in self._ranges if self._passes >= _PASSES_TO_MISS_A_METRIC else ():
+            if name not in self._spans:
+                unknown = unknown_name("metric", name, self._spans)
+                raise Halt(Ending.ERROR, f"the marker limits an {unknown}")
+
+    def _breaches(self, combo: Combo) -> Iterable[str]:
+        row = self._table.row(combo)
+        means = metric_means(self._table.trials_of(combo))
+        if len(row) >= self._datapoints:
+            return breaches(self._ranges, means) if self._table.outcomes(combo) else ()
+        by_datapoint = [metric_means(trials) for trials in row.values()]
+        clear = {}
+        for name, limits in self._ranges.items():
+            values = np.array([each[name] for each in by_datapoint if name in each])
+            if len(values) >= _FEWEST_DATAPOINTS:
+                # Values that have not varied yet may still go as far as any other combo's.
+                span = self._spans[name].high - self._spans[name].low
+                low, high = mean_interval(values - means[name], span, _ALPHA)
+                if means[name] + high < limits.low or means[name] + low > limits.high:
+                    clear[name] = limits
+        return breaches(clear, means)
