@@ -1,4 +1,4 @@
-"""The gate on small datasets with real noise: recorded repeated runs, and agents simulated like them.
+"""The gate on small, noisy datasets: recorded repeated runs, and agents simulated like them.
 
     python benchmarks/gate_noise.py [DATA] [--pulls 1000] [--only WORD]
 

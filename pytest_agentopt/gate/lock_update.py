@@ -71,7 +71,7 @@ def entry_after_search(
             fallbacks = list(previous.fallbacks)
         before, now = _latency(old, median), _latency(baseline, median)
         if abs(now - before) <= max(_SEARCH_JITTER_S, _SEARCH_JITTER_SHARE * before):
-            baseline = replace(baseline, rows=old.rows)
+            baseline = _with_rows_kept(old, baseline)
         baseline = replace(baseline, rivals=old.rivals)
     entry = LockEntry(combo, baseline, document, fallbacks=tuple(fallbacks), policy=reference)
     entry = _as_the_marker_has_it(problem, entry)
@@ -94,10 +94,10 @@ def entry_after_rebase(
         rivals={} if repeats.start else _luck_carried(old, trials),
     )
     if old and keeps_rows and _setting(old) == _setting(baseline):
-        baseline = replace(baseline, rows=_rows_kept(old.rows, baseline.rows))
-    elif old and _same_but_for_latency(old, baseline):
+        baseline = _with_rows_kept(old, baseline)
+    elif old and old.rows.keys() == baseline.rows.keys() and _same_but_for_latency(old, baseline):
         steady = abs(_latency(baseline, fmean) - _latency(old, fmean)) <= LATENCY_JITTER_S
-        baseline = replace(baseline, rows=old.rows) if steady else baseline
+        baseline = _with_rows_kept(old, baseline) if steady else baseline
     swaps = problem.swaps.items()
     servable = (x for x in entry.fallbacks if all(x.get(r) in s.candidates for r, s in swaps))
     fallbacks = tuple(each for each in servable if each != entry.combo)
@@ -143,8 +143,11 @@ def _most_rivals(new: Mapping[str, Rivals], old: Mapping[str, Rivals]) -> dict[s
 
 
 def _same_but_for_latency(old: Baseline, new: Baseline) -> bool:
-    rows = ({key: _timeless(row) for key, row in each.rows.items()} for each in (old, new))
-    return _setting(old) == _setting(new) and next(rows) == next(rows)
+    """On the datapoints that both have, if those are most."""
+    prints = ({(key, row.fingerprint) for key, row in each.rows.items()} for each in (old, new))
+    shared = [key for key, _ in set.intersection(*prints)]
+    are_same = all(_timeless(old.rows[key]) == _timeless(new.rows[key]) for key in shared)
+    return _setting(old) == _setting(new) and are_same and 2 * len(shared) > len(new.rows)
 
 
 def _setting(baseline: Baseline) -> object:
@@ -155,17 +158,19 @@ def _timeless(row: Row) -> object:
     return row.fingerprint, [each and each._replace(latency_s=0) for each in row.samples]
 
 
-def _rows_kept(old: Mapping[str, Row], new: Mapping[str, Row]) -> dict[str, Row]:
+def _with_rows_kept(before: Baseline, now: Baseline) -> Baseline:
     """An agent whose rows mostly repeat has no noise in cost, so there a new cost is a change."""
 
     def results(row: Row) -> object:
         known = (x and (x.score, x.passed, x.cost_usd is None, {*x.metrics}) for x in row.samples)
         return row.fingerprint, list(known)
 
+    old, new = before.rows, now.rows
     shared = old.keys() & new.keys()
     repeats_itself = 2 * sum(_timeless(old[key]) == _timeless(new[key]) for key in shared)
     essence = _timeless if repeats_itself > len(shared) else results
-    return {**new, **{key: old[key] for key in shared if essence(old[key]) == essence(new[key])}}
+    kept = {key: old[key] for key in shared if essence(old[key]) == essence(new[key])}
+    return replace(now, rows={**new, **kept})
 
 
 def _latency(baseline: Baseline, middle: Callable[[list[float]], float]) -> float:

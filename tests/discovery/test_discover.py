@@ -14,7 +14,7 @@ from pytest_agentopt.runtime.swap.matching import Asked, Written
 from pytest_agentopt.runtime.swap.swaps import read_swaps
 from pytest_agentopt.wire.formats.registry import BUILT_IN, EMBEDDINGS, recognise
 from pytest_agentopt.wire.outcome import CallStatus
-from tests.support.project import said
+from tests.support.project import LIGHT_AGENT, said
 from tests.support.recorded import recorded_calls
 
 NAMES = ["Ann Lee", "Bo Chen", "Cy Diaz", "Di Fox", "Ed Gray"]
@@ -159,7 +159,8 @@ def test_the_printed_marker_can_be_pasted_and_searched(project):
 
 def test_it_ignores_the_markers_candidates_and_its_trials_can_be_rerun(project):
     project.qa()
-    assert project.run("--agentopt-discover", "-n2", "--agentopt-json=out.json").ret == 0
+    project.pytester.makepyfile(agent=LIGHT_AGENT)
+    assert project.run("--agentopt-discover", "-n1", "--agentopt-json=out.json").ret == 0
     assert [(x["match"], x["calls"]) for x in project.result["roles"]] == [
         ({"caller": "agent.ask"}, 5)
     ]

@@ -74,13 +74,13 @@ def rounds_of(problem, agent, order=iter):
     return Rounds(problem.space, execute, repeats=problem.repeats, pause=lambda seconds: None)
 
 
-def rebased(problem, agent=right, entry=None):
-    entry = entry or LockEntry({"solver": "small"})
-    return rebase(problem, entry, rounds_of(problem, agent), lock_path=LOCK)
+def rebased(problem, agent=right, entry=None, **limits):
+    entry, limits = entry or LockEntry({"solver": "small"}), GateLimits.from_marker(limits)
+    return rebase(problem, entry, rounds_of(problem, agent), lock_path=LOCK, limits=limits)
 
 
-def lock(problem, agent=right, entry=None):
-    verdict, entry = rebased(problem, agent, entry)
+def lock(problem, agent=right, entry=None, **limits):
+    verdict, entry = rebased(problem, agent, entry, **limits)
     assert verdict.passed, verdict_text(verdict)
     return entry
 

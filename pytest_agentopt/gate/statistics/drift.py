@@ -34,7 +34,7 @@ class Drift:
         samples = samples[~np.isnan(samples).any(axis=1)]
         is_sampled = min(samples.shape) > 1
         noise, seen = _in_the_baseline(samples) if is_sampled else (_in_the_rises(self._rises), 0)
-        expected = _MOST * min(1.0, noise * math.sqrt(repeats) / self._scale / _FULL_AT[kind]) ** 2
+        expected = _MOST * min(1.0, noise * math.sqrt(repeats) / self._scale / _FULL_AT[kind]) ** 3
         seen /= self._scale
         # A few samples show that there is drift, and little of how much.
         of_a_run = max(expected, min(3 * seen, _MOST), seen / 2)

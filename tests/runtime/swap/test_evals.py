@@ -5,73 +5,14 @@ import json
 import pytest
 import requests
 
-from pytest_agentopt import AgentoptError, apply, load_policy, locked
-from pytest_agentopt.search.selectors.registry import BUILT_IN
+from pytest_agentopt import AgentoptError, apply, load_policy
 from tests.support.project import LIGHT_AGENT, by_skill, said
 from tests.support.provider import Provider, Reply
+from tests.support.unedited import TWO_STEPS, UNEDITED, gate, write
 
 OTHER_KEY = "sk-other-fedcba9876543210"
-UNEDITED = """
-from pytest_agentopt import Draft, Escalate, Model, apply
-
-def plan(question):
-    return ask("large", f"plan for {{question}}")
-
-def solve(question):
-    return ask("large", question)
-
-@pytest.mark.agentopt(dataset="qa.jsonl", {arguments})
-def test_qa(datapoint, trial):
-    question = datapoint["question"]
-    {body}
-"""
-TWO_STEPS = 'plan(question); assert solve(question) == datapoint["answer"]'
 BOTH = 'models={"planner": MODELS, "solver": MODELS}, '
 BY_CALLER = 'swap={"planner": {"caller": "plan"}, "solver": {"caller": "solve"}}'
-
-
-def write(project, arguments="", body=TWO_STEPS):
-    project.evals(UNEDITED.format(arguments=arguments, body=body))
-
-
-def gate(project, *options):
-    return project.run("--agentopt-gate", "--agentopt-json=out.json", *options)
-
-
-def test_an_agent_with_no_models_is_rebased_and_gated_as_it_stands(project):
-    write(project)
-    project.dataset(30)
-    assert "pytest test_evals.py::test_qa --agentopt-rebase" in said(gate(project))
-    reports = [f"--agentopt-{kind}=out.{kind}" for kind in ("html", "markdown", "csv")]
-    result = project.run("--agentopt-rebase", *reports)
-    assert "Ran the agent as it stands on 30 of 30 datapoints: 90.0%" in said(result)
-    assert (project.lock["version"], locked("test_qa")) == (2, {})
-    assert len(project.trials) == 30
-    with apply("test_qa"):
-        assert gate(project, *reports).ret == 0
-
-    write(project, body=TWO_STEPS.replace("solve(", 'ask("small", '))
-    assert "gate FAILED: regression" in said(gate(project, *reports))
-    flip = project.result["verdict"]["flips"][0]
-    project.run(flip["rerun_id"]).assert_outcomes(failed=1)
-
-
-def test_a_budget_holds_an_agent_with_no_models(project):
-    write(project)
-    result = project.run("--agentopt-rebase", "--agentopt-budget=0.5")
-    assert "The budget stopped the run" in said(result)
-    assert project.bill < 0.65
-    assert not project.lock_path.exists()
-
-
-@pytest.mark.parametrize("selector", sorted({*BUILT_IN} - {"bayesian", "lm_proposal"}))
-def test_a_search_measures_an_agent_with_no_models_beside_the_others(project, selector):
-    write(project, "min_score=0.1")
-    assert project.run("--agentopt-estimate").ret == 0
-    result = project.search("--agentopt-html=a", "--agentopt-markdown=b", selector=selector)
-    assert (result.ret, project.result["chosen"]) == (0, {})
-    assert "Chosen: the agent as it stands" in said(result)
-    assert gate(project).ret == 0
 
 
 def test_a_lockfile_is_version_2_only_while_it_needs_to_be(project):
@@ -246,9 +187,10 @@ def test_per_step_candidates_are_searched_reported_locked_and_gated(project):
 
 
 def test_when_is_given_again_in_production(project):
+    project.pytester.makepyfile(agent=LIGHT_AGENT)
     late = 'Escalate("small", "large", when=lambda step: "plan" not in str(step.messages))'
     write(project, f'models={{"solver": {{"late": {late}}}}}, swap=True')
-    assert project.search("-n2").ret == 0
+    assert project.search("-n1").ret == 0
     assert project.combos["late"]["cost_usd"] == pytest.approx(0.101)
     with pytest.raises(AgentoptError, match="when="), apply("test_qa"):
         pass
