@@ -1,81 +1,22 @@
-"""The `agentopt` command: `agentopt store size` and `agentopt store prune`."""
+"""The `agentopt` command. Each module here adds its subcommands, and names what runs them."""
 
 import argparse
-import math
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
+from pytest_agentopt.cli import store
 from pytest_agentopt.runtime.errors import AgentoptError
-from pytest_agentopt.store.database import FILE_NAME
-from pytest_agentopt.store.upkeep import Size, prune, size_of
-
-_DEFAULT_DIRECTORY = ".agentopt"
-_MEGABYTE = 10**6
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = _parser()
+    parser = argparse.ArgumentParser(prog="agentopt")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for module in (store,):
+        module.add_parsers(commands)
     options = parser.parse_args(arguments)
-    pruning = options.action == "prune"
-    if pruning and options.days is None and options.max_mb is None and not options.all:
-        parser.error("say what to prune: --days N, --max-mb N or --all")
-    directory = options.dir or _nearest_store()
-    if not (directory / FILE_NAME).exists():
-        print(f"There is no store in {directory}. If yours is elsewhere, give --dir.")
-        return 0
     try:
-        before = size_of(directory)
-        if pruning:
-            max_bytes = None if options.max_mb is None else int(options.max_mb * _MEGABYTE)
-            prune(directory, days=0 if options.all else options.days, max_bytes=max_bytes)
-            print(f"{directory}: was {_describe(before)}; now {_describe(size_of(directory))}")
-        else:
-            print(f"{directory}: {_describe(before)}")
+        options.run(options)
     except AgentoptError as error:
         print(f"agentopt: {error}", file=sys.stderr)
         return 1
     return 0
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="agentopt")
-    commands = parser.add_subparsers(dest="command", required=True)
-    store = commands.add_parser("store", help="look after the stored replies and trials")
-    actions = store.add_subparsers(dest="action", required=True)
-    sizing = actions.add_parser("size", help="show what the store holds")
-    pruning = actions.add_parser("prune", help="remove replies, which will be paid for again")
-    for each in (sizing, pruning):
-        each.add_argument(
-            "--dir",
-            "--agentopt-dir",
-            type=Path,
-            help=f"the store's directory (default: the nearest {_DEFAULT_DIRECTORY})",
-        )
-    pruning.add_argument(
-        "--days", type=_amount, metavar="N", help="remove what has not been used for N days"
-    )
-    pruning.add_argument(
-        "--max-mb", type=_amount, metavar="N", help="remove the least recently used, down to N MB"
-    )
-    pruning.add_argument("--all", action="store_true", help="remove everything")
-    return parser
-
-
-def _amount(text: str) -> float:
-    try:
-        if 0 <= float(text) < math.inf:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"needs a number, 0 or more, not {text!r}")
-
-
-def _nearest_store() -> Path:
-    candidates = (each / _DEFAULT_DIRECTORY for each in (Path(), *Path.cwd().parents))
-    return next((each for each in candidates if each.is_dir()), Path(_DEFAULT_DIRECTORY))
-
-
-def _describe(size: Size) -> str:
-    megabytes = size.bytes / _MEGABYTE
-    return f"{size.responses:,} replies, {size.trials:,} trials, {megabytes:,.2f} MB"

@@ -11,6 +11,7 @@ from pytest_agentopt.runtime.swap.context import Part
 from pytest_agentopt.runtime.swap.matching import Asked
 from pytest_agentopt.wire.blame import Fault
 from pytest_agentopt.wire.formats.base import Tokens
+from pytest_agentopt.wire.formats.transcript import Conversation
 from pytest_agentopt.wire.outcome import CallStatus
 
 AGENT = "agent"
@@ -91,6 +92,7 @@ class Call:
     warmed_usd: float = 0.0  # `cost_usd` less the bill, where other trials changed the bill.
     asked: Asked | None = None  # As the agent wrote it, in an eval that swaps or discovers.
     part: Part = Part.WHOLE
+    conversation: Conversation | None = field(default=None, repr=False)  # Unless they are off.
 
     @property
     def known_usd(self) -> float:

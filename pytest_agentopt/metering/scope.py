@@ -36,6 +36,7 @@ class Scope:
     live: bool = False  # Neither replays nor stores.
     taped: bool = False
     playback: Playback | None = None  # Answers every call, in place of the cache and the network.
+    transcribed: bool = False  # Whether each call keeps what was said.
     name: str = ""  # Of the eval.
     # Each swapped role's. These are not in `roles`, as their calls are not known by their model.
     swaps: Mapping[str, tuple[Match, Candidate]] = field(default_factory=dict)

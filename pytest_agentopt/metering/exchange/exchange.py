@@ -28,7 +28,6 @@ SENDING: ContextVar["MeteredCall | None"] = ContextVar("agentopt_sending", defau
 class MeteredCall(CallState):
     def __init__(self, owner: Owner, found: Recognised, content: bytes, mock: str) -> None:
         super().__init__(owner, found, content, mock)
-        self.recording: Recording | None = None
         self.asks_for_usage = False
         self._finished = False
         self._resent = False

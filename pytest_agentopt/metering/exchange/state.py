@@ -13,6 +13,7 @@ from pytest_agentopt.metering.ledger import Owner
 from pytest_agentopt.metering.pricing.price_book import Route
 from pytest_agentopt.runtime.swap.context import ROUTED
 from pytest_agentopt.wire.formats.registry import Recognised
+from pytest_agentopt.wire.outcome import Recording
 from pytest_agentopt.wire.reply import Reply
 
 _UNREAD_STREAM_IS_STUCK_S = 1.0
@@ -36,6 +37,7 @@ class CallState(ABC):
         self.key: bytes | None = None  # In the cache, if it may be there.
         self.occurrence = 0  # Among its trial's identical requests.
         self.reply: Reply | None = None
+        self.recording: Recording | None = None  # What is replayed in its place.
         self.entered: Call | None = None
         self.not_replayed = ""
         self.came_by_network = False

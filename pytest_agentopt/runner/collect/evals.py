@@ -48,6 +48,7 @@ class Eval:
         self.scope = replace(
             self.marker.scope,
             prices=PriceBook(self._overrides),
+            transcribed=self.settings.include_outputs,
             notes_what_is_asked=self._discovers,
             longest_system=noted if self.settings.include_outputs else 0,
         )

@@ -1,0 +1,30 @@
+"""What was said in a call, with no key and no file in it."""
+
+from functools import lru_cache
+
+from pytest_agentopt.metering.exchange.state import CallState
+from pytest_agentopt.wire.formats.transcript import Conversation, Message, messages_in, reply_in
+from pytest_agentopt.wire.reply import events_in
+
+
+def conversation_of(exchange: CallState) -> Conversation | None:
+    if not exchange.ledger.scope.transcribed:
+        return None
+    answer = exchange.reply or exchange.recording
+    body = answer.body if answer and answer.status < 300 else b""
+    try:
+        reply = reply_in(events_in(answer.headers, body)) if answer and body else None
+        said = Conversation(messages_in(exchange.request.body), reply)
+    except Exception:  # An odd reply must not look like the agent's bug.
+        return None
+    # A stream may have had a key in pieces.
+    whole = exchange.content + (repr(reply).encode(errors="replace") if reply else b"")
+    if exchange.run.credentials.found_in(whole):
+        said = said.cleaned(exchange.run.redact)
+    return Conversation(tuple(map(_shared, said.messages)), said.reply and _shared(said.reply))
+
+
+@lru_cache(maxsize=8192)
+def _shared(message: Message) -> Message:
+    """Each step of a loop repeats the steps before it, and each combo the datapoint."""
+    return message

@@ -1,0 +1,162 @@
+"""A call's messages and its reply as people read them, in one shape whatever its format."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from pytest_agentopt.wire.formats import conversation
+from pytest_agentopt.wire.formats.base import Json
+from pytest_agentopt.wire.formats.conversation import ToolCall
+from pytest_agentopt.wire.formats.fields import dig
+
+LONGEST_TEXT = 100_000
+_ROLES = {"model": "assistant", "developer": "system", "function": "tool"}
+_SYSTEM_FIELDS = ("system", "instructions", "systemInstruction", "system_instruction")
+_TURN_FIELDS = ("messages", "contents", "input", "prompt", "inputText", "texts", "requests")
+_TEXT_FIELDS = ("text", "refusal", "transcript", "generation", "outputText", "completion")
+_HOLDERS = ("choices", "candidates", "results", "output", "outputs", "message", "content", "parts")
+_FILE_WORDS = re.compile(r"image|file|audio|video|document|inline_?data", re.IGNORECASE)
+_ENCODED = re.compile(r"[A-Za-z0-9+/_-]{400,}={0,2}")
+_THOUGHTS = ("thinking", "redacted_thinking", "reasoning", "reasoning_text")
+
+
+class ToolUse(NamedTuple):
+    name: str
+    arguments: str  # JSON with sorted keys, or the text that it was.
+
+
+class Message(NamedTuple):
+    role: str  # "system", "user", "assistant" or "tool".
+    text: str  # A file is a word in brackets: [image].
+    tool_calls: tuple[ToolUse, ...] = ()
+
+
+class Conversation(NamedTuple):
+    messages: tuple[Message, ...]
+    reply: Message | None  # None if nothing was answered.
+
+    def cleaned(self, clean: Callable[[str], str]) -> "Conversation":
+        def of(message: Message) -> Message:
+            uses = tuple(ToolUse(*map(clean, each)) for each in message.tool_calls)
+            return Message(message.role, clean(message.text), uses)
+
+        return Conversation(tuple(map(of, self.messages)), self.reply and of(self.reply))
+
+
+def messages_in(body: Json) -> tuple[Message, ...]:
+    system = _text([body[name] for name in _SYSTEM_FIELDS if name in body])
+    messages = [Message("system", system)] if system else []
+    turns = next((body[name] for name in _TURN_FIELDS if body.get(name)), body.get("content"))
+    for turn in turns if isinstance(turns, list) else [turns] if turns else ():
+        messages += _messages(turn)
+    return tuple(messages)
+
+
+def reply_in(events: list[Json]) -> Message | None:
+    """Takes the events of a stream, or a whole reply as its only event."""
+    last = events[-1].get("response") if events else None
+    if isinstance(last, dict) and last.get("output"):  # It ends with the whole of itself.
+        events = [last]
+    text = "".join(piece for event in events for piece in _pieces(event))
+    uses = _uses(conversation.streamed_tool_calls(events))
+    if not (text or uses) and any(_is_embedding(event) for event in events):
+        text = "[embedding]"
+    return Message("assistant", _tidy(text), uses) if text or uses else None
+
+
+def _messages(turn: Any) -> Iterator[Message]:
+    if not isinstance(turn, dict):
+        yield Message("user", _text(turn) or "[tokens]")
+        return
+    role, content = str(turn.get("role") or ""), turn.get("content")
+    if isinstance(content, str) and len(turn) == 2 and role != "function":  # By far the most usual.
+        yield Message(_ROLES.get(role, role or "user"), _tidy(content))
+        return
+    kind = str(turn.get("type") or "")
+    if role in ("tool", "function") and "parts" not in turn:
+        yield Message("tool", _text(content))
+        return
+    if kind.endswith("_call_output"):
+        yield Message("tool", _text(turn.get("output")))
+        return
+    parts = content or turn.get("parts") or ([] if role else turn)
+    others = []
+    for part in parts if isinstance(parts, list) else [parts]:
+        if (result := _result_in(part)) is None:
+            others.append(part)
+        else:
+            yield Message("tool", result)
+    text, uses = _text(others), _uses(conversation.tool_calls_in(turn))
+    if text or uses:
+        yield Message(_ROLES.get(role, role or ("assistant" if uses else "user")), text, uses)
+
+
+def _result_in(part: Any) -> str | None:
+    if dig(part, "type") == "tool_result":
+        return _text(part.get("content"))
+    if result := dig(part, "toolResult"):
+        return _text(result.get("content"))
+    if result := dig(part, "functionResponse") or dig(part, "function_response"):
+        return _text([{"json": result.get("response")}, result.get("parts")])
+    return None
+
+
+def _text(value: Any) -> str:
+    return _tidy("\n".join(filter(None, _texts(value))))
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list):
+        for each in value:
+            yield from _texts(each)
+    elif isinstance(value, dict) and not (value.get("type") in _THOUGHTS or value.get("thought")):
+        kind = str(value.get("type") or next(filter(_FILE_WORDS.search, value), ""))
+        if text := next((value[x] for x in _TEXT_FIELDS if isinstance(value.get(x), str)), ""):
+            yield text
+        elif "json" in value:
+            yield _json(value["json"])
+        elif (word := _FILE_WORDS.search(kind)) and not kind.endswith(("_call", "_result")):
+            yield f"[{'file' if 'inline' in kind.lower() else word[0].lower()}]"
+        else:
+            for name in _HOLDERS:
+                yield from _texts(value.get(name))
+
+
+def _pieces(event: Json) -> Iterator[str]:
+    kind, delta = str(event.get("type") or ""), event.get("delta")
+    if isinstance(delta, str):
+        yield delta if kind.endswith(("output_text.delta", "refusal.delta")) else ""
+    elif delta or "contentBlockDelta" in event:
+        delta = delta or dig(event, "contentBlockDelta", "delta")
+        yield str(dig(delta, "text") or dig(delta, "message", "content", "text") or "")
+    elif choices := event.get("choices"):
+        first = [each for each in choices if not each.get("index")]
+        yield from _texts([each.get("delta") or each.get("message") or each for each in first])
+    elif isinstance(event.get("response"), str):
+        yield event["response"]
+    elif not kind.startswith("response."):
+        yield "\n".join(_texts(event))
+
+
+def _is_embedding(event: Json) -> bool:
+    return any("embedding" in name for name in event) or isinstance(event.get("data"), list)
+
+
+def _uses(calls: Iterable[ToolCall]) -> tuple[ToolUse, ...]:
+    return tuple(ToolUse(call.name, _tidy(_json(call.arguments))) for call in calls)
+
+
+def _json(value: Any) -> str:
+    return (
+        value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, sort_keys=True)
+    )
+
+
+def _tidy(text: str) -> str:
+    """Without a file that was pasted in as base64."""
+    if len(text) >= 400 and any(len(word) >= 400 for word in text.split(" ")):
+        text = _ENCODED.sub("[encoded data]", text)
+    return text if len(text) <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]} [shortened]"
