@@ -24,7 +24,9 @@ from pytest_agentopt.gate.verdict import Change
 # Shares of an eval's alpha. Score needs the most, as it has no margin and a datapoint gives it one
 # bit. What is left goes in equal parts to cost, latency, each metric, and the slices together.
 _SCORE_SHARE = 0.70
-_STREAKS_SHARE = 0.6  # Of the score's, with a sampled baseline.
+# With a sampled baseline, the score's share is these two. Streaks' lets three failures suffice.
+_SAMPLED_MEAN_SHARE = 0.20
+_STREAKS_SHARE = 0.42
 _EARLY_SHARE = 0.04
 _ASSERTS_SHARE = 0.2  # Of the score's, where a grade hides a failed assert.
 _SMALLEST_TESTED_SLICE = 4  # Fewer can never be significant, so they get no alpha.
@@ -95,9 +97,11 @@ class Comparison:
         sliced = any(category is not None for category in pairing.categories.values())
         others = [self._cost.most, self._latency.most, limits.max_slice_drop if sliced else None]
         parts = sum(most is not None for most in others) + len(limits.metrics)
-        self.streaks_level = alpha * _SCORE_SHARE * _STREAKS_SHARE * pairing.is_sampled
-        self._score_level = alpha * _SCORE_SHARE - self.streaks_level
-        self._other_level = alpha * (1 - _SCORE_SHARE - _EARLY_SHARE) / max(1, parts)
+        mean, streaks = (
+            (_SAMPLED_MEAN_SHARE, _STREAKS_SHARE) if pairing.is_sampled else (_SCORE_SHARE, 0)
+        )
+        self._score_level, self.streaks_level = alpha * mean, alpha * streaks
+        self._other_level = alpha * (1 - mean - streaks - _EARLY_SHARE) / max(1, parts)
         self._early_level = alpha * _EARLY_SHARE / (2 * max(1, looks))
 
     def described(self) -> list[Change]:
