@@ -4,14 +4,14 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from pytest_agentopt.cli import store
+from pytest_agentopt.cli import history, store
 from pytest_agentopt.runtime.errors import AgentoptError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="agentopt")
     commands = parser.add_subparsers(dest="command", required=True)
-    for module in (store,):
+    for module in (history, store):
         module.add_parsers(commands)
     options = parser.parse_args(arguments)
     try:

@@ -1,15 +1,24 @@
 """Runs what is locked: to judge it, or to make the result its baseline."""
 
+from collections.abc import Container
 from dataclasses import replace
 from typing import Any
 
 from pytest_agentopt.commands.history import History
+from pytest_agentopt.commands.past_runs import explain
 from pytest_agentopt.commands.spec import Command, Result
+from pytest_agentopt.core.flakiness import has_passed
+from pytest_agentopt.core.trial import Trial
+from pytest_agentopt.core.trial_table import TrialTable
 from pytest_agentopt.gate.rebase import rebase
 from pytest_agentopt.gate.run import run_gate
+from pytest_agentopt.gate.verdict import Cause, Verdict
 from pytest_agentopt.report.views.verdict_text import verdict_text
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError
+
+_MOST_EXPLAINED = 3
+_OF_THE_CHANGE = (Cause.REGRESSION, Cause.HARD_LIMIT, Cause.MUST_PASS)
 
 
 def run(command: Command, rounds: Rounds, history: History) -> Result:
@@ -21,9 +30,29 @@ def run(command: Command, rounds: Rounds, history: History) -> Result:
     if settings.mode == "gate":
         where |= {"evals_in_run": command.evals_in_run, "buys": settings.cache != "only"}
         verdict = run_gate(spec.problem, spec.gate, locked, rounds, **where)
+        if settings.include_outputs:
+            worst = _worst_trials(verdict, spec.gate.must_pass, rounds.table)
+            verdict = replace(verdict, explanations=list(explain(settings, worst)))
     elif spec.pins:
         raise AgentoptError(spec.why_not_locked)
     else:
         verdict, entry = rebase(spec.problem, locked, rounds, limits=spec.gate, **where)
     said = "" if verdict.passed else verdict_text(verdict, include_outputs=settings.include_outputs)
     return Result(command.report(rounds, verdict=verdict, failure=said), entry)
+
+
+def _worst_trials(verdict: Verdict, must_pass: Container[str], table: TrialTable) -> list[Trial]:
+    if not any(reason.cause in _OF_THE_CHANGE for reason in verdict.reasons):
+        return []
+    by_id = {trial.rerun_id: trial for trial in table}
+    worse = sorted(
+        (by_id[flip.rerun_id] for flip in verdict.flips if flip.after < flip.before),
+        key=lambda trial: trial.datapoint not in verdict.broken,
+    )
+    required = [
+        x for x in table if x.datapoint in must_pass and x.is_evidence and not has_passed(x)
+    ]
+    first: dict[str, Trial] = {}
+    for trial in (*required, *worse):
+        first.setdefault(trial.datapoint, trial)
+    return list(first.values())[:_MOST_EXPLAINED]

@@ -93,6 +93,8 @@ class Call:
     asked: Asked | None = None  # As the agent wrote it, in an eval that swaps or discovers.
     part: Part = Part.WHOLE
     conversation: Conversation | None = field(default=None, repr=False)  # Unless they are off.
+    fields: tuple[tuple[str, str], ...] = ()  # A digest of each of the request's other fields.
+    key: bytes = b""  # Of its reply in the cache, if that may be there.
 
     @property
     def known_usd(self) -> float:

@@ -70,6 +70,16 @@ class Flip:
 
 
 @dataclass(frozen=True)
+class Explanation:
+    """Where a failed trial first differs from a better one. It quotes prompts and replies."""
+
+    datapoint: str
+    text: str
+    quotes: Sequence[str]
+    command: str  # Shows more.
+
+
+@dataclass(frozen=True)
 class RoleChange:
     """One role's mean use per trial."""
 
@@ -123,6 +133,7 @@ class Verdict:
     metrics: Mapping[str, float] = field(default_factory=dict)  # Means over all that ran.
     flakiness: Flakiness | None = None  # Of the baseline.
     has_samples: bool = False
+    explanations: Sequence[Explanation] = ()  # For the worst datapoints, if it failed.
 
     @property
     def passed(self) -> bool:

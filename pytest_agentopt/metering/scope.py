@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pytest_agentopt.core.trial import Job
+from pytest_agentopt.metering.cache.reproduction import Reproduction
 from pytest_agentopt.metering.cache.tape import Playback
 from pytest_agentopt.metering.pricing.price_book import PriceBook
 from pytest_agentopt.runtime.swap.candidates import Candidate
@@ -36,6 +37,7 @@ class Scope:
     live: bool = False  # Neither replays nor stores.
     taped: bool = False
     playback: Playback | None = None  # Answers every call, in place of the cache and the network.
+    reproduction: Reproduction | None = None  # Is asked before the cache.
     transcribed: bool = False  # Whether each call keeps what was said.
     name: str = ""  # Of the eval.
     # Each swapped role's. These are not in `roles`, as their calls are not known by their model.

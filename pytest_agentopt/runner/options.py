@@ -66,7 +66,11 @@ _OPTIONS = (
     _Option("dir", "PATH", "the folder of the store (default: .agentopt in the rootdir)"),
     _Option("lock", "PATH", "the lockfile (default: agentopt.lock.yaml in the rootdir)"),
     *(_Option(name, "PATH", f"write {view.what}") for name, view in VIEWS.items()),
-    _Option("no-outputs", None, "leave prompts, outputs and failure messages out of the reports"),
+    _Option(
+        "no-outputs",
+        None,
+        "keep no transcripts, and leave outputs and failure messages out of reports",
+    ),
 )
 
 

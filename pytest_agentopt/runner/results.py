@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from pytest_agentopt.commands.past_runs import keep_run
 from pytest_agentopt.gate.lockfile import update_lock
 from pytest_agentopt.report.model import RunReport
 from pytest_agentopt.report.views.registry import write_reports
@@ -72,6 +73,7 @@ class ResultWriter:
                 return
         self._run = run
         self._write_lockfile()
+        self._keep_for_later()
         self._write_reports()
         if self._run.problems and ended_well:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
@@ -105,6 +107,12 @@ class ResultWriter:
             for each in self._run.evals
         ]
         self._run = replace(self._run, evals=evals)
+
+    def _keep_for_later(self) -> None:
+        run = self._run
+        if any(report.table for report in run.evals):
+            note = keep_run(self._settings, self._config.rootpath, run.spent_usd, run.evals)
+            self._run = replace(run, notes=[*run.notes, note]) if note else run
 
     def _write_reports(self) -> None:
         written = [

@@ -1,11 +1,13 @@
 """The store's size, and pruning it."""
 
+import math
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
 from pytest_agentopt.core import real_time
 from pytest_agentopt.store.database import FILE_NAME, Database
+from pytest_agentopt.store.runs import keep_newest_runs
 
 _DAY_S = 86400
 _ROW_BYTES = "length(body) + length(outline) + length(facts) + 100"
@@ -34,6 +36,7 @@ def prune(directory: Path, *, days: float | None = None, max_bytes: int | None =
             cutoff = real_time.timestamp() - days * _DAY_S
             database.write("DELETE FROM responses WHERE used_at <= ?", (cutoff,))
             database.write("DELETE FROM trials WHERE stored_at <= ?", (cutoff,))
+            keep_newest_runs(database, math.inf, since=cutoff)
         size = _compact(database)
         while max_bytes is not None and size > max_bytes:
             if not _drop_oldest(database, keep=_PAGE_SLACK * max_bytes / size):
@@ -60,7 +63,9 @@ def _drop_oldest(database: Database, keep: float) -> int:
         )""",
         (keep,),
     )
-    return responses + trials
+    has_runs = database.has_table("runs")
+    [(history,)] = database.read("SELECT total(bytes) FROM runs") if has_runs else [(0,)]
+    return responses + trials + keep_newest_runs(database, keep * history)
 
 
 def _compact(database: Database) -> int:

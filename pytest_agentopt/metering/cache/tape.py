@@ -1,18 +1,12 @@
 """One trial's requests and replies, in memory, so that it can be run again on them for nothing."""
 
-import re
 import threading
 from typing import NamedTuple
 
+from pytest_agentopt.core.parting import MADE_UP
 from pytest_agentopt.metering.cache.prefixes import Parts
 from pytest_agentopt.metering.cache.request_key import digest
 from pytest_agentopt.wire.outcome import Recording
-
-# What an agent takes from a clock or makes up, and so differs in any second run.
-_MADE_UP = re.compile(
-    r"(?:\d{4}-\d\d-\d\d[T ])?\d\d?:\d\d(?::\d\d(?:\.\d+)?)?"
-    r"|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?=[a-f]*\d)[0-9a-f]{8,}(?:\.\d+)?"
-)
 
 
 class Taped(NamedTuple):
@@ -40,10 +34,10 @@ class Playback:
 
     def _find_alike(self, model: str, parts: Parts) -> Taped | None:
         text = ascii(parts)
-        shape = _MADE_UP.sub("", text)
+        shape = MADE_UP.sub("", text)
         for each in self._left:
-            if each.model == model and _MADE_UP.sub("", old := ascii(each.parts)) == shape:
-                changed = set(_MADE_UP.findall(old)).difference(_MADE_UP.findall(text))
+            if each.model == model and MADE_UP.sub("", old := ascii(each.parts)) == shape:
+                changed = set(MADE_UP.findall(old)).difference(MADE_UP.findall(text))
                 replies = b"".join(taped.recording.body for taped in self._tape)
                 self.is_faithful &= not any(value.encode() in replies for value in changed)
                 return each

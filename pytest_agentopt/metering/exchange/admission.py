@@ -8,8 +8,10 @@ from collections.abc import Generator, Iterator
 from pytest_agentopt.core import real_time
 from pytest_agentopt.metering.cache.prefixes import CACHEABLE_CHARS
 from pytest_agentopt.metering.exchange.state import CallState
+from pytest_agentopt.metering.exchange.transcript import fields_of
 from pytest_agentopt.metering.rate_limits import FirstSend
 from pytest_agentopt.metering.stops import CacheMiss
+from pytest_agentopt.wire.formats.transcript import messages_in
 from pytest_agentopt.wire.model_names import naming
 from pytest_agentopt.wire.outcome import Recording
 
@@ -37,6 +39,12 @@ class Admission:
             if recording := playback.find(request, model, call.parts):
                 return recording
             raise CacheMiss("the trial did not make this request before")
+        if (earlier := self._ledger.scope.reproduction) and self._key:
+            call, messages = self._call, messages_in(self._call.request.body)
+            if recording := earlier.find(
+                self._run.cache, call.found.model, fields_of(call), messages
+            ):
+                return recording
         if self._ledger.scope.replay_only or self._run.cache.mode == "only":
             if self._key and (recording := self._recall()):
                 return recording

@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from pytest_agentopt.core import real_time
 from pytest_agentopt.core.calls import AGENT, JUDGE, LOST, Call, Refusal, Unowned
 from pytest_agentopt.metering.exchange.state import CallState
-from pytest_agentopt.metering.exchange.transcript import conversation_of
+from pytest_agentopt.metering.exchange.transcript import conversation_of, fields_of
 from pytest_agentopt.metering.ledger import Setback
 from pytest_agentopt.metering.pricing.bounds import bounded, sets_no_output_limit
 from pytest_agentopt.metering.pricing.tariff import Quote
@@ -89,6 +89,8 @@ def _describe(exchange: CallState, outcome: Outcome, quote: Quote) -> Call:
         miss_usd=quote.miss_usd,
         asked=exchange.asked,
         conversation=conversation_of(exchange),
+        fields=fields_of(exchange),
+        key=exchange.key or b"",
         part=exchange.swapped.part if exchange.swapped else Part.WHOLE,
     )
 

@@ -1,10 +1,21 @@
 """What was said in a call, with no key and no file in it."""
 
 from functools import lru_cache
+from typing import TypeVar, cast
 
 from pytest_agentopt.metering.exchange.state import CallState
-from pytest_agentopt.wire.formats.transcript import Conversation, Message, messages_in, reply_in
+from pytest_agentopt.wire.formats.conversation import SYSTEM_FIELDS
+from pytest_agentopt.wire.formats.transcript import TURN_FIELDS, Conversation, messages_in, reply_in
 from pytest_agentopt.wire.reply import events_in
+
+T = TypeVar("T")
+# What the transcript has, and what only labels a request.
+_NOT_FIELDS = {*TURN_FIELDS, *SYSTEM_FIELDS, "model", "the base URL", "user", "metadata"}
+
+
+def fields_of(exchange: CallState) -> tuple[tuple[str, str], ...]:
+    outline = exchange.fingerprint.outline.items()
+    return _shared(tuple(x for x in outline if x[0].partition("[")[0] not in _NOT_FIELDS))
 
 
 def conversation_of(exchange: CallState) -> Conversation | None:
@@ -24,7 +35,11 @@ def conversation_of(exchange: CallState) -> Conversation | None:
     return Conversation(tuple(map(_shared, said.messages)), said.reply and _shared(said.reply))
 
 
-@lru_cache(maxsize=8192)
-def _shared(message: Message) -> Message:
+def _shared(value: T) -> T:
     """Each step of a loop repeats the steps before it, and each combo the datapoint."""
-    return message
+    return cast("T", _first_equal(value))
+
+
+@lru_cache(maxsize=8192)
+def _first_equal(value: object) -> object:
+    return value

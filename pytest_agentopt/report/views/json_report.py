@@ -136,6 +136,10 @@ def _verdict(verdict: Verdict, include_outputs: bool) -> dict[str, Any]:
         ),
         **_flakiness(verdict.flakiness),
         "reasons": [_fields(each, reason) for each in verdict.reasons],
+        "explanations": [
+            _fields(each, "datapoint text quotes command")
+            for each in (verdict.explanations if include_outputs else ())
+        ],
         "changes": [_fields(each, change) for each in verdict.changes],
         "slices": [_fields(each, change) for each in verdict.slices],
         "flips": [_fields(each, "datapoint before after again rerun_id") for each in verdict.flips],

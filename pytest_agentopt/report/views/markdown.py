@@ -110,6 +110,11 @@ def _verdict(verdict: Verdict, include_outputs: bool) -> Iterator[str]:
     yield sentence(words.subject(verdict))
     yield _changes("", words.compared(verdict), verdict)
     yield bullets(words.remarks(verdict))
+    yield "\n".join(
+        f"- {code(each.datapoint)}: {inline(each.text)}"
+        + "".join(f"\n  - {code(line)}" for line in (*each.quotes, each.command))
+        for each in (verdict.explanations if include_outputs else ())
+    )
     slices = _changes("slice", verdict.slices[: words.MOST_SLICES], verdict)
     title = count(len(verdict.slices), "slice") + _cut(len(verdict.slices), words.MOST_SLICES)
     yield slices if any(each.regressed for each in verdict.slices) else folded(title, slices)

@@ -24,6 +24,7 @@ VIEWS = {
     "csv": View("csv_table", "the trial table as CSV"),
     "html": View("page", "the report as one offline page"),
     "markdown": View("markdown", "a summary for a pull request comment"),
+    "transcripts": View("transcripts", "each trial's messages and replies as JSON Lines"),
 }
 
 

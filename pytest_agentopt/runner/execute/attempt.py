@@ -4,12 +4,12 @@ import asyncio
 import unittest
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from typing import Any
 
 import pytest
 
 from pytest_agentopt.core.text import without_ci_commands
 from pytest_agentopt.core.trial import End, Job, Trial
-from pytest_agentopt.metering.cache.tape import Playback
 from pytest_agentopt.metering.meter import Meter
 from pytest_agentopt.metering.recorder import TrialRecorder
 from pytest_agentopt.metering.scope import DEFAULT_TRIAL_SECONDS
@@ -32,18 +32,15 @@ class Attempt:
         own_loop: Callable[[], asyncio.Runner],
         alarm: Alarm,
         named_item: pytest.Function | None = None,
-        *,
-        taped: bool = False,
-        playback: Playback | None = None,
+        **scoped: Any,
     ) -> None:
+        """`scoped` are fields of the trial's `Scope`."""
         self.job = job
         self.alarm = alarm
         self.item = item = named_item or found.trial_item(job)
         self.reports: list[pytest.TestReport] = []
         roles, swaps = found.candidates.models_of(job.combo), found.candidates.swaps_of(job.combo)
-        scope = found.scope.for_job(
-            job, job.datapoint, roles=roles, swaps=swaps, taped=taped, playback=playback
-        )
+        scope = found.scope.for_job(job, job.datapoint, roles=roles, swaps=swaps, **scoped)
         self.ledger = meter.open(scope)
         self._recorder = TrialRecorder(job, self.ledger, meter.redact)
         self._next_item = found.anchors[job.datapoint]

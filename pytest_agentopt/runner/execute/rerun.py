@@ -1,13 +1,16 @@
 """Runs a trial that is named by its id as an ordinary test, which fails with its traceback."""
 
 from collections.abc import Generator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cached_property
 
 import pytest
 
+from pytest_agentopt.commands.past_runs import RERUN, keep_run
 from pytest_agentopt.core import text
-from pytest_agentopt.core.trial import End, Job
+from pytest_agentopt.core.parting import first_parting, is_transcribed
+from pytest_agentopt.core.trial import End, Job, Trial
+from pytest_agentopt.metering.cache.reproduction import Reproduction
 from pytest_agentopt.metering.meter import Meter
 from pytest_agentopt.runner.collect.evals import Eval
 from pytest_agentopt.runner.collect.items import VERDICT_ID, EvalItem, lines_to_show
@@ -15,8 +18,10 @@ from pytest_agentopt.runner.collect.trial_ids import id_part, parse_trial_id
 from pytest_agentopt.runner.execute.alarm import Alarm
 from pytest_agentopt.runner.execute.attempt import Attempt
 from pytest_agentopt.runner.execute.trial_hooks import TrialHooks
-from pytest_agentopt.runner.settings import make_meter
+from pytest_agentopt.runner.settings import make_meter, settings_of
 from pytest_agentopt.runtime.errors import AgentoptError
+from pytest_agentopt.store.database import StoreError
+from pytest_agentopt.store.runs import RunStore
 
 _NAMED = pytest.StashKey[tuple[Eval, Job]]()
 _PLUGIN_NAME = "agentopt-rerun"
@@ -51,6 +56,7 @@ class _Rerun:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._own_loop = TrialHooks.of(config).own_loop
+        self._trials: list[Trial] = []
 
     @cached_property
     def _meter(self) -> Meter:
@@ -62,15 +68,34 @@ class _Rerun:
             return (yield)
         assert isinstance(item, pytest.Function)
         found, job = item.stash[_NAMED]
+        earlier = self._earlier(item.nodeid)
+        again = Reproduction(earlier.calls) if earlier else None
         with self._meter:
-            attempt = Attempt(found, job, self._meter, self._own_loop, Alarm(), item)
+            attempt = Attempt(
+                found, job, self._meter, self._own_loop, Alarm(), item, reproduction=again
+            )
             try:
                 return (yield)
             finally:
-                self._describe(item, attempt)
+                self._trials.append(attempt.finish())
+                self._describe(item, self._trials[-1], earlier)
 
-    def _describe(self, item: pytest.Item, attempt: Attempt) -> None:
-        trial = attempt.finish()
+    def pytest_sessionfinish(self) -> None:
+        if self._trials:
+            spent = sum(trial.spent_usd for trial in self._trials)
+            config = self._config
+            note = keep_run(settings_of(config), config.rootpath, spent, (), self._trials)
+            lines_to_show(config).extend([note] if note else [])
+
+    def _earlier(self, trial_id: str) -> Trial | None:
+        """As a report last showed it."""
+        directory = settings_of(self._config).store_dir
+        with suppress(StoreError), closing(RunStore(directory, only_reads=True)) as store:
+            seen = [x for x in store.sightings(trial_id) if x.run.facts["mode"] != RERUN]
+            return store.load(seen[0]) if seen else None
+        return None
+
+    def _describe(self, item: pytest.Item, trial: Trial, earlier: Trial | None) -> None:
         replayed = sum(call.replayed for call in trial.calls)
         score = "no score" if trial.score is None else f"score {trial.score:g}"
         line = (
@@ -79,5 +104,19 @@ class _Rerun:
             f" ({replayed} replayed), spent {text.usd(trial.spent_usd)}"
         )
         notes = [trial.message] if trial.end is End.UNGRADED else []
+        notes += _whether_reproduced(trial, earlier)
         lines = [line, *(f"  {text.plain(note)}" for note in (*notes, *trial.warnings))]
         lines_to_show(self._config).extend(map(text.without_ci_commands, lines))
+
+
+def _whether_reproduced(trial: Trial, earlier: Trial | None) -> list[str]:
+    is_afresh = not all(call.replayed for call in trial.calls)
+    if earlier is None or not (is_transcribed(trial) and is_transcribed(earlier)):
+        why = "calls were made afresh, and no transcript of this trial is stored to compare with"
+        return [f"Perhaps not reproduced: {why}."] if is_afresh else []
+    was = "had no score" if earlier.score is None else f"scored {earlier.score:g}"
+    if parting := first_parting(earlier, trial):
+        return [f"Not reproduced: the reported trial {was}, and first differs at {parting.place}."]
+    if trial.score != earlier.score:
+        return [f"Not reproduced: the reported trial {was}, with the same prompts and replies."]
+    return ["Reproduced: its prompts, replies and score are those that were reported."]

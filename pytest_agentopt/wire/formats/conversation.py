@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from pytest_agentopt.wire.formats.base import Json
 from pytest_agentopt.wire.formats.fields import dig
 
-_SYSTEM_FIELDS = ("system", "instructions", "systemInstruction", "system_instruction")
+SYSTEM_FIELDS = ("system", "instructions", "systemInstruction", "system_instruction")
 _CALL_WRAPPERS = ("function", "custom", "functionCall", "function_call", "toolUse")
 _NAMED_CALLS = ("function_call", "custom_tool_call", "tool_use", "mcp_approval_request")
 _UNNAMED_CALLS = ("computer_call", "local_shell_call", "shell_call", "apply_patch_call")
@@ -53,7 +53,7 @@ def turns_of(body: Json) -> list[Any]:
 
 def system_of(body: Json) -> str:
     own = (turn for turn in turns_of(body) if dig(turn, "role") in ("system", "developer"))
-    return "\n".join(_texts([*map(body.get, _SYSTEM_FIELDS), *own]))
+    return "\n".join(_texts([*map(body.get, SYSTEM_FIELDS), *own]))
 
 
 def tools_of(body: Json) -> dict[str, Json]:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -12,8 +13,7 @@ from pytest_agentopt.wire.formats.fields import dig
 
 LONGEST_TEXT = 100_000
 _ROLES = {"model": "assistant", "developer": "system", "function": "tool"}
-_SYSTEM_FIELDS = ("system", "instructions", "systemInstruction", "system_instruction")
-_TURN_FIELDS = ("messages", "contents", "input", "prompt", "inputText", "texts", "requests")
+TURN_FIELDS = ("messages", "contents", "input", "prompt", "inputText", "texts", "requests")
 _TEXT_FIELDS = ("text", "refusal", "transcript", "generation", "outputText", "completion")
 _HOLDERS = ("choices", "candidates", "results", "output", "outputs", "message", "content", "parts")
 _FILE_WORDS = re.compile(r"image|file|audio|video|document|inline_?data", re.IGNORECASE)
@@ -28,7 +28,7 @@ class ToolUse(NamedTuple):
 
 class Message(NamedTuple):
     role: str  # "system", "user", "assistant" or "tool".
-    text: str  # A file is a word in brackets: [image].
+    text: str  # A file is a word in brackets, with a checksum: [image 3fa9c1].
     tool_calls: tuple[ToolUse, ...] = ()
 
 
@@ -45,9 +45,9 @@ class Conversation(NamedTuple):
 
 
 def messages_in(body: Json) -> tuple[Message, ...]:
-    system = _text([body[name] for name in _SYSTEM_FIELDS if name in body])
+    system = _text([body[name] for name in conversation.SYSTEM_FIELDS if name in body])
     messages = [Message("system", system)] if system else []
-    turns = next((body[name] for name in _TURN_FIELDS if body.get(name)), body.get("content"))
+    turns = next((body[name] for name in TURN_FIELDS if body.get(name)), body.get("content"))
     for turn in turns if isinstance(turns, list) else [turns] if turns else ():
         messages += _messages(turn)
     return tuple(messages)
@@ -60,9 +60,9 @@ def reply_in(events: list[Json]) -> Message | None:
         events = [last]
     text = "".join(piece for event in events for piece in _pieces(event))
     uses = _uses(conversation.streamed_tool_calls(events))
-    if not (text or uses) and any(_is_embedding(event) for event in events):
-        text = "[embedding]"
-    return Message("assistant", _tidy(text), uses) if text or uses else None
+    if events and not (text or uses):
+        text = f"[{_in_place_of_text(events[-1])}]"
+    return Message("assistant", _tidy(text), uses) if events else None
 
 
 def _messages(turn: Any) -> Iterator[Message]:
@@ -119,7 +119,7 @@ def _texts(value: Any) -> Iterator[str]:
         elif "json" in value:
             yield _json(value["json"])
         elif (word := _FILE_WORDS.search(kind)) and not kind.endswith(("_call", "_result")):
-            yield f"[{'file' if 'inline' in kind.lower() else word[0].lower()}]"
+            yield _stand_in("file" if "inline" in kind.lower() else word[0].lower(), value)
         else:
             for name in _HOLDERS:
                 yield from _texts(value.get(name))
@@ -141,8 +141,12 @@ def _pieces(event: Json) -> Iterator[str]:
         yield "\n".join(_texts(event))
 
 
-def _is_embedding(event: Json) -> bool:
-    return any("embedding" in name for name in event) or isinstance(event.get("data"), list)
+def _in_place_of_text(last: Json) -> str:
+    if any("embedding" in name for name in last) or isinstance(last.get("data"), list):
+        return "embedding"
+    items = last["output"] if isinstance(last.get("output"), list) else ()
+    kinds = dict.fromkeys(str(dig(each, "type")).replace("_", " ") for each in items)
+    return ", ".join(["no text", *kinds])
 
 
 def _uses(calls: Iterable[ToolCall]) -> tuple[ToolUse, ...]:
@@ -157,6 +161,12 @@ def _json(value: Any) -> str:
 
 def _tidy(text: str) -> str:
     """Without a file that was pasted in as base64."""
-    if len(text) >= 400 and any(len(word) >= 400 for word in text.split(" ")):
-        text = _ENCODED.sub("[encoded data]", text)
-    return text if len(text) <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]} [shortened]"
+    # Far quicker than the search: any such run covers one of these stretches, with no space in it.
+    if any(" " not in text[at : at + 200] for at in range(0, len(text) - 199, 200)):
+        text = _ENCODED.sub(lambda found: _stand_in("encoded data", found[0]), text)
+    return text if len(text) <= LONGEST_TEXT else text[:LONGEST_TEXT] + _stand_in("shortened", text)
+
+
+def _stand_in(what: str, value: object) -> str:
+    """With a checksum, so that two different ones do not read as the same."""
+    return f"[{what} {zlib.crc32(ascii(value).encode()) >> 8:06x}]"
