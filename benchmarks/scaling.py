@@ -31,6 +31,7 @@ class Run(NamedTuple):
     started: float
     seconds: float
     megabytes: float
+    processor_s: float
 
 
 def run(folder, command, **variables):
@@ -49,7 +50,8 @@ def run(folder, command, **variables):
         if status:
             output.seek(0)
             sys.exit(f"{command} failed:\n{output.read()[-3000:]}")
-    return Run(started, seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+    megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return Run(started, seconds, megabytes, usage.ru_utime + usage.ru_stime)
 
 
 def provider_variables(provider, folder):
@@ -158,8 +160,25 @@ def latency(folder, options):
     )
 
 
+def transcripts(folder, options):
+    ours = [*OURS, "with_pytest_agentopt.py", BRUTE_FORCE, "--agentopt-concurrency=20"]
+    commands = [[sys.executable, "with_thread_pool.py"], [*ours, "--agentopt-no-outputs"], ours]
+    with slow_provider() as provider:
+        variables = provider_variables(provider, folder)
+        rounds = [
+            [run(folder, command, **variables).processor_s for command in commands]
+            for _ in range(options.runs)
+        ]
+    pool, without, with_them = map(median, zip(*rounds, strict=True))
+    print(
+        f"Processor time over a thread pool's: {without - pool:.2f} s without transcripts,"
+        f" {with_them - pool:.2f} s with them ({(with_them - without) / (without - pool):+.0%})"
+    )
+
+
 def main():
-    parts = {part.__name__: part for part in (throughput, idle, first_trial, no_evals, latency)}
+    every = throughput, idle, first_trial, no_evals, latency, transcripts
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers"))
