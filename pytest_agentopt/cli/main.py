@@ -1,6 +1,7 @@
 """The `agentopt` command. Each module here adds its subcommands, and names what runs them."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
@@ -19,4 +20,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except AgentoptError as error:
         print(f"agentopt: {error}", file=sys.stderr)
         return 1
+    except BrokenPipeError:  # As when the output goes to `head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 0

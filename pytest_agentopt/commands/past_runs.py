@@ -76,7 +76,7 @@ def _explanation(trial: Trial, better: Trial | None) -> Explanation:
         return Explanation(trial.datapoint, text, lines, _command("show", trial.rerun_id))
     command = _command("diff", *dict.fromkeys([better.rerun_id, trial.rerun_id]))
     if (parting := first_parting(better, trial)) is None:
-        text = "every prompt and reply is as before, so look at the code that follows them."
+        text = "every prompt and reply is as before, but for any ids and times. Look at the code."
         lines = [excerpt(trial.error_text, _SHOWN)] if trial.error_text else []
         return Explanation(trial.datapoint, text, lines, command)
     before, now = (" ".join(each.split()) for each in parting.around(_SHOWN))

@@ -113,5 +113,6 @@ def _within(name: str, one: Call, other: Call) -> Parting:
     fields = sorted({field for field, _ in {*one.fields} ^ {*other.fields}})
     causes = [f"asked {one.model}, then {other.model}"] if one.model != other.model else []
     causes += [f"with another {listed(fields)}"] if fields else []
-    cause = ", ".join(causes) or "to the same request"
+    same = "to the same request" + " but for ids or times" * (ours != theirs)
+    cause = ", ".join(causes) or same
     return Parting(f"the reply of {name}, {cause}", _reply(one), _reply(other))

@@ -198,6 +198,7 @@ def test_diff_of_a_trial_that_never_changed(project, agentopt):
     assert "only one run" in agentopt("diff", TRIAL, status=1)
     project.search()
     assert "the same in every stored run" in agentopt("diff", TRIAL)
+    assert "Reproduced: its prompts" in said(project.run(TRIAL))
 
 
 def test_a_rerun_is_reproduced_though_the_agent_makes_up_ids_that_the_model_quotes(project):
@@ -207,7 +208,7 @@ def test_a_rerun_is_reproduced_though_the_agent_makes_up_ids_that_the_model_quot
     project.provider.requests.clear()
     result = project.run(TRIAL)
     assert (result.ret, project.provider.requests) == (0, [])
-    assert "Reproduced" in said(result)
+    assert "Reproduced, but for the ids and times" in said(result)
 
     write(project, ticket="uuid.uuid4()", temperature=1)
     project.provider.script = lambda request: "no idea"

@@ -119,4 +119,9 @@ def _whether_reproduced(trial: Trial, earlier: Trial | None) -> list[str]:
         return [f"Not reproduced: the reported trial {was}, and first differs at {parting.place}."]
     if trial.score != earlier.score:
         return [f"Not reproduced: the reported trial {was}, with the same prompts and replies."]
+    if {x.conversation for x in trial.calls} != {x.conversation for x in earlier.calls}:
+        return [
+            "Reproduced, but for the ids and times in its prompts. If you changed one on purpose, "
+            "add --agentopt-cache=off."
+        ]
     return ["Reproduced: its prompts, replies and score are those that were reported."]
