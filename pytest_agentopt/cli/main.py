@@ -5,14 +5,14 @@ import os
 import sys
 from collections.abc import Sequence
 
-from pytest_agentopt.cli import history, store
+from pytest_agentopt.cli import history, import_traces, store
 from pytest_agentopt.runtime.errors import AgentoptError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="agentopt")
     commands = parser.add_subparsers(dest="command", required=True)
-    for module in (history, store):
+    for module in (history, store, import_traces):
         module.add_parsers(commands)
     options = parser.parse_args(arguments)
     try:

@@ -1,0 +1,1 @@
+"""Turns production's traces into datapoints."""

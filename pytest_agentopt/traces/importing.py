@@ -1,0 +1,104 @@
+"""Reads exports, writes a dataset, and says what happened."""
+
+import json
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from pytest_agentopt.core.datasets.base import MAX_DATAPOINTS
+from pytest_agentopt.core.datasets.registry import MAX_FILE_BYTES
+from pytest_agentopt.core.text import count
+from pytest_agentopt.runtime.errors import AgentoptError
+from pytest_agentopt.runtime.files import write_atomically
+from pytest_agentopt.traces.datapoint import Datapoint, datapoint_of
+from pytest_agentopt.traces.readers.export_file import check_file
+from pytest_agentopt.traces.readers.registry import spans_in
+from pytest_agentopt.traces.span import Kind, Skipped
+from pytest_agentopt.traces.spool import MAX_TRACE_BYTES, Spool
+from pytest_agentopt.traces.summary import Summary
+
+
+def import_traces(
+    files: Sequence[Path], to: Path, sample: int | None, seed: int, force: bool
+) -> str:
+    """Returns the summary. If it raises, `to` is as it was."""
+    for path in files:
+        check_file(path)
+    _check_target(to, files, force)
+    _check_count(sample or 0)
+    summary = Summary()
+    try:
+        with closing(Spool(seed)) as spool:
+            _gather(files, spool, summary, is_sampled=bool(sample))
+            if not (found := _assemble(spool, summary)):
+                raise AgentoptError(summary.text("found no datapoint, and wrote nothing."))
+            _check_target(to, files, force)  # Reading may have taken minutes.
+            write_atomically(to, _lines(spool.datapoints(sample), summary))
+    except sqlite3.Error as error:
+        raise AgentoptError(f"cannot use a temporary file: {error}. Set TMPDIR.") from None
+    drawn = f", a sample of {found:,} with seed {seed}" if sample and sample < found else ""
+    wrote = f"Wrote {count(min(found, sample or found), 'datapoint')} to {to}{drawn}."
+    return summary.text(wrote, summary.totals())
+
+
+def _check_target(to: Path, files: Sequence[Path], force: bool) -> None:
+    if to.suffix.lower() not in (".jsonl", ".ndjson"):
+        raise AgentoptError(f"the dataset is JSON Lines, so end its name with .jsonl, not {to}")
+    if os.path.exists(to):  # noqa: PTH110  # Path.exists raises where it may not look.
+        if any(map(to.samefile, files)):
+            raise AgentoptError(f"{to} is one of the files to import. Give another --to.")
+        if not force:
+            raise AgentoptError(f"{to} exists. Give another --to, or --force to replace it.")
+
+
+def _check_count(number: int) -> None:
+    if number > MAX_DATAPOINTS:
+        raise AgentoptError(
+            f"a dataset has at most {MAX_DATAPOINTS:,} datapoints. Keep fewer, with --sample N."
+        )
+
+
+def _gather(files: Sequence[Path], spool: Spool, summary: Summary, is_sampled: bool) -> None:
+    with_calls: set[str] = set()  # To refuse without reading on.
+    for path in files:
+        for span in spans_in(path, summary.skipped_records):
+            spool.add_span(span)
+            if span.kind is Kind.CALL and not is_sampled:
+                with_calls.add(span.trace)
+                _check_count(len(with_calls))
+
+
+def _assemble(spool: Spool, summary: Summary) -> int:
+    found = 0
+    for spans, is_whole in spool.traces():
+        try:
+            if not is_whole:
+                raise Skipped(f"its messages are over {MAX_TRACE_BYTES // 10**6} MB, the limit")
+            summary.repeats += len(spans) - len({each.id for each in spans})
+            if not spool.add_datapoint(datapoint_of(spans)):
+                raise Skipped("a duplicate of an earlier one")
+            found += 1
+        except Skipped as why:
+            summary.skipped_traces.add(str(why), spans[0].label or spans[0].trace)
+    return found
+
+
+def _lines(datapoints: Iterable[Datapoint], summary: Summary) -> Iterator[str]:
+    ids, size = dict[str, int](), 0
+    for datapoint in datapoints:
+        given = datapoint.fields["id"]
+        while datapoint.fields["id"] in ids:  # Each log may number its lines from 1.
+            ids[given] += 1
+            datapoint.fields["id"] = f"{given}-{ids[given]}"
+        ids[datapoint.fields["id"]] = 1
+        _check_count(len(ids))
+        line = json.dumps(datapoint.fields, ensure_ascii=False) + "\n"
+        if (size := size + len(line.encode(errors="replace"))) > MAX_FILE_BYTES:
+            raise AgentoptError(
+                f"a dataset is at most {MAX_FILE_BYTES // 10**6} MB, which about {len(ids):,} of "
+                "these datapoints fill. Keep fewer, with --sample N."
+            )
+        summary.add(datapoint)
+        yield line

@@ -1,0 +1,121 @@
+"""A logged request to a model and its reply, in any wire format that the meter reads."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+from urllib.parse import unquote
+
+from pytest_agentopt.traces.readers.messages import answer_in, question_in
+from pytest_agentopt.traces.readers.token_counts import usage_in
+from pytest_agentopt.traces.readers.values import (
+    Fields,
+    amount,
+    decoded,
+    first,
+    flattened,
+    folded,
+    mapping,
+    seconds,
+    text,
+)
+from pytest_agentopt.traces.span import Kind, Span, digest
+from pytest_agentopt.wire.formats.base import Json, Reading, Usage
+from pytest_agentopt.wire.formats.registry import BUILT_IN
+from pytest_agentopt.wire.formats.transcript import Message, messages_in, reply_in
+from pytest_agentopt.wire.reply import events_in
+
+_REQUESTS = ("request", "requestbody", "body")
+_BARE_REQUESTS = ({"messages"}, {"contents"}, {"model", "input"}, {"model", "prompt"})
+_REPLIES = ("response", "responsebody", "reply", "completion", "output")
+_TOOL_CALLS = ("function", "function_call", "tool_use")
+_NO_TOKENS = {"input_tokens": 0, "output_tokens": 0}
+
+
+def read(record: Fields) -> Span | None:
+    fields = folded(record)
+    request = mapping(_body(first(fields, *_REQUESTS)))
+    if not request and any(fields.keys() >= names for names in _BARE_REQUESTS):
+        request = record
+    if not (messages := messages_in(request)):
+        return None
+    given = first(fields, *_REPLIES) or (record if "choices" in record else None)
+    events = _events(_body(given))
+    reading, reply = _reading(events), reply_in(events)
+    if given is None and messages[-1].role == "assistant":  # As in a file for fine-tuning.
+        messages, reply = messages[:-1], messages[-1]
+    head = events[0] if events else {}
+    status = first(folded(mapping(given)) | fields, "statuscode", "status")
+    call = digest(request, given)
+    task = text(fields.get("traceid")) or _loop(messages, request, events)
+    return Span(
+        task or call,
+        call,
+        Kind.EMBEDDING if reply and reply.text == "[embedding]" else Kind.CALL,
+        start=seconds(first(fields, "starttime", "timestamp", "createdat") or head.get("created")),
+        input=question_in(messages),
+        output=answer_in(reply) if reply else None,
+        model=text(reading.model or request.get("model") or fields.get("model")) or _in_url(fields),
+        usage=reading.usage or usage_in(dict(flattened(mapping(fields.get("usage")))) or record),
+        cost_usd=amount(first(fields, "costusd", "responsecost", "cost")) or None,
+        failed=bool(reading.error or fields.get("error")) or (amount(status) or 0) >= 400,
+        label=text(first(fields, "traceid", "id", "customid", "requestid") or head.get("id")),
+    )
+
+
+def _body(message: Any) -> Any:
+    return first(mapping(message), "body", "json") or message
+
+
+def _in_url(fields: Fields) -> str:
+    path = text(fields.get("url") or mapping(fields.get("request")).get("url")).partition("?")[0]
+    found = (each.model_in_path.search(path) for each in BUILT_IN if each.model_in_path)
+    return next((unquote(each[1]) for each in found if each and each[1]), "")
+
+
+def _events(reply: Any) -> list[Json]:
+    value = decoded(reply)
+    if isinstance(value, str):
+        is_stream = value.lstrip().startswith(("data:", "event:", ":", "{"))
+        events = events_in({}, value.encode(errors="replace")) if is_stream else []
+        return events or [{"text": value}]
+    return [x for x in (value if isinstance(value, list) else [value]) if isinstance(x, dict)]
+
+
+def _reading(events: list[Json]) -> Reading:
+    """A log need not say which API it was, so this is that of the format that finds most."""
+    readings = []
+    for wire_format in BUILT_IN:
+        with suppress(Exception):  # It is of another format.
+            reading = Reading()
+            for event in events:
+                wire_format.read(event, reading)
+            readings.append(reading)
+    best = max(readings, key=lambda each: _found(each.usage), default=Reading())
+    is_cut_short = len(events) > 1 and not best.complete
+    usage = None if is_cut_short or not _found(best.usage)[0] else best.usage
+    if usage and best.has_output and not (usage.tokens.output or usage.others):
+        return replace(best, usage=usage)  # An answer cannot have had no tokens.
+    return replace(best, usage=usage and replace(usage, counts=_NO_TOKENS | usage.counts))
+
+
+def _found(usage: Usage | None) -> tuple[int, int]:
+    if usage is None:
+        return 0, 0
+    return usage.tokens.input + usage.tokens.output + len(usage.others), len(usage.counts)
+
+
+def _loop(messages: tuple[Message, ...], request: Fields, events: list[Json]) -> str:
+    """The steps of a tool loop share the id of the first tool call after the user's message."""
+    asked = max((at for at, each in enumerate(messages) if each.role == "user"), default=0)
+    earlier = sum(len(each.tool_calls) for each in messages[:asked])
+    ids = list(dict.fromkeys(_tool_call_ids([first(request, "messages", "input"), events])))
+    return digest(question_in(messages), ids[earlier]) if len(ids) > earlier else ""
+
+
+def _tool_call_ids(value: Any) -> Iterator[str]:
+    if isinstance(value, dict) and value.get("type") in _TOOL_CALLS:
+        yield from filter(None, [text(first(value, "call_id", "id"))])
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _tool_call_ids(each)

@@ -1,0 +1,79 @@
+"""Langfuse's traces and observations: from its API, its web app or its exports."""
+
+from pytest_agentopt.traces.readers.messages import input_in, output_in
+from pytest_agentopt.traces.readers.token_counts import UNITEMISED, usage_in
+from pytest_agentopt.traces.readers.values import (
+    Fields,
+    amount,
+    first,
+    flattened,
+    folded,
+    mapping,
+    seconds,
+    text,
+)
+from pytest_agentopt.traces.span import Kind, Span
+from pytest_agentopt.wire.formats.base import Usage
+
+_KINDS = {"GENERATION": Kind.CALL, "EMBEDDING": Kind.EMBEDDING, "TOOL": Kind.TOOL}
+
+
+def read_trace(record: Fields) -> Span | None:
+    fields = folded(record)
+    if "traceid" in fields or not (fields.get("id") and fields.keys() & {"timestamp", "input"}):
+        return None
+    return Span(
+        text(fields["id"]),
+        "",
+        Kind.TRACE,
+        input=input_in(fields.get("input")),
+        output=output_in(fields.get("output")),
+    )
+
+
+def read_observation(record: Fields) -> Span | None:
+    fields = folded(record)
+    if not all(map(fields.get, ("id", "traceid", "type"))):
+        return None
+    kind, usage = _KINDS.get(text(fields["type"]).upper(), Kind.STEP), _usage(fields)
+    asked, answered = input_in(fields.get("input")), output_in(fields.get("output"))
+    # Langfuse calls any span that names a model a generation, even one that marks an event.
+    is_a_marker = kind is Kind.CALL and "input" in fields and not (usage or asked or answered)
+    return Span(
+        text(fields["traceid"]),
+        text(fields["id"]),
+        Kind.STEP if is_a_marker else kind,
+        parent=text(fields.get("parentobservationid")),
+        name=text(fields.get("name")),
+        start=seconds(fields.get("starttime")),
+        end=seconds(fields.get("endtime")),
+        input=asked,
+        output=answered,
+        model=text(first(fields, "model", "providedmodelname")),
+        usage=usage,
+        cost_usd=_cost(fields, usage if kind is Kind.CALL else None),
+        failed=text(fields.get("level")).upper() == "ERROR",
+    )
+
+
+def _usage(fields: Fields) -> Usage | None:
+    older = mapping(fields.get("usage"))
+    if text(older.get("unit") or fields.get("unit")).upper() not in ("", "TOKENS"):
+        return None
+    columns = {
+        "input": first(fields, "inputusage", "prompttokens"),
+        "output": first(fields, "outputusage", "completiontokens"),
+    }
+    details = dict(flattened(mapping(fields.get("usagedetails"))))
+    return usage_in(details, parts_are_apart=True) or usage_in(older) or usage_in(columns)
+
+
+def _cost(fields: Fields, usage: Usage | None) -> float | None:
+    """Langfuse works out a cost from the counts that it has, even where some are missing."""
+    if provided := amount(mapping(fields.get("providedcostdetails")).get("total")):
+        return provided
+    counts = usage.counts if usage else {}
+    if counts and (UNITEMISED in counts or not {"input_tokens", "output_tokens"} <= counts.keys()):
+        return None
+    total = mapping(fields.get("costdetails")).get("total")
+    return amount(total or first(fields, "calculatedtotalcost", "totalcost")) or None

@@ -1,0 +1,63 @@
+"""Holds an import's spans and datapoints on disk, since a trace may end in any file."""
+
+import json
+import pickle
+import sqlite3
+from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
+
+from pytest_agentopt.traces.datapoint import Datapoint
+from pytest_agentopt.traces.span import Span, digest
+
+MAX_TRACE_BYTES = 50_000_000
+_TABLES = """
+PRAGMA journal_mode = OFF;
+CREATE TABLE spans (trace TEXT, span BLOB);
+CREATE INDEX by_trace ON spans (trace);
+CREATE TABLE datapoints (content TEXT PRIMARY KEY, rank TEXT, datapoint TEXT);
+"""
+_IN_ORDER = """
+SELECT traces.trace, span
+FROM (SELECT trace, min(rowid) AS place FROM spans GROUP BY trace ORDER BY place LIMIT -1) AS traces
+CROSS JOIN spans ON spans.trace = traces.trace
+"""
+_SAMPLE = """
+SELECT datapoint FROM datapoints
+WHERE rowid IN (SELECT rowid FROM datapoints ORDER BY rank LIMIT ?) ORDER BY rowid
+"""
+
+
+class Spool:
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+        self._db = sqlite3.connect("")  # A private file, which goes when it is closed.
+        self._db.executescript(_TABLES)
+
+    def close(self) -> None:
+        self._db.close()
+
+    def add_span(self, span: Span) -> None:
+        self._db.execute("INSERT INTO spans VALUES (?, ?)", (ascii(span.trace), pickle.dumps(span)))
+
+    def traces(self) -> Iterator[tuple[list[Span], bool]]:
+        """Each trace's spans, and whether those are all of them or it is too large."""
+        for _, rows in groupby(self._db.execute(_IN_ORDER), itemgetter(0)):
+            spans, size = [], 0
+            for _, data in rows:
+                spans.append(pickle.loads(data))
+                if (size := size + len(data)) > MAX_TRACE_BYTES:
+                    break
+            yield spans, size <= MAX_TRACE_BYTES
+
+    def add_datapoint(self, datapoint: Datapoint) -> bool:
+        """Returns whether it is new. A rank by content makes a sample independent of order."""
+        content = digest(datapoint.fields | {"id": None, "cost_usd": None})
+        row = (content, digest(self._seed, content), json.dumps(datapoint))
+        return (
+            self._db.execute("INSERT OR IGNORE INTO datapoints VALUES (?, ?, ?)", row).rowcount > 0
+        )
+
+    def datapoints(self, sample: int | None) -> Iterator[Datapoint]:
+        for (text,) in self._db.execute(_SAMPLE, (sample or -1,)):
+            yield Datapoint(*json.loads(text))
