@@ -9,10 +9,12 @@ from pytest_agentopt.traces.span import Said, Span, digest
 from pytest_agentopt.wire.credentials import REDACTED, Credentials, names_a_credential
 from pytest_agentopt.wire.formats.base import Request
 
+_PREFIXES = ("sk-", "xai-", "gsk_", "hf_", "ghp_", "github_pat_", "xoxb-", "AIza", "AKIA", "ASIA")
 _KEY_SHAPE = re.compile(
-    r"(?:(?<![\w-])|(?<=\\n))(?:sk-|xai-|gsk_|hf_|gh[pousr]_|github_pat_|xox[abp]-|AIza|A[KS]IA)"
-    r"(?=[a-z_-]{0,200}[A-Z\d])[\w-]{16,}|(?<=Bearer )[\w.~+/=-]{16,}"
+    rf"(?:(?<![\w-])|(?<=\\n))(?:{'|'.join(_PREFIXES)})(?=[a-z_-]{{0,200}}[A-Z\d])[\w-]{{16,}}"
+    r"|(?<=Bearer )[\w.~+/=-]{16,}"
 )
+_SHORTEST_KEY = 16
 _NAMED_VALUE = re.compile(
     r"""(?<![\w-])([\w-]{1,60}+)(\\?["']?\s?[:=]\s?\\?["']?(?:Basic )?)[\w.~+/-]{16,}=*"""
 )
@@ -29,6 +31,8 @@ class Keys:
 
         def clean(text: str) -> str:
             text = known.redact(text) if known.found_in(text.encode(errors="replace")) else text
+            if max(map(len, text.split(" "))) < _SHORTEST_KEY:  # Far quicker than the patterns.
+                return text
             return _NAMED_VALUE.sub(_if_a_key, _KEY_SHAPE.sub(REDACTED, text))
 
         names: dict[str, Any] = {name: getattr(span, name) for name in _NAMES}

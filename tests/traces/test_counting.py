@@ -38,6 +38,7 @@ CASES = {
     ),
     "only a total": ([span("r", "", call() | AGENT)], (None, 100, 10)),
     "one call unmeasured": ([span("a", "", call()), span("b", "", call(None))], (2, None, None)),
+    "absurd": ([span("a", "", call((10**300, 10)))], (1, None, 10)),
     "zeros": ([span("a", "", call((0, 0)))], (1, None, None)),
     "retried": (
         [span("a", "", call(None), status={"code": 2}), span("b", "", call())],

@@ -60,6 +60,11 @@ EXPORTS = {
         usageDetails={"input": 100, "input_cache_read": 60, "output": 10, "total": 110}
     ),
     "chat": logged(),
+    "chat, retyped": {
+        "request": {"model": "gpt-4o", "messages": [{"role": "User ", "content": "Where is it?"}]},
+        "response": logged()["response"]
+        | {"usage": {"prompt_tokens": "100", "completion_tokens": "10"}},
+    },
     "chat, flat": logged()["request"] | {"response": logged()["response"]},
     "chat, streamed": logged(response="".join(f"data: {json.dumps(x)}\n\n" for x in STREAM)),
     "Anthropic": logged(
@@ -128,6 +133,10 @@ def test_the_logged_steps_of_a_tool_loop_are_one_datapoint(run_import):
     result = {"role": "tool", "tool_call_id": "c1", "content": "shelf"}
     row = run_import([logged(answered=asks), logged(later=[asks, result])]).row
     assert (row["output"], *counts(row)) == ("Here.", 2, 200, 20)
+
+
+def test_messages_whose_text_was_withheld_are_no_input(run_import):
+    assert "no input is recorded" in run_import([generation(input=[{"role": "user"}])]).said
 
 
 def test_a_reply_alone_is_not_taken_for_a_request(run_import):

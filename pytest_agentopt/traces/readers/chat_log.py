@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from pytest_agentopt.traces.readers.messages import answer_in, question_in
-from pytest_agentopt.traces.readers.token_counts import usage_in
+from pytest_agentopt.traces.readers.token_counts import ABSURD, usage_in
 from pytest_agentopt.traces.readers.values import (
     Fields,
     amount,
@@ -46,6 +46,7 @@ def read(record: Fields) -> Span | None:
         messages, reply = messages[:-1], messages[-1]
     head = events[0] if events else {}
     status = first(folded(mapping(given)) | fields, "statuscode", "status")
+    listed = fields.get("usage") or (head.get("usage") if len(events) == 1 else None)
     call = digest(request, given)
     task = text(fields.get("traceid")) or _loop(messages, request, events)
     return Span(
@@ -56,7 +57,7 @@ def read(record: Fields) -> Span | None:
         input=question_in(messages),
         output=answer_in(reply) if reply else None,
         model=text(reading.model or request.get("model") or fields.get("model")) or _in_url(fields),
-        usage=reading.usage or usage_in(dict(flattened(mapping(fields.get("usage")))) or record),
+        usage=reading.usage or usage_in(dict(flattened(mapping(listed))) or record),
         cost_usd=amount(first(fields, "costusd", "responsecost", "cost")) or None,
         failed=bool(reading.error or fields.get("error")) or (amount(status) or 0) >= 400,
         label=text(first(fields, "traceid", "id", "customid", "requestid") or head.get("id")),
@@ -93,7 +94,7 @@ def _reading(events: list[Json]) -> Reading:
             readings.append(reading)
     best = max(readings, key=lambda each: _found(each.usage), default=Reading())
     is_cut_short = len(events) > 1 and not best.complete
-    usage = None if is_cut_short or not _found(best.usage)[0] else best.usage
+    usage = best.usage if 0 < _found(best.usage)[0] < ABSURD and not is_cut_short else None
     if usage and best.has_output and not (usage.tokens.output or usage.others):
         return replace(best, usage=usage)  # An answer cannot have had no tokens.
     return replace(best, usage=usage and replace(usage, counts=_NO_TOKENS | usage.counts))

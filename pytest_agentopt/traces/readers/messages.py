@@ -13,7 +13,7 @@ from pytest_agentopt.traces.span import Said
 from pytest_agentopt.wire.formats.transcript import LONGEST_TEXT, Message, messages_in, reply_in
 
 _ROLES = {"human": "user", "ai": "assistant"}
-_SPEAKERS = ("system", "developer", "user", "assistant", "model", "tool", "function", *_ROLES)
+_SPEAKERS = ("system", "developer", "user", "assistant", "model", "tool", "function")
 _LANGCHAIN_TYPES = ("human", "ai", "system", "tool")
 _WRAPPERS = ("message", "message_content", "tool_call")
 _REPLY_LISTS = ("choices", "candidates", "output", "content")
@@ -21,17 +21,15 @@ _SPEAKER = re.compile(r"^(system|developer|user|assistant|tool): ", re.MULTILINE
 
 
 def input_in(recorded: Any) -> Said | None:
-    value = _parsed(recorded)
+    if (value := _parsed(recorded)) is None:
+        return None
     if isinstance(value, str) and _SPEAKER.match(value):  # Some libraries log a chat as a script.
         _, *pieces = _SPEAKER.split(value)
         turns = zip(pieces[::2], pieces[1::2], strict=True)
         value = [{"role": role, "content": said.removesuffix("\n")} for role, said in turns]
-    if isinstance(value, dict) and not _is_turn(value):
-        turns_given = {"messages": _turns(value["messages"])} if "messages" in value else {}
-        messages = messages_in(value | turns_given)
-    else:
-        messages = messages_in({"messages": _turns(value)})
-    if messages:
+    request = value if isinstance(value, dict) and not _is_turn(value) else {"messages": value}
+    given = _turns(request.get("messages"))
+    if (messages := messages_in(request | {"messages": given})) or given:
         return question_in(messages)
     match list(value.values()) if isinstance(value, dict) else None:
         case [str(only)]:  # As in {"question": ...}.
@@ -40,7 +38,8 @@ def input_in(recorded: Any) -> Said | None:
 
 
 def output_in(recorded: Any) -> Said | None:
-    value = _parsed(recorded)
+    if (value := _parsed(recorded)) is None:
+        return None
     if isinstance(value, dict) and not _is_turn(value):
         is_reply = any(isinstance(value.get(name), list | dict) for name in _REPLY_LISTS)
         if is_reply and (reply := reply_in([value])):
@@ -54,7 +53,8 @@ def output_in(recorded: Any) -> Said | None:
 
 def question_in(messages: Sequence[Message]) -> Said | None:
     """The user's message, or the conversation up to the last one if there are several."""
-    said = [each for each in messages if each.role in ("user", "assistant") and each.text.strip()]
+    named = (each._replace(role=_role(each.role)) for each in messages)
+    said = [each for each in named if each.role in ("user", "assistant") and each.text.strip()]
     asked = [at for at, each in enumerate(said) if each.role == "user"]
     if len(asked) > 1:
         return Said([{"role": x.role, "content": x.text} for x in said[: asked[-1] + 1]])
@@ -104,22 +104,27 @@ def _flat(value: Any) -> Iterator[Any]:
         yield value
 
 
+def _role(given: Any) -> str:
+    role = str(given).strip().lower()
+    return _ROLES.get(role, role)
+
+
 def _is_turn(value: Any) -> bool:
     return isinstance(value, dict) and (
-        str(value.get("role")).lower() in _SPEAKERS
+        _role(value.get("role")) in _SPEAKERS
         or ("content" in value and value.get("type") in _LANGCHAIN_TYPES)
     )
 
 
 def _turn(turn: dict[str, Any]) -> dict[str, Any]:
-    role = str(first(turn, "role", "type")).lower()
+    role = _role(first(turn, "role", "type"))
     content = first(turn, "content", "parts", "contents", "text")
     listed = decoded(content)
     if isinstance(listed, list) and listed and all(map(_is_part, listed)):
         content = listed
     parts = [_part(each) for each in _flat(content)]
     calls = [x if "function" in x else {"function": x} for x in _flat(turn.get("tool_calls") or [])]
-    return {"role": _ROLES.get(role, role), "content": parts, "tool_calls": calls}
+    return {"role": role, "content": parts, "tool_calls": calls}
 
 
 def _is_part(value: Any) -> bool:

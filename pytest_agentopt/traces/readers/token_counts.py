@@ -9,6 +9,7 @@ from pytest_agentopt.wire.formats.base import Usage
 UNITEMISED = "unitemised_tokens"
 """In the total, but in no count. They were paid for, at a rate that is not known."""
 
+ABSURD = 10**12
 _UNITS = {
     "input_tokens": r"^(input|prompt)(tokens?(count)?)?$",
     "output_tokens": r"^(output|completion|candidates)(tokens?(count)?)?$",
@@ -32,7 +33,7 @@ def usage_in(named: Fields, parts_are_apart: bool = False) -> Usage | None:
     OpenTelemetry counts the cache within the input. Langfuse counts apart whatever has "input" in
     its name. Not every library obeys, so the figures themselves have the last word.
     """
-    numbers = {name: int(x) for name, value in named.items() if (x := amount(value) or 0) >= 1}
+    numbers = {name: int(x) for name in named if 1 <= (x := amount(named[name]) or 0) < ABSURD}
     counts: dict[str, int] = {}
     for name, number in numbers.items():
         if unit := _unit(name):
