@@ -1,17 +1,20 @@
 """Runs of simulated agents, made by the real search loop and gate."""
 
+import itertools
 import json
 import random
+from dataclasses import replace
 from pathlib import Path
 
 from pytest_agentopt.core.calls import Call, Rates
 from pytest_agentopt.core.objective import Objective
 from pytest_agentopt.core.problem import Datapoint, Problem, Space
 from pytest_agentopt.core.summary import summarise
-from pytest_agentopt.core.trial import Cell, End, Trial
+from pytest_agentopt.core.trial import Cell, Check, End, Trial
 from pytest_agentopt.gate.limits import GateLimits
 from pytest_agentopt.gate.lock_update import entry_after_search
 from pytest_agentopt.gate.run import run_gate
+from pytest_agentopt.policies.fit import fit_policy
 from pytest_agentopt.policies.result import Point, PolicyResult
 from pytest_agentopt.report.analysis.digest import Digest
 from pytest_agentopt.report.model import EvalReport, RunReport
@@ -21,6 +24,7 @@ from pytest_agentopt.search.loop import run_search
 from pytest_agentopt.search.plan import plan_search
 from pytest_agentopt.search.result import SearchResult
 from pytest_agentopt.wire.formats.base import Tokens
+from pytest_agentopt.wire.formats.transcript import Conversation, Message, ToolUse
 from pytest_agentopt.wire.outcome import CallStatus
 
 
@@ -77,6 +81,7 @@ def search(
     options=None,
     seed=0,
     locked=None,
+    policy=None,
     **fields,
 ):
     problem = problem_of(candidates, datapoints, **fields)
@@ -84,7 +89,10 @@ def search(
     incumbent = problem.space.find(locked) if locked else None
     plan = plan_search(selector, options or {}, seed)
     result = run_search(plan, problem, rounds, incumbent=incumbent)
-    return EvalReport(problem, rounds.table, rounds.spent_usd, search=result, locked_before=locked)
+    fitted = policy and fit_policy(policy, result, rounds, None)
+    return EvalReport(
+        problem, rounds.table, rounds.spent_usd, search=result, policy=fitted, locked_before=locked
+    )
 
 
 def run_of(*reports, mode="search", **fields):
@@ -111,13 +119,14 @@ def findings(report, kind):
     return [each for each in Digest(report).findings if each.kind == kind]
 
 
-def gate(baseline, now, datapoints=60):
-    """Locks the one combo as `baseline` plays it, then gates it as `now` does."""
-    before = search({"solver": ["small"]}, baseline, datapoints)
+def gate(baseline, now, datapoints=60, *, candidates=None, policy=None, **limits):
+    """Locks a combo, or a kind of policy, as `baseline` plays it. Then gates it as `now` does."""
+    candidates = {"solver": ["small"]} if candidates is None else candidates
+    before = search(candidates, baseline, datapoints, policy=policy)
     path = Path("agentopt.lock.yaml")
-    entry, _ = entry_after_search(before.search, None, None, lock_path=path)
+    entry, _ = entry_after_search(before.search, None, before.policy, lock_path=path)
     problem, rounds = before.problem, rounds_of(before.problem, now)
-    limits = GateLimits.from_marker({})
+    limits = GateLimits.from_marker(limits)
     verdict = run_gate(problem, limits, entry, rounds, evals_in_run=1, lock_path=path)
     failure = "" if verdict.passed else "failed"
     return EvalReport(
@@ -137,6 +146,47 @@ def qa(combo, number):
         "output": f"{combo['solver']} says {number if right else 'no idea'}",
         "calls": tuple(call(role, model, MODELS[model][1]) for role, model in combo.items()),
     }
+
+
+def talking(combo, number):
+    """As `qa`, with what was said: the planner plans, and the solver looks up and answers."""
+    fields = qa(combo, number)
+    planner, solver = fields["calls"]
+    question = Message("user", f"What is item {number}?")
+    plan = Message("assistant", f"{combo['planner']} plans to look up {number}")
+    asked = (Message("system", "Follow the plan."), question, Message("user", plan.text))
+    look = Message("assistant", "", (ToolUse("look_up", f'{{"item": {number}}}'),))
+    found = Message("tool", f"Shelf {number} is dusty.")
+    answer = Message("assistant", fields["output"])
+    calls = (
+        replace(planner, conversation=Conversation((Message("system", "Plan."), question), plan)),
+        replace(solver, conversation=Conversation(asked, look)),
+        replace(solver, conversation=Conversation((*asked, look, found), answer)),
+    )
+    return fields | {"calls": calls}
+
+
+def checked(combo, number):
+    """The small solver knows when it is wrong, so a cascade pays."""
+    fields = qa(combo, number)
+    return fields | {"checks": {"sure": Check(fields["score"])}}
+
+
+def crowded():
+    """Three roles and a parameter, with long names, metrics, repeats and errors."""
+    names = ["us.anthropic.claude-3-5-sonnet-20241022-v2:0", "accounts/fireworks/llama-v3p1-405b"]
+    roles = dict.fromkeys(["query_planner", "evidence_retriever", "answer_writer"], names)
+    tries = itertools.count()
+
+    def agent(combo, number):
+        luck = chance(next(tries))
+        calls = tuple(call(role, combo[role], len(combo[role]) * luck / 1e5) for role in roles)
+        fields = {"metrics": {"faithfulness": luck, "tool_calls": 3.0}, "calls": calls}
+        end = {"end": End.AGENT_ERROR, "cause": "KeyError"} if luck > 0.97 else {}
+        return {"score": float(luck < 0.8), "latency_s": 1 + luck, **fields, **end}
+
+    candidates = roles | {"reasoning_effort": ["minimal", "high"]}
+    return search(candidates, agent, 6, params=["reasoning_effort"], repeats=2)
 
 
 CASCADE = PolicyResult(
