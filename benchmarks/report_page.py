@@ -27,6 +27,7 @@ from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.search.loop import run_search
 from pytest_agentopt.search.plan import plan_search
 from pytest_agentopt.wire.formats.base import Tokens
+from pytest_agentopt.wire.formats.transcript import Conversation, Message
 from pytest_agentopt.wire.outcome import CallStatus
 
 # Simulated models: USD per million input tokens, skill as planner, skill as solver, seconds.
@@ -41,7 +42,7 @@ MODELS = {
     "sim-think": (3.0, 0.89, 0.90, 4.5),
     "sim-max": (10.0, 0.78, 0.92, 3.0),
 }
-# Datapoints for each of 81 combos, characters of output, and calls by each of two roles.
+# Datapoints for each of 81 combos, characters of the output and of each reply, and calls by each of two roles.
 SIZES = ((200, 200, 1), (200, 4000, 3), (200, 4000, 15), (2000, 200, 1))
 OFFLINE = [
     "--disable-background-networking",
@@ -64,7 +65,23 @@ def simulate(datapoints, output_chars, calls_per_role, selector="brute_force", l
     needs = {each.id: (rng.random(), rng.random()) for each in problem.datapoints}
     noise = "".join(rng.choices(string.ascii_lowercase + "     ", k=200_000))
 
-    def call(role, name):
+    def some_text(length):
+        start = rng.randrange(190_000)
+        return noise[start : start + length]
+
+    systems = {role: Message("system", some_text(1000)) for role in space.roles}
+    questions = {each.id: Message("user", some_text(300)) for each in problem.datapoints}
+    replies = [some_text(output_chars) for _ in range(20_000)]  # Far more than a page holds.
+
+    def turns(role, name, datapoint):
+        """Each call is sent all that the role has said so far, as in a tool loop."""
+        sent = (systems[role], questions[datapoint])
+        for _ in range(calls_per_role):
+            reply = Message("assistant", rng.choice(replies))
+            yield call(name, role, Conversation(sent, reply))
+            sent += (reply, Message("tool", "Nothing found."))
+
+    def call(name, role, conversation):
         price, *_, seconds = MODELS[name]
         used = Tokens(rng.randint(300, 1500), rng.randint(50, 400))
         cost = (used.input + 4 * used.output) * price / 1e6
@@ -77,6 +94,7 @@ def simulate(datapoints, output_chars, calls_per_role, selector="brute_force", l
             rates=Rates(name, price, 4 * price),
             cost_usd=cost,
             latency_s=seconds * rng.uniform(0.5, 1.5),
+            conversation=conversation,
         )
 
     def execute(jobs, hand_back):
@@ -85,12 +103,9 @@ def simulate(datapoints, output_chars, calls_per_role, selector="brute_force", l
             skills = MODELS[planner][1], MODELS[solver][2]
             pairs = zip(needs[job.datapoint], skills, strict=True)
             right = all(need + rng.gauss(0, 0.06) < skill for need, skill in pairs)
-            calls = [
-                call(*pair)
-                for pair in space.by_role(job.combo).items()
-                for _ in range(calls_per_role)
-            ]
-            cost, start = sum(each.cost_usd for each in calls), rng.randrange(190_000)
+            roles = space.by_role(job.combo).items()
+            calls = [each for pair in roles for each in turns(*pair, job.datapoint)]
+            cost = sum(each.cost_usd for each in calls)
             trial = Trial(
                 job.combo,
                 job.datapoint,
@@ -100,7 +115,7 @@ def simulate(datapoints, output_chars, calls_per_role, selector="brute_force", l
                 sum(each.latency_s for each in calls),
                 cost,
                 rerun_id=f"test_qa.py::test_qa[{job.datapoint}-planner={planner}-solver={solver}]",
-                output=noise[start : start + output_chars],
+                output=some_text(output_chars),
                 calls=tuple(calls),
             )
             hand_back(job, trial)

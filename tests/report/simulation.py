@@ -59,6 +59,7 @@ def rounds_of(problem, agent):
             cost = fields.get("cost_usd", cost)
             paid = sum(c.cost_usd or 0 for c in calls if not c.replayed) if calls else cost
             labels = "".join(f"-{role}={label}" for role, label in by_role.items())
+            labels += f"#{job.repeat + 1}" if job.repeat else ""
             usual = {
                 "end": End.PASSED if fields.get("score") else End.WRONG,
                 "cost_usd": cost,

@@ -2,21 +2,23 @@
 
 from dataclasses import dataclass
 
-from pytest_agentopt.core.text import cost_change, count, described
+from pytest_agentopt.core.text import cost_change, count, described, points
 from pytest_agentopt.report.analysis.brute_force import predicted_cost_usd
 from pytest_agentopt.report.analysis.comparison import Comparison, best_scorer, compare, working
 from pytest_agentopt.report.analysis.digest import Digest
 from pytest_agentopt.search.result import SearchResult
 
 _FEWEST_FOR_SCORES = 10
+_OTHERS = {"locked": "the locked combo", "dearest": "the dearest model in every role"}
 
 
 @dataclass(frozen=True)
 class Contrast:
-    """A comparison in words."""
+    """A comparison in words: as a sentence, and in parts for a view with less room."""
 
     kind: str  # "tie", "locked" or "dearest".
     title: str
+    sentence: str
     combo: str
     figure: str
     detail: str = ""
@@ -44,18 +46,24 @@ def _tie_contrast(digest: Digest, search: SearchResult) -> Contrast | None:
         others = (compare(digest.rows, combo, best.combo) for combo in digest.rows)
         unsure = sum(each.cheaper and each.score_interval[1] >= 0 for each in others if each)
         detail = f"though {unsure:,} had too few trials to tell"
-        return Contrast(
-            "tie", "Cheaper combos that match the best", "", "none found", detail if unsure else ""
-        )
+        detail = detail if unsure else ""
+        said = ", ".join(filter(None, ["No cheaper combo was found to match the best", detail]))
+        title = "Cheaper combos that match the best"
+        return Contrast("tie", title, f"{said}.", "", "none found", detail)
     name = "the chosen combo" if tie.combo == search.chosen else digest.describe(tie.combo)
     detail = tie.score_text
+    subject = "The chosen combo" if tie.combo == search.chosen else "This combo"
+    other = "the chosen combo" if tie.other == search.chosen else "the best scorer"
+    said = f"{subject} {_costs(tie.cost_text, other)}. {_scores(tie)}"
     if tie.other != search.chosen:
         detail += f"; the best is {digest.describe(tie.other)}"
+        said += f" The best scorer is {digest.describe(tie.other)}."
     summary = digest.summary(tie.combo)
     scored = summary and summary.score is not None and summary.standing
     if scored and (breaches := search.problem.objective.breaches(scored)):
         detail += f"; it misses {' and '.join(breaches)}"
-    return Contrast("tie", title, name, tie.cost_text, detail)
+        said += f" {subject} misses {' and '.join(breaches)}."
+    return Contrast("tie", title, said, name, tie.cost_text, detail)
 
 
 def _lock_contrast(digest: Digest) -> Contrast | None:
@@ -63,13 +71,14 @@ def _lock_contrast(digest: Digest) -> Contrast | None:
     if not before:
         return None
     if digest.locked == digest.chosen:
-        return Contrast("locked", title, "", "no change")
+        return Contrast("locked", title, "The chosen combo is the locked one.", "", "no change")
     if digest.locked and digest.locked == digest.dearest:
         title += ", the dearest model in every role"
     if found := digest.chosen_against(digest.locked):
         return _contrast(digest, "locked", title, found)
     why = "not measured" if digest.locked else "no longer a candidate"
-    return Contrast("locked", title, described(before), why)
+    said = f"The locked combo {'was' if digest.locked else 'is'} {why}."
+    return Contrast("locked", title, said, described(before), why)
 
 
 def _dearest_contrast(digest: Digest, search: SearchResult) -> Contrast | None:
@@ -83,7 +92,9 @@ def _dearest_contrast(digest: Digest, search: SearchResult) -> Contrast | None:
     if ours is None or ours.cost_usd is None or not theirs or not working(search, dearest):
         return None
     saving = f"about {cost_change(ours.cost_usd, theirs)}"
-    return Contrast("dearest", title, name, saving, "an estimate, as that combo was not run")
+    detail = "an estimate, as that combo was not run"
+    said = f"The chosen combo {_costs(saving, _OTHERS['dearest'])}. This is {detail}."
+    return Contrast("dearest", title, said, name, saving, detail)
 
 
 def _contrast(digest: Digest, kind: str, title: str, found: Comparison) -> Contrast:
@@ -91,7 +102,30 @@ def _contrast(digest: Digest, kind: str, title: str, found: Comparison) -> Contr
     size = len(digest.report.problem.datapoints)
     if found.datapoints >= min(_FEWEST_FOR_SCORES, size):
         sure = found.score_change if 2 * found.datapoints >= size else None
-        return Contrast(kind, title, name, found.cost_text, found.score_text, sure)
+        said = f"The chosen combo {_costs(found.cost_text, _OTHERS[kind])}. {_scores(found)}"
+        return Contrast(kind, title, said, name, found.cost_text, found.score_text, sure)
     figure = f"about {found.cost_text}" if found.cost_ratio else found.cost_text
     detail = f"on {count(found.datapoints, 'shared datapoint')}, too few to compare scores"
-    return Contrast(kind, title, name, figure, detail)
+    said = f"The chosen combo {_costs(figure, _OTHERS[kind])}, {detail}."
+    return Contrast(kind, title, said, name, figure, detail)
+
+
+def _costs(change: str, other: str) -> str:
+    """Takes each form of `Comparison.cost_text`."""
+    if change.endswith(("cheaper", "dearer")):
+        return f"is {change} than {other}"
+    if change.endswith("the same cost"):
+        return f"has {change} as {other}"
+    if change == "cost unknown":
+        return f"cannot be compared in cost with {other}, as a cost is unknown"
+    return f"costs {change} for {other}"
+
+
+def _scores(found: Comparison) -> str:
+    gap = round(found.score_change * 100, 1)
+    by = f"{abs(gap):.1f} points {'higher' if gap > 0 else 'lower'}" if gap else "the same"
+    low, high = map(points, found.score_interval)
+    return (
+        f"It scores {by} on the {count(found.datapoints, 'datapoint')} that both ran "
+        f"(95% interval: {low} to {high})."
+    )

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from pytest_agentopt.core.metrics import breaches, metric_means
 from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.summary import ComboSummary, summarise
 from pytest_agentopt.core.text import beside_chosen, excerpt, listed, percent
 from pytest_agentopt.core.trial import End, Ending
+from pytest_agentopt.policies.result import PolicyResult
 from pytest_agentopt.report.analysis import comparison
 from pytest_agentopt.report.analysis.findings.finding import Finding
 from pytest_agentopt.report.analysis.findings.gather import gather
@@ -82,6 +84,22 @@ class Digest:
         return self.report.problem.space.find(verdict.combo) if verdict else None
 
     @cached_property
+    def featured(self) -> list[Combo]:
+        """The combos that a reader looks at first: the choice, and then its rivals."""
+        tie = (self.tie.combo, self.tie.other) if self.tie else ()
+        best = [each.combo for each in self.combos if each.combo not in self.thin][:2]
+        named = dict.fromkeys([self.chosen, self.locked, *tie, *best])
+        return [combo for combo in named if combo is not None and self.summary(combo)]
+
+    @property
+    def policy_to_use(self) -> PolicyResult | None:
+        """The policy that is to run in place of the chosen combo."""
+        policy, limits = self.report.policy, self.report.problem.metric_ranges
+        if policy and policy.pays and not any(breaches(limits, metric_means(policy.baseline))):
+            return policy
+        return None
+
+    @cached_property
     def thin(self) -> set[Combo]:
         search = self.report.search
         return set(self.rows) - comparison.well_measured(search, self.rows) if search else set()
@@ -142,11 +160,7 @@ class Digest:
             if not private and search.ending is not Ending.INTERRUPTED:
                 said.append(f"Stopped: {excerpt(search.ending_message, 1500).rstrip('.')}.")
         if search.confidence is not None and search.chosen is not None:
-            claim = "in this choice"
-            if search.selector in ("auto", "pareto"):
-                beyond = ", beyond the tolerance," if search.problem.objective.tolerance else ""
-                claim = f"that no combo is over a point better{beyond}"
-            said.append(f"Confidence {claim} on this dataset: {percent(search.confidence, 0)}.")
+            said.append(_how_sure(search))
         if search.holdout and search.holdout.score_interval:
             low, high = search.holdout.score_interval
             said.append(
@@ -163,3 +177,14 @@ class Digest:
             f"Threshold, {name} ({len(names):,}): {listed(names, most)}."
             for name, names in sorted(by_class.items())
         ]
+
+
+def _how_sure(search: SearchResult) -> str:
+    sure = percent(search.confidence, 0)
+    if search.selector not in ("auto", "pareto"):
+        return f"The search is {sure} sure of this choice, on this dataset."
+    beyond = " plus the tolerance" if search.problem.objective.tolerance else ""
+    return (
+        f"The search is {sure} sure that no other combo beats this one by more than 1 point"
+        f"{beyond} on this dataset."
+    )

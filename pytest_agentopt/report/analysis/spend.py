@@ -114,6 +114,22 @@ def _against_brute_force(report: EvalReport, spend: Spend, trials: int) -> str:
     return f"{sentence}."
 
 
+def like_for_like(search: SearchResult, spend: Spend) -> str:
+    """Brute force is priced without the cache, so it can only be set against the same."""
+    whole, trials = spend.brute_force_usd, count(spend.trials, "trial")
+    if not whole or spend.trials >= (spend.brute_force_trials or 0):
+        whole = None
+    if not spend.replayed_calls:
+        return f"It ran {trials}." + (
+            f" Brute force would cost about {usd(whole)}." if whole else ""
+        )
+    if spend.uncached_usd is None:
+        return f"It ran {trials}, with help from the cache."
+    ours = usd(spend.uncached_usd + search.proposal_spent_usd)
+    theirs = f", and brute force about {usd(whole)}" if whole else ""
+    return f"Without the cache it would have cost {ours}{theirs}."
+
+
 def price_phrases(spend: Spend) -> list[str]:
     """Each model's price entry, with its input and output rates per million tokens."""
     phrases = []

@@ -14,16 +14,18 @@ from pytest_agentopt.core import text
 from pytest_agentopt.core.summary import ComboSummary
 from pytest_agentopt.core.text import plain
 from pytest_agentopt.core.trial import Trial
+from pytest_agentopt.gate.verdict import Flip
 from pytest_agentopt.report.analysis.contrasts import contrasts
 from pytest_agentopt.report.analysis.digest import Digest
-from pytest_agentopt.report.analysis.spend import run_sentences, spend_sentences
+from pytest_agentopt.report.analysis.spend import like_for_like, run_sentences, spend_sentences
 from pytest_agentopt.report.model import RunReport
 from pytest_agentopt.report.views import discovery_words, verdict_words, wording
 from pytest_agentopt.report.views.columns import COLUMNS, Column, columns_for
 from pytest_agentopt.report.views.json_report import strict
-from pytest_agentopt.report.views.page_trials import pack_trials, to_json
+from pytest_agentopt.report.views.page_packing import to_json
+from pytest_agentopt.report.views.page_trials import pack_trials
 
-_SCRIPTS = ("widgets.js", "charts.js", "heatmap.js", "trials.js", "main.js")
+_SCRIPTS = "widgets", "tables", "charts", "heatmap", "data", "dialog", "trials", "compare", "main"
 _FILTERS = "usd", "usd_within", "percent", "points", "seconds", "count", "excerpt", "rerun_command"
 _MOST_DATA_BYTES = 8_500_000
 _MOST_COMBOS = 3000
@@ -37,7 +39,7 @@ def render(run: RunReport) -> str:
     style = _asset("page.css")
     # Without the last line, which would send a browser's tools looking for a source map.
     library = _asset("chartjs/chart.umd.min.js").partition("//# sourceMappingURL")[0]
-    scripts = [library, '"use strict";\n' + "\n".join(map(_asset, _SCRIPTS))]
+    scripts = [library, '"use strict";\n' + "\n".join(_asset(f"{x}.js") for x in _SCRIPTS)]
     return (
         _environment()
         .get_template("page.html.jinja")
@@ -69,6 +71,7 @@ def _environment() -> jinja2.Environment:
         discovery_words=discovery_words,
         verdict_words=verdict_words,
         contrasts_of=contrasts,
+        like_for_like=like_for_like,
         run_sentences=run_sentences,
         spend_sentences=spend_sentences,
     )
@@ -93,10 +96,7 @@ def _view(digest: Digest, share: float) -> dict[str, Any]:
         for role, declared in enumerate(space.candidates.values())
     ]
     columns = columns_for(summaries, _MOST_METRICS)
-    first = combos.index(digest.chosen) if digest.chosen in combos else 0
-    tie = digest.tie
-    rivals = [digest.locked, *((tie.combo, tie.other) if tie else ()), *combos[:2]]
-    second = next((combos.index(c) for c in rivals if c in combos and c != combos[first]), 0)
+    first, second, *_ = [*(combos.index(each) for each in digest.featured if each in combos), 0, 0]
     data = strict(
         {
             "roles": [plain(role) for role in space.roles],
@@ -105,10 +105,8 @@ def _view(digest: Digest, share: float) -> dict[str, Any]:
             "combos": [_combo(digest, each, labels, columns) for each in summaries],
             "policies": _policies(digest),
             "rounds": _rounds(digest),
-            "flips": [
-                [plain(flip.datapoint), flip.before, flip.after]
-                for flip in (report.verdict.flips if report.verdict else ())
-            ],
+            "flips": list(map(_flip, report.verdict.flips if report.verdict else ())),
+            "isSearch": report.search is not None,
             "first": first,
             "second": second,
         }
@@ -125,8 +123,7 @@ def _view(digest: Digest, share: float) -> dict[str, Any]:
 
 
 def _combos_that_fit(digest: Digest, most: int) -> list[ComboSummary]:
-    named = {digest.chosen, digest.locked}
-    named |= {digest.tie.combo, digest.tie.other} if digest.tie else set()
+    named = digest.featured
     by_claim = sorted(digest.combos, key=lambda s: (s.combo not in named, not s.pareto, -s.trials))
     kept = {each.combo for each in by_claim[:most]}
     return sorted(
@@ -162,6 +159,16 @@ def _combo(
 def _key(column: Column) -> str:
     own = column.field.removesuffix("_usd").removesuffix("_s")
     return f"metric:{plain(column.metric)}" if column.metric else own
+
+
+def _flip(flip: Flip) -> dict[str, Any]:
+    return {
+        "datapoint": plain(flip.datapoint),
+        "before": flip.before,
+        "after": flip.after,
+        "again": list(flip.again),
+        "rerun": plain(text.rerun_command(flip.rerun_id)),
+    }
 
 
 def _policies(digest: Digest) -> list[dict[str, Any]]:

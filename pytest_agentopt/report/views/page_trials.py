@@ -1,6 +1,5 @@
 """Packs an eval's trials for the page, within a size that still opens at once."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -13,6 +12,8 @@ from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.text import count, plain, rerun_command
 from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.report.analysis.digest import Digest
+from pytest_agentopt.report.views.page_conversations import Conversations, pack_conversations
+from pytest_agentopt.report.views.page_packing import Numbered, short, size_of
 from pytest_agentopt.wire.outcome import CallStatus
 
 _SHORTENED = " [shortened]"
@@ -20,6 +21,8 @@ _BYTES_PER_TRIAL = 160  # Kept for each listed trial, whatever its texts and cal
 _BARE_TRIAL_BYTES = 70
 _BYTES_PER_CALL = 30
 _FEATURED_WEIGHT = 8  # How much more room a trial of the chosen or locked combo gets.
+_FOR_SCORES = 0.15  # The most of the room that these may take.
+_FOR_CONVERSATIONS = 0.45
 
 
 @dataclass(frozen=True)
@@ -28,45 +31,72 @@ class Packed:
     notes: list[str]
 
 
-def to_json(value: object) -> str:
-    """Safe inside a script element, which only `<` can end."""
-    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
-    return text.replace("<", "\\u003c")
-
-
 def pack_trials(digest: Digest, combos: Sequence[Combo], most_bytes: int) -> Packed:
     """Gives up the ends of the longest texts and call lists first, and says so."""
     featured = {digest.chosen, digest.locked}
-    rows = _rows_that_fit(digest, combos, most_bytes // _BYTES_PER_TRIAL)
+    by_claim = _by_claim(digest, combos)
+    names = Numbered({"": 0})
+    scores = _scores_that_fit(digest, by_claim, names, int(most_bytes * _FOR_SCORES))
+    rows = _rows_that_fit(digest, by_claim, most_bytes // _BYTES_PER_TRIAL)
     trials = [trial for row in rows.values() for trial in row]
+    room = float(most_bytes - _BARE_TRIAL_BYTES * len(trials))
+    said = pack_conversations(digest, trials, int(min(most_bytes * _FOR_CONVERSATIONS, room * 0.6)))
     weights = np.array([_FEATURED_WEIGHT if trial.combo in featured else 1 for trial in trials])
     outputs = np.array([len(trial.output) + len(trial.message) for trial in trials])
     outputs = outputs if digest.include_outputs else np.zeros(len(trials))
     calls = np.array([len(trial.calls) for trial in trials]) * _BYTES_PER_CALL
-    room = float(most_bytes - _BARE_TRIAL_BYTES * len(trials))
+    room -= said.size
     while True:
         for_calls = min(calls.sum(), max(room * 0.6, room - outputs.sum()))
         packer = _Packer(
             digest,
+            names,
+            said,
             most_chars=_fair_share(outputs, weights, room - for_calls),
             most_calls=_fair_share(calls, weights, for_calls) / _BYTES_PER_CALL,
         )
         data = packer.pack([rows.get(combo, []) for combo in combos])
-        size = len(to_json(data).encode(errors="replace"))
+        data["scores"] = [scores.get(combo) for combo in combos]
+        size = size_of(data)
         if size <= most_bytes or room < most_bytes / 100:
             break
         room = min(room, outputs.sum() + calls.sum()) * min(0.9, (most_bytes / size) ** 1.5)
-    notes = packer.notes()
+    notes = [*said.notes(), *packer.notes()]
     if left_out := len(digest.report.table) - len(trials):
         notes.append(f"{count(left_out, 'trial')} are not listed; --agentopt-csv has them all.")
     return Packed(data, notes)
 
 
-def _rows_that_fit(digest: Digest, combos: Sequence[Combo], most: int) -> dict[Combo, list[Trial]]:
-    first = {digest.chosen, digest.locked}
+def _by_claim(digest: Digest, combos: Sequence[Combo]) -> list[Combo]:
     frontier = {each.combo for each in digest.combos if each.pareto}
+    return sorted(combos, key=lambda combo: (combo not in digest.featured, combo not in frontier))
+
+
+def _scores_that_fit(
+    digest: Digest, combos: Sequence[Combo], names: Numbered[str], room: int
+) -> dict[Combo, list[object]]:
+    """So small that combos can be compared even where their trials are not listed.
+
+    A score's place is its datapoint's number among the names, and `[n]` jumps to place n.
+    """
+    packed: dict[Combo, list[object]] = {}
+    for combo in combos if digest.report.search and len(digest.rows) > 1 else ():
+        scores = {plain(key): each.score for key, each in digest.rows.get(combo, {}).items()}
+        room -= size_of([key for key in scores if key not in names])
+        if room < 0:
+            break
+        row = packed[combo] = []
+        following = 0
+        for place, score in sorted((names[key], score) for key, score in scores.items()):
+            row += [short(score)] if place == following else [[place], short(score)]
+            following = place + 1
+        room -= size_of(row)
+    return packed
+
+
+def _rows_that_fit(digest: Digest, combos: Sequence[Combo], most: int) -> dict[Combo, list[Trial]]:
     rows = {}
-    for combo in sorted(combos, key=lambda combo: (combo not in first, combo not in frontier)):
+    for combo in combos:
         table = digest.report.table
         cells = (table.by_repeat(combo, key) for key in {**table.row(combo), **table.extras(combo)})
         rows[combo] = [trial for cell in cells for trial in cell.values()][:most]
@@ -86,24 +116,21 @@ def _fair_share(sizes: np.ndarray, weights: np.ndarray, room: float) -> float:
     return low
 
 
-class _Strings(dict[str, int]):
-    """Numbers each distinct string, as most of them repeat."""
-
-    def __init__(self) -> None:
-        super().__init__({"": 0})
-
-    def __missing__(self, text: str) -> int:
-        self[text] = len(self)
-        return self[text]
-
-
 class _Packer:
-    def __init__(self, digest: Digest, most_chars: float, most_calls: float) -> None:
+    def __init__(
+        self,
+        digest: Digest,
+        names: Numbered[str],
+        said: Conversations,
+        most_chars: float,
+        most_calls: float,
+    ) -> None:
         self._digest = digest
         self._most_chars = most_chars
         self._most_calls = most_calls
-        self._names = _Strings()
-        self._texts = _Strings()
+        self._names = names
+        self._said = said
+        self._texts = Numbered(said.texts)
         self._shortened = 0
         self._summed = 0
 
@@ -114,8 +141,13 @@ class _Packer:
             for each in self._digest.report.problem.datapoints
             if each.prompt and plain(each.id) in self._names
         }
-        names, texts = list(self._names), list(self._texts)
-        return {"trials": trials, "prompts": prompts, "names": names, "texts": texts}
+        return {
+            "trials": trials,
+            "prompts": prompts,
+            "names": list(self._names),
+            "texts": list(self._texts),
+            "messages": list(self._said.messages),
+        }
 
     def notes(self) -> list[str]:
         notes = []
@@ -132,7 +164,7 @@ class _Packer:
         return notes
 
     def _trial(self, trial: Trial) -> list[object]:
-        """The order of fields is that of trials.js."""
+        """The order of fields is that of data.js."""
         digest, names = self._digest, self._names
         weight = _FEATURED_WEIGHT if trial.combo in (digest.chosen, digest.locked) else 1
         command = plain(rerun_command(trial.rerun_id)) if trial.rerun_id else ""
@@ -141,25 +173,28 @@ class _Packer:
         head, *tail = command.partition(f"-{roles[0]}=" if roles else "]")
         message = trial.error_text
         numbers = [*trial.metrics.items(), *((k, v.value) for k, v in trial.checks.items())]
+        said = self._said.by_trial.get(id(trial))
         return [
             names[plain(trial.datapoint)],
             trial.repeat,
             names[trial.end.replace("_", " ")],
-            _short(trial.score),
-            _short(trial.cost_usd),
-            _short(trial.latency_s),
+            short(trial.score),
+            short(trial.cost_usd),
+            short(trial.latency_s),
             names[head],
             names["".join(tail)],
             self._text(trial.output, weight),
             self._text(message, weight) if digest.include_outputs else self._texts[trial.cause],
             names["\n".join(f"{plain(name)} = {value:g}" for name, value in numbers)],
-            self._calls(trial.calls, self._most_calls * weight),
+            int(trial.is_extra),
+            said or int(id(trial) in self._said.left_out),
+            self._calls(trial.calls, np.inf if said else self._most_calls * weight),
         ]
 
     def _text(self, text: str, weight: int) -> int:
         if not self._digest.include_outputs:
             return 0
-        if len(text) > self._most_chars * weight + len(_SHORTENED):
+        if len(text) > self._most_chars * weight + len(_SHORTENED) and text not in self._texts:
             self._shortened += 1
             text = text[: int(self._most_chars * weight)] + _SHORTENED
         return self._texts[text]
@@ -180,7 +215,7 @@ class _Packer:
             self._names[_kind(calls[0])],
             sum(each.input for each in used) if len(used) == len(calls) else None,
             sum(each.output for each in used) if len(used) == len(calls) else None,
-            _short(sum(costs)) if len(costs) == len(calls) else None,
+            short(sum(costs)) if len(costs) == len(calls) else None,
             round(sum(call.latency_s for call in calls), 3),
             sum(each.cache_read for each in used),
             sum(each.reasoning for each in used),
@@ -195,9 +230,3 @@ def _kind(call: Call) -> str:
     role = (call.role or "unknown") if call.purpose == AGENT else call.purpose
     notes = [call.status != CallStatus.OK and call.status, call.replayed and "replayed"]
     return f"{plain(role)}\n{plain(call.model)}\n{', '.join(str(n) for n in notes if n)}"
-
-
-def _short(value: float | None) -> float | None:
-    if value is None or not np.isfinite(value):
-        return None
-    return int(value) if value in (0, 1) else float(f"{value:.4g}")

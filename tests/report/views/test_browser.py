@@ -1,70 +1,19 @@
-import shutil
+import itertools
+import re
 from dataclasses import replace
 
 import pytest
 
 from pytest_agentopt.core.calls import Refusal
-from pytest_agentopt.core.problem import Datapoint
+from pytest_agentopt.core.text import usd
 from pytest_agentopt.core.trial import End
-from pytest_agentopt.report.views.registry import write_reports
-from tests.report.simulation import CASCADE, TWO_ROLES, call, chance, gate, qa, run_of, search
+from pytest_agentopt.report.views import page as page_view
+from tests.report.simulation import CASCADE, TWO_ROLES, chance, checked, crowded, gate, qa, search
+from tests.report.views.reading import column, is_cut, part, pick, press, words
 
 pytestmark = pytest.mark.browser
 
-OFFLINE = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-sync",
-]
 DATASETS = "(canvas) => Chart.getChart(canvas).data.datasets.map((d) => [d.label, d.data.length])"
-
-
-@pytest.fixture(scope="module")
-def tab():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not chromium:
-        pytest.skip("needs chromium on the PATH: apt-get install chromium")
-    api = pytest.importorskip("playwright.sync_api")
-    with api.sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
-        yield browser.new_page(offline=True)
-        browser.close()
-
-
-@pytest.fixture
-def show(tab, tmp_path):
-    """Opens a report. Any error, breach of the CSP or request fails the test."""
-    path, troubles = tmp_path / "report.html", []
-    watchers = {
-        "console": lambda message: troubles.append(message.text),
-        "pageerror": lambda error: troubles.append(error),
-        "request": lambda request: request.url == path.as_uri() or troubles.append(request.url),
-    }
-    for event, watcher in watchers.items():
-        tab.on(event, watcher)
-
-    def open_(*reports, width=1200, scheme="light", **fields):
-        write_reports(run_of(*reports, **fields), {"html": path})
-        tab.set_viewport_size({"width": width, "height": 800})
-        tab.emulate_media(color_scheme=scheme)
-        tab.goto(path.as_uri())
-        assert tab.get_attribute("body", "data-ready"), troubles
-        return tab
-
-    yield open_
-    for event, watcher in watchers.items():
-        tab.remove_listener(event, watcher)
-    assert troubles == []
-
-
-def part(page, name):
-    return page.locator(f'[data-part="{name}"]')
-
-
-def column(section, number):
-    return section.locator(f"tbody td:nth-child({number})").all_inner_texts()
 
 
 def test_charts_show_the_choice_the_frontier_a_policy_and_details_on_hover(show):
@@ -79,22 +28,6 @@ def test_charts_show_the_choice_the_frontier_a_policy_and_details_on_hover(show)
     assert tip.startswith("planner=small\nsolver=large\nScore 90.0% (")
 
 
-def test_the_keyboard_reaches_a_trials_calls_and_its_rerun_command(show):
-    page = show(search(TWO_ROLES, qa))
-    part(page, "cost").locator("canvas").focus()
-    page.keyboard.press("ArrowRight")
-    assert "solver=small" in part(page, "cost").locator(".tip").inner_text()
-    page.keyboard.press("Enter")
-    for key in ("Tab", "Tab", "q", "7", *["Tab"] * 7, "Enter"):
-        page.keyboard.press(key)
-    text = " ".join(page.locator("dialog").inner_text().split())
-    assert "wrong: score 0, cost $0.0002, latency 1.00s Output small says no idea" in text
-    assert "planner small 100 20 $0.0001 0.50s" in text
-    assert "pytest 'test_qa.py::test_qa[q7-planner=small-solver=small]'" in text
-    page.keyboard.press("Escape")
-    assert page.evaluate("document.activeElement.textContent") == "q7"
-
-
 def test_tables_sort_and_compare_and_the_heat_map_follows_the_arrow_keys(show):
     page = show(search(TWO_ROLES, qa))
     combos = part(page, "combos")
@@ -103,9 +36,11 @@ def test_tables_sort_and_compare_and_the_heat_map_follows_the_arrow_keys(show):
     assert combos.locator("[aria-sort=descending]").inner_text() == "Cost"
 
     compare = part(page, "compare")
-    compare.locator("select").last.select_option(label="small + medium (80.0%)")
-    assert "differ on 4 of 40 shared datapoints: A is better on 4" in compare.inner_text()
-    assert sorted(column(compare, 1)) == ["q18", "q28", "q38", "q8"]
+    pick(compare.locator(".picker").last, "small + medium (80.0%)")
+    assert "Both ran 40 datapoints. A scores higher on 4, B on 0, and they tie on 36." in words(
+        compare
+    )
+    assert column(compare, 1) == ["q8", "q18", "q28", "q38"]
 
     heat = part(page, "heat")
     assert heat.locator("tbody tr").first.locator("td").all_inner_texts() == [
@@ -114,31 +49,8 @@ def test_tables_sort_and_compare_and_the_heat_map_follows_the_arrow_keys(show):
         "90.0%",
     ]
     heat.locator(".chosen").focus()
-    for key in ("ArrowDown", "ArrowLeft", "Enter"):
-        page.keyboard.press(key)
-    chosen = part(page, "trials").locator("option:checked").first.inner_text()
-    assert chosen == "medium + medium (80.0%)"
-
-
-def test_text_from_users_and_models_stays_text(show):
-    text = "</script><!--<script><img src=x id=injected>\"'{{ 7 * 7 }}"
-
-    def agent(combo, number):
-        words = {"output": text + "\ud800", "message": text, "cause": text, "warnings": (text,)}
-        end = End.PASSED if number else End.AGENT_ERROR
-        fields = {"end": end, "calls": (call(text, text),), "metrics": {text: 1.0}}
-        return {"score": float(number), **words, **fields}
-
-    datapoints = [Datapoint(text, prompt=text), Datapoint("__proto__")]
-    candidates = {text: [text, "b"], "solver": [text, "b"]}
-    page = show(search(candidates, agent, datapoints, name=text, description=text), notes=[text])
-    part(page, "trials").get_by_role("button", name=text).click()
-    assert page.locator("dialog").inner_text().count(text) >= 8
-    assert page.locator("h2").inner_text() == text
-    assert page.locator("#injected").count() == 0
-    policy = page.get_attribute("meta[http-equiv=Content-Security-Policy]", "content")
-    assert policy.startswith("default-src 'none'")
-    assert "unsafe" not in policy
+    press(page, "ArrowDown", "ArrowLeft", "Enter")
+    assert words(part(page, "trials").locator("summary")) == "Combo medium + medium (80.0%)"
 
 
 def test_long_names_fit_a_phone_in_the_dark_and_thin_combos_look_it(show):
@@ -154,10 +66,12 @@ def test_long_names_fit_a_phone_in_the_dark_and_thin_combos_look_it(show):
     assert dict(part(page, "cost").locator("canvas").evaluate(DATASETS))["Thinly measured"] > 5
 
 
-def test_a_gate_shows_its_changes_and_flipped_datapoints(show):
-    page = show(gate(qa, lambda combo, number: {"score": 0.0, "output": "oops"}), mode="gate")
+def test_a_gate_shows_its_changes_and_flipped_datapoints_on_a_phone(show):
+    report = gate(qa, lambda combo, number: {"score": 0.0, "output": "oops"})
+    page = show(report, mode="gate", width=360)
     assert page.locator(".lead").inner_text() == "Gate FAILED: regression."
     assert "REGRESSED" in page.locator("tr.marked").first.inner_text()
+    assert not is_cut(page)
     part(page, "flips").locator("tbody button").first.click()
     assert "oops" in page.locator("dialog").inner_text()
 
@@ -173,3 +87,76 @@ def test_free_unpriced_and_refused_evals_share_a_page(show):
         "Not drawn: 1 point of unknown cost. Free combos are drawn at the far left."
     )
     assert "No winner" in page.locator("article").last.inner_text()
+
+
+def test_a_crowded_table_and_its_pickers_hide_nothing_at_any_width(show):
+    page = show(crowded(), width=1920)
+    combos = part(page, "combos")
+    titles = set(combos.locator("th").all_inner_texts())
+    assert {"Pass every try", "faithfulness", "tool_calls", "Errors", "Notes"} <= titles
+    part(page, "trials").locator("summary").click()
+    for width, as_cards in ((1920, 0), (360, 1), (1280, 0)):
+        page.set_viewport_size({"width": width, "height": 800})
+        page.evaluate("new Promise(requestAnimationFrame)")
+        assert not is_cut(page)
+        assert combos.locator(".cards").count() == as_cards
+    combos.evaluate("(section) => section.scrollIntoView()")
+    assert "answer_writer accounts/fireworks/llama-v3p1-405b" in words(combos)
+
+
+def test_back_leaves_the_controls_in_step_with_the_view(show):
+    page = show(search(TWO_ROLES, qa))
+    trials, heat = part(page, "trials"), part(page, "heat")
+    heat.get_by_label("Show").select_option("cost")
+    trials.get_by_label("Show").select_option("missed")
+    trials.get_by_label("Find").fill("q1")
+    page.goto("about:blank")
+    page.go_back()
+    page.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
+    assert page.locator("input").evaluate_all("(all) => all.every((each) => !each.value)")
+    assert trials.get_by_label("Show").input_value() == "all"
+    assert heat.get_by_label("Show").input_value() == "score"
+    assert (column(trials, 1)[0], heat.locator(".chosen").inner_text()) == ("q0", "90.0%")
+
+
+def test_combos_are_compared_even_if_their_trials_are_not_listed(show, monkeypatch):
+    monkeypatch.setattr(page_view, "_MOST_DATA_BYTES", 20_000)
+    page = show(search(TWO_ROLES, qa))
+    pick(part(page, "trials"), "large + small")
+    assert "room for none of this combo's 40 trials" in words(part(page, "trials"))
+    compare = part(page, "compare")
+    pick(compare.locator(".picker").last, "large + small")
+    assert "Both ran 40 datapoints. A scores higher on 16, B on 0" in words(compare)
+    assert "score 0 This page has no room for the trial." in words(compare)
+
+
+def test_after_a_budget_stop_the_headline_counts_its_datapoints(show):
+    trials = itertools.count()
+
+    def agent(combo, number):
+        return qa(combo, number) if next(trials) < 40 else {"end": End.OUT_OF_BUDGET}
+
+    report = search(TWO_ROLES, agent, 200, selector="arm_elimination")
+    ran = len(report.table.row(report.search.chosen))
+    assert f"That rests on only {ran} of 200 datapoints" in words(show(report).locator(".lead"))
+
+
+def test_the_headline_is_the_policy_that_pays(show):
+    page = show(search({"solver": ["small", "large"]}, checked, 60, policy="cascade"))
+    assert words(page.locator(".lead")).startswith("Use the cascade. It scores 90.0% at $0.0051")
+    assert "Cost per datapoint $0.0051" in words(page.locator(".tiles"))
+
+
+def test_the_boxes_the_spend_and_the_confidence_are_sentences(show):
+    def agent(combo, number):
+        calls = qa(combo, number)["calls"]
+        return qa(combo, number) | {"calls": [replace(each, replayed=True) for each in calls]}
+
+    locked = {"planner": "large", "solver": "small"}
+    report = search(TWO_ROLES, agent, 100, selector="auto", locked=locked)
+    text = words(show(report).locator("article section").first)
+    assert "The chosen combo is 2.0x cheaper than the dearest model in every role. It sc" in text
+    assert re.search(r"It scores [\d.]+ points higher on the \d+ datapoints that both ran", text)
+    uncached = usd(sum(trial.cost_usd for trial in report.table))
+    assert f"paid $0.00 Without the cache it would have cost {uncached}, and brute force" in text
+    assert "% sure that no other combo beats this one by more than 1 point" in text

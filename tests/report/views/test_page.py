@@ -6,8 +6,11 @@ import pytest
 
 from pytest_agentopt.report.analysis.digest import Digest
 from pytest_agentopt.report.views import page
-from pytest_agentopt.report.views.page_trials import pack_trials, to_json
-from tests.report.simulation import TWO_ROLES, call, qa, run_of, search
+from pytest_agentopt.report.views.page_conversations import pack_conversations
+from pytest_agentopt.report.views.page_packing import to_json
+from pytest_agentopt.report.views.page_trials import pack_trials
+from pytest_agentopt.wire.formats.transcript import Conversation, Message
+from tests.report.simulation import CASCADE, TWO_ROLES, call, qa, run_of, search, talking
 
 
 def words(html):
@@ -83,3 +86,32 @@ def test_sixteen_thousand_trials_with_outputs_and_calls_stay_under_ten_megabytes
 def test_an_eval_that_ended_without_a_result_says_why():
     report = replace(search(TWO_ROLES, qa, 2), search=None, failure="interrupted")
     assert "Failed interrupted" in words(page.render(run_of(report)))
+
+
+def test_failures_get_their_conversations_first_and_each_text_is_kept_once():
+    report = search(TWO_ROLES, talking)
+    digest, trials = Digest(report), report.table.trials
+    said = pack_conversations(digest, trials, 25_000)
+    kept = [trial for trial in trials if id(trial) in said.by_trial]
+    assert 0 < len(kept) < len(trials)
+    assert {trial.combo for trial in kept if not trial.score} == set(report.table.combos)
+    assert {trial.combo for trial in kept if trial.score} <= set(digest.featured)
+    assert page.render(run_of(report)).count("large says 7") == 1
+
+
+def test_a_long_message_loses_its_middle_only_if_the_page_is_full():
+    def agent(combo, number):
+        reply = Message("assistant", f"start {number} {'x' * 50_000} end")
+        return {"score": 0.0, "calls": (call("m", "a", conversation=Conversation((), reply)),)}
+
+    report = search({"m": ["a"]}, agent, 5)
+    assert max(map(len, packed(report, 1_000_000).data["texts"])) > 50_000
+    cut = packed(report, 100_000).data["texts"][-1]
+    assert re.fullmatch(r"start \d x+\n\[46,012 characters left out.*\]\nx+ end", cut)
+
+
+def test_a_policy_that_breaks_a_limit_on_a_metric_is_not_the_headline():
+    report = replace(search(TWO_ROLES, qa), policy=CASCADE)
+    assert "Use the cascade" in words(page.render(run_of(report)))
+    limited = replace(report.problem, metric_ranges={"turns": (0, 3)})
+    assert "Use the cascade" not in words(page.render(run_of(replace(report, problem=limited))))

@@ -211,7 +211,7 @@ def test_holdout_confidence_classes_and_the_winners_row_are_said():
     classes = {("large",): "above", ("small",): "below"}
     text = said(replace(report, search=replace(report.search, confidence=0.9, classes=classes)))
     assert "on 50 datapoints that the search never saw" in text
-    assert "Confidence in this choice on this dataset: 90%" in text
+    assert "The search is 90% sure of this choice, on this dataset." in text
     assert "Threshold, above (1): large. Threshold, below (1): small." in text
     baseline = sum(each.spent_usd for each in report.search.rounds if each.phase == "baseline")
     assert f"${baseline:.2f} on completing the winner's row and $0.50 on the holdout" in text

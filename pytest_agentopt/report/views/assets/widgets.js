@@ -40,54 +40,74 @@ function sorted(rows, key, descending) {
   });
 }
 
-// A column is {title, key, show, className}. Only a page of rows is in the document at a time.
-function sortableTable(host, columns, { pageSize = 12, rowClass = () => "" } = {}) {
-  let rows = [];
-  let shown = pageSize;
-  let order = null;
-  const body = el("tbody");
-  const status = el("span", { className: "soft", role: "status" });
-  const more = el("button", { type: "button" }, "Show more");
-  const heads = columns.map((column) => {
-    const onclick = () => {
-      const numeric = column.className === "number";
-      order = { column, descending: order?.column === column ? !order.descending : numeric };
-      draw();
-    };
-    const title = column.key ? el("button", { type: "button", onclick }, column.title) : column.title;
-    return el("th", { scope: "col", className: column.className ?? "" }, title);
-  });
+const matches = (text, query) => query.toLowerCase().split(/\s+/).every((word) => text.toLowerCase().includes(word));
 
-  function draw() {
-    heads.forEach((head, index) => {
-      const direction = order?.descending ? "descending" : "ascending";
-      head.ariaSort = order?.column === columns[index] ? direction : null;
+function command(text) {
+  const code = el("pre", { className: "command" }, text);
+  const copy = el("button", { type: "button", ariaLive: "polite" }, "Copy");
+  copy.onclick = async () => {
+    getSelection().selectAllChildren(code);
+    // A page that is served over plain HTTP has no `navigator.clipboard`.
+    const copied = await navigator.clipboard?.writeText(text).then(() => true, () => false);
+    copy.textContent = copied || document.execCommand("copy") ? "Copied" : "Selected";
+  };
+  copy.onblur = () => (copy.textContent = "Copy");
+  return el("div", { className: "copyable" }, code, copy);
+}
+
+const MOST_CHOICES = 50;
+
+// In place of a <select>, which cuts long names and cannot be searched.
+function picker(host, title, choices, nameOf, onpick) {
+  const current = el("summary");
+  const filter = el("input", { type: "search", autocomplete: "off", placeholder: "Filter", ariaLabel: `Filter: ${title}` });
+  const list = el("div", { className: "choices" });
+  const box = el("details", { className: "picker" }, current, filter, list);
+  const state = {
+    value: null,
+    set(choice) {
+      state.value = choice;
+      current.replaceChildren(el("span", { className: "soft" }, `${title} `), choice ? nameOf(choice) : "");
+    },
+  };
+  const close = () => {
+    box.open = false;
+    current.focus();
+  };
+  filter.oninput = () => {
+    const found = choices.filter((choice) => matches(nameOf(choice), filter.value));
+    const buttons = found.slice(0, MOST_CHOICES).map((choice) => {
+      const onclick = () => {
+        state.set(choice);
+        close();
+        onpick(choice);
+      };
+      return el("button", { type: "button", tabIndex: -1, ariaCurrent: choice === state.value, onclick }, nameOf(choice));
     });
-    const page = (order ? sorted(rows, order.column.key, order.descending) : rows).slice(0, shown);
-    const cells = (row) =>
-      columns.map(({ title, key, show = key, className = "" }) => {
-        const cell = el("td", { className }, ...[show(row)].flat());
-        cell.dataset.title = title; // On a phone a row is a card, and each cell has its title.
-        return cell;
-      });
-    body.replaceChildren(...page.map((row) => el("tr", { className: rowClass(row) }, ...cells(row))));
-    status.textContent = rows.length > page.length ? `${page.length} of ${whole(rows.length)}` : "";
-    more.hidden = rows.length <= shown;
-  }
-
-  more.onclick = () => {
-    const first = shown;
-    shown += 100;
-    draw();
-    body.children[first].querySelector("button")?.focus();
+    const rest = found.length - buttons.length;
+    list.replaceChildren(...buttons, rest ? soft(`Filter to see ${whole(rest)} more.`) : found.length ? "" : soft("Nothing matches."));
   };
-  const table = el("table", {}, el("thead", {}, el("tr", {}, ...heads)), body);
-  host.replaceChildren(
-    el("div", { className: "scroll", tabIndex: 0 }, table),
-    el("div", { className: "bar" }, status, more),
-  );
-  return (newRows) => {
-    [rows, shown] = [newRows, pageSize];
-    draw();
+  current.onclick = (event) => {
+    event.preventDefault();
+    if (box.open) return close();
+    [box.open, filter.value] = [true, ""];
+    filter.oninput();
+    filter.focus();
   };
+  box.onkeydown = (event) => {
+    const stops = [filter, ...list.querySelectorAll("button")];
+    const at = stops.indexOf(event.target);
+    const act = {
+      ArrowDown: () => stops[at + 1]?.focus(),
+      ArrowUp: () => stops[at - 1]?.focus(),
+      Enter: at === 0 && (() => stops[1]?.click()),
+      Escape: close,
+    }[event.key];
+    if (!box.open || !act) return;
+    event.preventDefault();
+    act();
+  };
+  state.set(null);
+  host.replaceChildren(box);
+  return state;
 }

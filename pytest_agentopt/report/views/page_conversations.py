@@ -1,0 +1,114 @@
+"""Chooses the trials whose messages and replies the page has room for, and packs those."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import chain, zip_longest
+
+from pytest_agentopt.core.flakiness import has_passed
+from pytest_agentopt.core.problem import Combo
+from pytest_agentopt.core.text import count
+from pytest_agentopt.core.trial import Trial
+from pytest_agentopt.report.analysis.digest import Digest
+from pytest_agentopt.report.views.page_packing import Numbered, size_of
+from pytest_agentopt.wire.formats.transcript import Message
+
+_LONGEST_TEXT = 4000  # Unless everything fits whole.
+_BYTES_PER_CALL = 40  # Its figures too, as such a trial's calls are never summed.
+_MOST_MISFITS = 20  # One huge trial must not keep out all that come after it.
+
+
+class Conversations:
+    """Each message and each text is kept once, however many calls have it."""
+
+    def __init__(self, longest_text: int | None = None) -> None:
+        self.texts = Numbered({"": 0})
+        self.messages: Numbered[tuple[int, ...]] = Numbered()
+        self.by_trial: dict[int, list[list[int]]] = {}  # By `id`, as a trial has no hash.
+        self.left_out: set[int] = set()
+        self.size = 0
+        self._longest_text = longest_text
+
+    def add(self, trial: Trial, most_bytes: int) -> bool:
+        """Changes nothing if it does not fit."""
+        texts, messages = len(self.texts), len(self.messages)
+        calls = [self._call(*(call.conversation or ((), None))) for call in trial.calls]
+        new_texts = [self.texts.popitem() for _ in range(len(self.texts) - texts)]
+        new_messages = [self.messages.popitem() for _ in range(len(self.messages) - messages)]
+        added = [calls, *(value for value, _ in chain(new_texts, new_messages))]
+        size = self.size + size_of(added) + _BYTES_PER_CALL * len(calls)
+        if size > most_bytes:
+            return False
+        self.texts.update(reversed(new_texts))
+        self.messages.update(reversed(new_messages))
+        self.by_trial[id(trial)], self.size = calls, size
+        return True
+
+    def notes(self) -> list[str]:
+        kept, left_out = len(self.by_trial), len(self.left_out)
+        if not left_out:
+            return []
+        return [
+            f"This page has the messages and replies of {kept:,} of "
+            f"{count(kept + left_out, 'listed trial')}, failures first. Each of the others gives "
+            "the command that shows its own."
+        ]
+
+    def _call(self, sent: Sequence[Message], reply: Message | None) -> list[int]:
+        """The reply, or -1, and then what was sent."""
+        return [self._message(reply) if reply else -1, *map(self._message, sent)]
+
+    def _message(self, message: Message) -> int:
+        parts = message.role, message.text, *chain.from_iterable(message.tool_calls)
+        return self.messages[tuple(self.texts[self._cut(part)] for part in parts)]
+
+    def _cut(self, text: str) -> str:
+        """From the middle, as a question or an answer tends to be at one end."""
+        most = self._longest_text
+        if most is None or len(text) <= most + 100:
+            return text
+        gap = f"[{len(text) - most:,} characters left out; `agentopt show` has them]"
+        return f"{text[: most // 2]}\n{gap}\n{text[-most // 2 :]}"
+
+
+def pack_conversations(digest: Digest, trials: Sequence[Trial], most_bytes: int) -> Conversations:
+    if not digest.include_outputs:
+        return Conversations()
+    trials = [trial for trial in trials if any(call.conversation for call in trial.calls)]
+    whole = Conversations()
+    if all(whole.add(trial, most_bytes) for trial in trials):
+        return whole
+    some, misfits = Conversations(_LONGEST_TEXT), 0
+    for trial in _most_wanted_first(digest, trials):
+        misfits += id(trial) not in some.by_trial and not some.add(trial, most_bytes)
+        if misfits > _MOST_MISFITS:
+            break
+    some.left_out = set(map(id, trials)) - some.by_trial.keys()
+    return some
+
+
+def _most_wanted_first(digest: Digest, trials: Sequence[Trial]) -> Iterator[Trial]:
+    """May repeat a trial. A failure comes with the trials that it will be read beside."""
+    verdict, featured = digest.report.verdict, digest.featured
+    flipped = {flip.datapoint: at for at, flip in enumerate(verdict.flips if verdict else ())}
+    yield from sorted(
+        (trial for trial in trials if trial.datapoint in flipped),
+        key=lambda trial: flipped[trial.datapoint],
+    )
+    beside: dict[str, list[Trial]] = defaultdict(list)
+    for trial in trials:
+        if trial.combo in featured[:2]:
+            beside[trial.datapoint].append(trial)
+    failures = (trial for trial in trials if not has_passed(trial) or trial.score != 1)
+    for failure in _in_turns(sorted(failures, key=lambda trial: trial.score or 0.0), featured):
+        yield failure
+        yield from beside[failure.datapoint]
+    yield from _in_turns(trials, featured)
+
+
+def _in_turns(trials: Sequence[Trial], featured: Sequence[Combo]) -> Iterator[Trial]:
+    """The featured combos' trials, and then one of each other combo at a time."""
+    rows: dict[Combo, list[Trial]] = defaultdict(list)
+    for trial in trials:
+        rows[trial.combo].append(trial)
+    for group in ([rows.pop(combo, []) for combo in featured], rows.values()):
+        yield from filter(None, chain.from_iterable(zip_longest(*group)))
