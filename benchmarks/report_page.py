@@ -42,7 +42,7 @@ MODELS = {
     "sim-think": (3.0, 0.89, 0.90, 4.5),
     "sim-max": (10.0, 0.78, 0.92, 3.0),
 }
-# Datapoints for each of 81 combos, characters of the output and of each reply, and calls by each of two roles.
+# Datapoints for each of 81 combos, characters of an output or a reply, and calls by each role.
 SIZES = ((200, 200, 1), (200, 4000, 3), (200, 4000, 15), (2000, 200, 1))
 OFFLINE = [
     "--disable-background-networking",

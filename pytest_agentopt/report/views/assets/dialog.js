@@ -38,7 +38,7 @@ function trialColumn(data, trial) {
   const part = (title, ...content) => el("div", { className: "part" }, el("h4", {}, title), ...content);
   const block = (title, text) => text && part(title, el("pre", {}, text));
   const leftOut = () => part(
-    "Messages and replies", el("p", {}, "To keep this page quick, it leaves out this trial's. This command has them:"),
+    "Messages and replies", el("p", {}, "They were left out to keep this page quick. This command shows them:"),
     command(trial.rerun.replace("pytest", "agentopt show")),
   );
   return el(
