@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 from pytest_agentopt.core.trial import Cell
+from pytest_agentopt.search.selectors.auto.amounts import share_out
 from pytest_agentopt.search.selectors.auto.model import PANEL_SIZE
+from pytest_agentopt.search.selectors.auto.panel import Coding
 from pytest_agentopt.search.selectors.base import ROUND_WIDTH
 from tests.search.worlds import World, share
 
@@ -121,3 +123,10 @@ for name in ("auto", "brute_force", "arm_elimination"):
 assert not {"scipy", "pandas"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True, cwd=pytestconfig.rootpath)
+
+
+def test_costs_may_be_many_orders_of_magnitude_apart():
+    coding = Coding(World(dict.fromkeys("xyz", ("a", "b")), 1, None).space)
+    lines, rng = coding.indicators(coding.everything), np.random.default_rng(0)
+    for costs in rng.choice([0.0, 1e-9, 1e-3, 1e6], (200, 8)):
+        assert np.abs(share_out(lines, costs, 3)).max() <= 10 * costs.max()

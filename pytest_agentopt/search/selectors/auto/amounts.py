@@ -11,6 +11,7 @@ from pytest_agentopt.search.selectors.auto.panel import Amount, Panel
 _USUAL_SPREAD = 0.6  # Of one trial about its row's mean, relative to that mean.
 _SPREAD_WEIGHT = 4  # In trials.
 _RIDGE = 1e-3
+_LEAST_WEIGHT = 1e-4
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ def share_out(indicators: Floats, means: Floats, roles: int) -> Floats:
     typical = float(np.median(means[means > 0]))
     weights = typical / np.maximum(means, typical / 100)
     lines = indicators * weights[:, None]
-    ridge = _RIDGE * weights.min() ** 2 * np.eye(indicators.shape[1])
+    # Any smaller, and it would be lost in rounding beside the largest weight.
+    lightest = max(weights.min(), weights.max() * _LEAST_WEIGHT)
+    ridge = _RIDGE * lightest**2 * np.eye(indicators.shape[1])
     extra = np.linalg.solve(lines.T @ lines + ridge, lines.T @ ((means - typical) * weights))
     return np.asarray(extra + typical / roles)
