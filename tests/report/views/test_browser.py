@@ -7,6 +7,7 @@ import pytest
 from pytest_agentopt.core.calls import Refusal
 from pytest_agentopt.core.text import usd
 from pytest_agentopt.core.trial import End
+from pytest_agentopt.gate.verdict import Explanation
 from pytest_agentopt.report.views import page as page_view
 from tests.report.simulation import CASCADE, TWO_ROLES, chance, checked, crowded, gate, qa, search
 from tests.report.views.reading import column, is_cut, part, pick, press, words
@@ -74,6 +75,15 @@ def test_a_gate_shows_its_changes_and_flipped_datapoints_on_a_phone(show):
     assert not is_cut(page)
     part(page, "flips").locator("tbody button").first.click()
     assert "oops" in page.locator("dialog").inner_text()
+
+
+def test_a_failed_gate_says_where_its_worst_trial_changed(show):
+    report = gate(qa, lambda *_: {"score": 0.0})
+    why = Explanation("q2", "first differs at the reply.", ["now: <i>no</i>"], "agentopt diff q2")
+    report = replace(report, verdict=replace(report.verdict, explanations=[why]))
+    said = words(part(show(report, mode="gate"), "explanations"))
+    assert said.endswith("q2: first differs at the reply. now: <i>no</i> agentopt diff q2 Copy")
+    assert "<i>" not in words(show(report, mode="gate", include_outputs=False).locator("main"))
 
 
 def test_free_unpriced_and_refused_evals_share_a_page(show):
