@@ -1,8 +1,10 @@
 import gc
 import importlib
+import importlib.metadata
 import os
 import pkgutil
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 
@@ -42,6 +44,18 @@ def _loaded_once():
             if error.name not in ("torch", "botorch", "gpytorch"):
                 raise
     gc.freeze()  # Each pytest run ends with full collections, which would walk all of that.
+    frozen = gc.get_freeze_count()
+    # Each run would also count those objects, and list the files of every plugin.
+    plugins = [
+        SimpleNamespace(entry_points=x.entry_points, files=x.files, metadata=x.metadata, version="")
+        for x in importlib.metadata.distributions()
+        if x.entry_points.select(group="pytest11")
+    ]
+    every = importlib.metadata.distributions
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(gc, "get_freeze_count", lambda: frozen)
+        patch.setattr(importlib.metadata, "distributions", lambda **x: every(**x) if x else plugins)
+        yield
 
 
 @pytest.fixture
@@ -55,7 +69,7 @@ def provider(monkeypatch):
 @pytest.fixture
 def project(_loaded_once, pytester, provider, monkeypatch):
     monkeypatch.setattr("pytest_agentopt.rounds.rounds.RETRY_PAUSES_S", (0.0, 0.0))
-    monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:django")  # Its fixtures slow every trial down.
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:django -p no:hypothesispytest")  # They slow trials.
     return Project(pytester, provider)
 
 

@@ -60,7 +60,7 @@ def test_a_gate_on_an_empty_account_reports_no_regression(project):
 def test_a_request_that_keeps_failing_counts_against_that_request_alone(project, status, bad):
     failure = Reply("No.", status, code="no", headers={"retry-after-ms": "1"})
     project.provider.script = lambda r: failure if question_number(r) in bad else by_skill(r)
-    project.qa("params={'seed': range(8)}")
+    project.qa("params={'seed': range(4)}")
 
     assert project.search().ret == 0
     assert project.lock["evals"]["test_qa"]["combo"]["solver"] == "large"
