@@ -122,7 +122,7 @@ def _entry_to_yaml(entry: LockEntry, before: Mapping[str, Any]) -> dict[str, Any
 
 
 def _summary(baseline: Baseline) -> dict[str, Any]:
-    """For whoever reviews the diff. Nothing reads it back."""
+    """For whoever reviews the diff, and for exports. No decision rests on it."""
     samples = baseline.samples
     score = known_mean([sample.score for sample in samples])
     cost = known_mean([sample.cost_usd for sample in samples])

@@ -10,6 +10,14 @@ class AgentoptError(ValueError):
     """Something that the user can fix. The message names the cause and the fix."""
 
 
+def missing_package(what: str, error: ModuleNotFoundError) -> str:
+    """For an install without dependencies, which is enough for production alone."""
+    return (
+        f"{what} needs the package {str(error.name).partition('.')[0]!r}, which is not installed. "
+        "Install pytest-agentopt again, without --no-deps."
+    )
+
+
 def unknown_name(kind: str, name: object, valid: Iterable[str]) -> str:
     """Says that `name` is no valid `kind`, and offers the nearest one or lists them."""
     by_folded = {each.casefold(): each for each in valid}

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
-from os import PathLike
+from os import PathLike, stat_result
 from pathlib import Path
 from typing import Any
 
@@ -24,30 +24,37 @@ def locked(name: str, path: str | PathLike[str] | None = None) -> Mapping[str, A
 
 def locked_choice(name: str, path: str | PathLike[str] | None = None) -> tuple[LockedChoice, Path]:
     """With the file that holds it."""
-    file = _nearest() if path is None else Path(path).absolute()
-    if file.is_dir():
-        file /= LOCK_NAME
-    try:
-        state = file.stat()
-    except OSError as error:
-        raise AgentoptError(
-            f"cannot read the lockfile {file}: {error.strerror}. "
-            f"Ship it with your code, or write it with: {_HOW_TO_LOCK}"
-        ) from None
+    file, state = find_lock(path)
     evals = _read_once(file, (state.st_ino, state.st_mtime_ns, state.st_size))
     if name not in evals:
         raise AgentoptError(f"{file}: {unknown_name('eval', name, evals)}")
     return evals[name], file
 
 
-def _nearest() -> Path:
+def find_lock(
+    path: str | PathLike[str] | None, taker: str = "locked()"
+) -> tuple[Path, stat_result]:
+    """`taker` is what the user can give a path to."""
+    file = _nearest(taker) if path is None else Path(path).absolute()
+    if file.is_dir():
+        file /= LOCK_NAME
+    try:
+        return file, file.stat()
+    except OSError as error:
+        raise AgentoptError(
+            f"cannot read the lockfile {file}: {error.strerror}. "
+            f"Ship it with your code, or write it with: {_HOW_TO_LOCK}"
+        ) from None
+
+
+def _nearest(taker: str) -> Path:
     here = Path.cwd()
     for folder in (here, *here.parents):
         if (folder / LOCK_NAME).is_file():
             return folder / LOCK_NAME
     raise AgentoptError(
         f"there is no {LOCK_NAME} in {here} or above it. "
-        f"Pass its path to locked(), or write it with: {_HOW_TO_LOCK}"
+        f"Pass its path to {taker}, or write it with: {_HOW_TO_LOCK}"
     )
 
 

@@ -7,29 +7,10 @@ from urllib.parse import urlsplit
 import yaml
 
 from pytest_agentopt.core.calls import Call
+from pytest_agentopt.export.providers import PROVIDERS, by_name, key_variable
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.wire.outcome import CallStatus
 
-# From the price list's name for a provider, or a framework's prefix, to LiteLLM's.
-_PROVIDERS = {
-    **{name: name for name in ("openai", "anthropic", "openrouter", "groq", "mistral", "deepseek")},
-    **{name: name for name in ("cerebras", "perplexity", "gemini", "bedrock", "azure", "ollama")},
-    "x-ai": "xai",
-    "together": "together_ai",
-    "fireworks": "fireworks_ai",
-    "aws": "bedrock",
-    "cohere": "cohere_chat",
-    "google": "gemini",
-    "google-gla": "gemini",
-    "xai": "xai",
-}
-_KEY_VARIABLES = {"gemini": "GOOGLE_API_KEY", "cohere_chat": "COHERE_API_KEY"}
-_USUAL_NAMES = {
-    "bedrock": r"arn:aws|([a-z-]+\.)?(anthropic|amazon|meta|mistral|cohere|openai|qwen|deepseek)\.",
-    "anthropic": r"claude",
-    "gemini": r"gemini",
-    "openai": r"gpt-|o\d|chatgpt|ft:",
-}
 # By how an endpoint's path ends: LiteLLM's prefix for that API. The rest is its `api_base`.
 _APIS = {
     r"/openai/deployments/.*": "azure",
@@ -46,7 +27,6 @@ _APIS = {
 }
 _VERTEX = re.compile(r"/projects/([^/]+)/locations/([^/]+)/")
 _BEDROCK_REGION = re.compile(r"bedrock-runtime\.([a-z0-9-]+)\.amazonaws\.com")
-_SIGNED_OR_OPEN = ("bedrock", "vertex_ai", "ollama", "ollama_chat")
 
 
 def render(
@@ -81,8 +61,8 @@ def _as_called(call: Call) -> dict[str, str]:
     if call.provider == "azure":
         return {"model": f"azure/{call.model}", "api_base": f"{url.scheme}://{url.netloc}"}
     is_vertex = "aiplatform." in url.netloc
-    if call.provider in _PROVIDERS and url.scheme == "https" and not is_vertex:
-        prefix = api if call.provider == "openai" else _PROVIDERS[call.provider]
+    if call.provider in PROVIDERS and url.scheme == "https" and not is_vertex:
+        prefix = api if call.provider == "openai" else PROVIDERS[call.provider]
         return {"model": f"{prefix}/{call.model}"}
     if found is None:
         raise AgentoptError(f"cannot export {call.model!r}: LiteLLM has no name for {url.path}")
@@ -91,13 +71,8 @@ def _as_called(call: Call) -> dict[str, str]:
 
 def _by_name(model: str) -> str:
     """For a model that the search saw no call to."""
-    prefix, name = re.match(r"(?:([\w-]+)[:/])?(.*)", model).groups()  # type: ignore[union-attr]
-    # Only OpenRouter writes google/..., so that one does not name a provider.
-    if prefix in _PROVIDERS and not model.startswith("google/"):
-        return f"{_PROVIDERS[prefix]}/{name}"
-    for provider, start in _USUAL_NAMES.items():
-        if re.match(start, model):
-            return f"{provider}/{model}"
+    if served := by_name(model):
+        return f"{served.provider}/{served.name}"
     raise AgentoptError(
         f"cannot export {model!r}: the search saw no call to it, and its name does not say who "
         "serves it. Name it as LiteLLM does, as in openrouter/MODEL."
@@ -106,9 +81,5 @@ def _by_name(model: str) -> str:
 
 def _with_key(params: dict[str, str], key_variables: Mapping[str, str]) -> dict[str, str]:
     provider = params["model"].partition("/")[0].removeprefix("text-completion-")
-    aliases = [provider, *(name for name, ours in _PROVIDERS.items() if ours == provider)]
-    given = next(filter(None, map(key_variables.get, aliases)), None)
-    if provider in _SIGNED_OR_OPEN and not given:
-        return params
-    usual = _KEY_VARIABLES.get(provider) or f"{provider.upper()}_API_KEY"
-    return {**params, "api_key": f"os.environ/{given or usual}"}
+    variable = key_variable(provider, key_variables)
+    return {**params, "api_key": f"os.environ/{variable}"} if variable else params

@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from pytest_agentopt import Draft
+from pytest_agentopt.export.providers import PROVIDERS
 from pytest_agentopt.metering.scope import Scope
 from pytest_agentopt.script import litellm_config
 from tests.support import sdks
@@ -213,6 +214,6 @@ def test_litellm_calls_an_exported_entry_as_the_agent_did(litellm, server, meter
     assert (unquote(by_litellm.path), by_litellm.model) == (unquote(by_agent.path), by_agent.model)
 
 
-@pytest.mark.parametrize("provider", sorted(set(litellm_config._PROVIDERS.values())))
+@pytest.mark.parametrize("provider", sorted(set(PROVIDERS.values())))
 def test_litellm_knows_each_exported_prefix(litellm, provider):
     assert provider in litellm.provider_list

@@ -19,7 +19,7 @@ class Swap(NamedTuple):
     candidates: Mapping[str, Candidate]  # By label.
 
     def as_plain(self) -> dict[str, Any]:
-        candidates = {label: _plain(each) for label, each in self.candidates.items()}
+        candidates = {label: plain_candidate(each) for label, each in self.candidates.items()}
         return {"match": OneLine(self.match), "candidates": candidates}
 
     @classmethod
@@ -92,12 +92,12 @@ def _swappable(role: str, given: object) -> Candidate:
     return Model(str.__str__(given)) if isinstance(given, str) else given
 
 
-def _plain(value: object) -> Any:
+def plain_candidate(value: object) -> Any:
     if isinstance(value, tuple):
         return list(value)
     if not isinstance(value, Candidate):
         return name_of(value) if callable(value) else value
-    given = {name: _plain(part) for name, part in vars(value).items() if part}
+    given = {name: plain_candidate(part) for name, part in vars(value).items() if part}
     return given["name"] if len(given) == 1 else OneLine({type(value).__name__.lower(): given})
 
 

@@ -1,0 +1,1 @@
+"""The lockfile's choice, in the files that other tools read."""

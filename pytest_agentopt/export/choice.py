@@ -1,0 +1,198 @@
+"""What there is to export: the chosen evals, and the models behind their labels."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pytest_agentopt.core.text import listed
+from pytest_agentopt.export import providers
+from pytest_agentopt.gate.baseline import Baseline
+from pytest_agentopt.gate.lockfile import LockEntry, read_lock
+from pytest_agentopt.metering.pricing import price_list
+from pytest_agentopt.runtime.combo import Value
+from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
+from pytest_agentopt.runtime.lockfile import read_document
+from pytest_agentopt.runtime.swap.candidates import Candidate, Draft, Escalate, Model
+from pytest_agentopt.wire.model_names import naming, spell_one_model
+
+NOWHERE = "none"  # The slot of a role that is not to be exported.
+
+
+class Unfit(AgentoptError):
+    """A candidate that the format cannot express."""
+
+
+class Eval(NamedTuple):
+    name: str
+    entry: LockEntry
+    measured: Mapping[str, Any]  # Empty if the combo has been edited since.
+
+    @property
+    def baseline(self) -> Baseline | None:
+        baseline = self.entry.baseline
+        return baseline if baseline and baseline.combo == self.entry.combo else None
+
+    def picks(self, combo: Mapping[str, str]) -> "dict[str, Pick]":
+        return {role: Pick(self, role, label) for role, label in combo.items()}
+
+    def sellers(self, model: str) -> set[str] | None:
+        """Whose prices its calls had. None if the baseline has no priced call to it."""
+        prices = self.baseline.prices if self.baseline else {}
+        called = naming(model, {name: name for name in prices})
+        called = called or tuple(name for name in prices if spell_one_model(model, name))
+        entries = [rates.entry for name in called for rates in prices[name]]
+        listed_at = {each.partition("/")[0] for each in entries if not each.startswith("prices[")}
+        return listed_at - {""} if called else None
+
+
+class Pick(NamedTuple):
+    """One role's candidate, in a combo or a fallback."""
+
+    eval: Eval
+    role: str
+    label: str
+
+    def __str__(self) -> str:
+        return f"{self.role}={self.label} of {self.eval.name}"
+
+    @property
+    def value(self) -> Candidate | Value:
+        """Outside `swap`, text is a model's name, a mapping's label or a parameter."""
+        entry = self.eval.entry
+        if swap := entry.swaps.get(self.role):
+            if self.label not in swap.candidates:
+                raise AgentoptError(f"{self}: {unknown_name('label', self.label, swap.candidates)}")
+            return swap.candidates[self.label]
+        return entry.typed({self.role: self.label})[self.role]
+
+    @property
+    def plain(self) -> Candidate | Value:
+        """A `Model` that is only a name, as that name."""
+        value = self.value
+        return value.name if isinstance(value, Model) and value == Model(value.name) else value
+
+    def refuse_steps(self) -> None:
+        if isinstance(self.value, Escalate | Draft):
+            raise Unfit(
+                f"{self} is {type(self.value).__name__}(...), which picks a model at each step. "
+                f"Only apply({self.eval.name!r}) serves that"
+            )
+
+    @property
+    def model(self) -> Model:
+        self.refuse_steps()
+        value = self.value
+        if not isinstance(value, str | Model):
+            raise Unfit(f"{self} is a parameter, not a model")
+        return value if isinstance(value, Model) else Model(value)
+
+    @property
+    def names_no_model(self) -> bool:
+        """Whether it is no text, or the baseline knows every model called, and none is this."""
+        value, baseline = self.value, self.eval.baseline
+        if not isinstance(value, str):
+            return not isinstance(value, Candidate)
+        if not (baseline and baseline.prices) or self.eval.sellers(value) is not None:
+            return False
+        is_all_priced = all(sample.cost_usd is not None for sample in baseline.samples)
+        return is_all_priced and providers.by_lists(value) is None
+
+    @property
+    def served(self) -> providers.Served | None:
+        """Who serves a model that has no `base_url`, if anything tells."""
+        name, chosen = self.model.name, self._replace(label=self.eval.entry.combo[self.role]).value
+        sellers = self.eval.sellers(name)
+        if not sellers and isinstance(chosen, str | Model) and not getattr(chosen, "base_url", ""):
+            # A fallback has no baseline, but an agent on OpenRouter or Azure stays there.
+            beside = self.eval.sellers(chosen if isinstance(chosen, str) else chosen.name) or ()
+            sellers = {each for each in beside if price_list.find(name, each)}
+        by_lists = providers.by_lists(name)
+        if not sellers or len(sellers) > 1:
+            return by_lists and by_lists._replace(is_a_guess=by_lists.is_a_guess or bool(sellers))
+        by_seller = providers.by_seller(name, *sellers)
+        # A host that the price list does not know is priced as the model's maker.
+        return (
+            by_lists if by_lists and by_seller == by_lists._replace(is_a_guess=False) else by_seller
+        )
+
+
+class Role(NamedTuple):
+    chosen: Pick
+    fallbacks: list[Pick]
+
+
+@dataclass
+class Export:
+    evals: list[Eval]
+    path: Path  # For messages.
+    slots: Mapping[str, str]
+    notes: list[str] = field(default_factory=list)
+
+    def roles(self) -> dict[str, Role]:
+        """For a format with one candidate for each role, whatever the eval."""
+        roles: dict[str, Role] = {}
+        for each in self.evals:
+            if policy := each.entry.policy:
+                self.notes.append(
+                    f"the {policy.kind} of {each.name} is left out, as only "
+                    f"load_policy({each.name!r}) serves it. This is its fixed combo."
+                )
+            for role, pick in each.picks(each.entry.combo).items():
+                if self.slots.get(role) == NOWHERE:
+                    continue
+                pick.refuse_steps()
+                first, fallbacks = roles.setdefault(role, Role(pick, []))
+                if first.plain != pick.plain:
+                    raise AgentoptError(f"{first} differs from {pick}. Choose with --eval NAME.")
+                for combo in each.entry.fallbacks:
+                    other = each.picks(combo).get(role, pick)
+                    if all(other.plain != known.plain for known in (first, *fallbacks)):
+                        fallbacks.append(other)
+        return roles
+
+    def model_roles(self) -> dict[str, Role]:
+        """For a format that holds models alone, and their fallbacks."""
+        roles = self.roles()
+        for role, (pick, fallbacks) in list(roles.items()):
+            if pick.names_no_model:
+                baseline = pick.eval.baseline
+                if baseline and any(role in sample.usage for sample in baseline.samples):
+                    raise AgentoptError(
+                        f"{pick} is a label, and the lockfile lacks its model. The eval called "
+                        f"{listed(baseline.prices)}. Label the candidate with its model's name."
+                    )
+                self.notes.append(f"{pick} is left out, as it is no model that the eval called.")
+                del roles[role]
+            elif len(set(self._fallback_labels(role))) > 1:
+                self.notes.append(
+                    f"the evals differ in their fallbacks for {role}, so it gets them all: "
+                    f"{listed(each.label for each in fallbacks)}. --eval NAME takes one's."
+                )
+        if not roles:
+            raise AgentoptError("there is nothing to export, as no role is a model.")
+        return roles
+
+    def _fallback_labels(self, role: str) -> Iterator[tuple[str, ...]]:
+        for _, entry, _ in self.evals:
+            if role in entry.combo:
+                labels = (each.get(role, entry.combo[role]) for each in entry.fallbacks)
+                yield tuple(dict.fromkeys([entry.combo[role], *labels]))
+
+
+def read_evals(lock: Path, names: Sequence[str]) -> list[Eval]:
+    """Those named, or else all that have a combo."""
+    document = read_document(lock)
+    entries = read_lock(lock, document).evals
+    evals = []
+    for name in dict.fromkeys(names) or [name for name in entries if entries[name].combo]:
+        if name not in entries:
+            raise AgentoptError(f"{lock}: {unknown_name('eval', name, entries)}")
+        if not (entry := entries[name]).combo:
+            raise AgentoptError(f"{name} is the agent as it stands, so it has nothing to export.")
+        is_edited = entry.baseline and entry.baseline.combo != entry.combo
+        measured = document["evals"][name].part("measured")
+        evals.append(Eval(name, entry, {} if is_edited else measured))
+    if not evals:
+        raise AgentoptError(f"{lock} has nothing to export: no eval in it has chosen any models.")
+    return evals

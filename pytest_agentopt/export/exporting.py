@@ -1,0 +1,36 @@
+"""Renders a format, alone or into a user's file."""
+
+from importlib import import_module
+from pathlib import Path
+
+from pytest_agentopt.export.choice import Export, Unfit
+from pytest_agentopt.export.formats import registry
+from pytest_agentopt.runtime.errors import AgentoptError
+from pytest_agentopt.runtime.plain_yaml import read_text
+
+_BOM = "\ufeff"
+
+
+def render(kind: str, export: Export, text: str = "") -> str:
+    """`text` with our part up to date, in its own line endings."""
+    module = import_module(f"{registry.__package__}.{registry.FORMATS[kind]}")
+    bom = _BOM if text.startswith(_BOM) else ""
+    newline = "\r\n" if 0 < text.count("\r\n") == text.count("\n") else "\n"
+    if "\n<<<<<<< " in f"\n{text}":
+        raise AgentoptError(f"{export.path} has an unresolved merge conflict. Resolve it first.")
+    try:
+        rendered: str = module.render(export, text.removeprefix(bom).replace(newline, "\n"))
+    except Unfit as error:
+        raise AgentoptError(f"cannot export as {kind}: {error}.") from None
+    return bom + rendered.replace("\n", newline)
+
+
+def text_in(path: Path) -> str:
+    """Exactly as it is saved. A file that does not exist yet is empty."""
+    if not path.exists():
+        return ""
+    if not path.is_file():
+        raise AgentoptError(f"{path} is not a file. Without --to, the export is printed.")
+    if "\0" in read_text(path):  # Which also refuses what cannot be read.
+        raise AgentoptError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+    return path.read_bytes().decode()

@@ -1,0 +1,199 @@
+"""Changes some values of a user's YAML file, and leaves its other lines as they are."""
+
+import io
+import json
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from difflib import SequenceMatcher
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from pytest_agentopt.runtime.errors import AgentoptError
+from pytest_agentopt.runtime.plain_yaml import dump
+from pytest_agentopt.runtime.yaml_limits import LOADER, check_yaml_size
+
+Owned = dict[str, list[str]]
+"""What an export put in the file, so that the next can tell its stale entries from the user's."""
+
+_RECORD = "# agentopt export keeps these up to date: "
+_RECORD_LINE = re.compile(rf"(?m)^{_RECORD}(.*)\n?")
+_COMMENT = re.compile(r"""(?:"(?:[^"\\]|\\.)*"|'[^']*'|[^#]|(?<=\S)#)*+(#.*)""")
+_HOLDS_A_KEY = re.compile(r"""\bapi(_key)?: +["']?(?!os\.environ/|\$\{|none\b)[^\s"']""")
+
+
+class _Line(NamedTuple):
+    above: str  # Comments and blank lines.
+    text: str
+
+
+def edited(text: str, path: Path, change: Callable[[dict[str, Any], Owned], Owned]) -> str:
+    """`change` edits the file's data in place. It gets the last export's record, and gives its."""
+    editor = _editor(text)
+    body = _RECORD_LINE.sub("", text)
+    try:
+        check_yaml_size(text, path)
+        old = _data(text)
+        with warnings.catch_warnings(action="ignore"):  # They quote the file.
+            document = editor.load(text)
+    except (yaml.YAMLError, YAMLError, ValueError) as error:
+        # Only the place, as the parser's message can quote a key.
+        mark = getattr(error, "problem_mark", None)
+        where = f"{path}, line {mark.line + 1}" if mark else path
+        raise AgentoptError(f"{where}: not valid YAML. Mend it, and export again.") from None
+    if not isinstance(old, dict):
+        raise AgentoptError(f"{path} must be a YAML mapping, of keys and their values.")
+    new = _unshared(old)
+    owned = change(new, _recorded(text, path))
+    _drop_emptied(new, old)
+    if new == old:
+        return text
+    record = f"{_RECORD}{json.dumps(owned)}\n"
+    untouched = _dumped(editor, document) if document else ""
+    changed = _dumped(editor, _synced(editor, document, old, new))
+    for keeps_spelling in (True, False):
+        result = "".join(_woven(body, untouched, changed, keeps_spelling))
+        try:
+            if _data(result) == new:
+                return result + record  # Last, as a first line may mean something to an editor.
+        except yaml.YAMLError:
+            continue
+    raise AgentoptError(
+        f"{path}: a setting to change is shared with another, through an anchor or a merge key. "
+        "Write it out in full, and export again."
+    )
+
+
+def part(data: dict[str, Any], key: str, kind: type[Any], path: Path) -> Any:
+    """A list or a mapping, which is added if it is absent or empty."""
+    if not data.get(key):
+        data[key] = kind()
+    if not isinstance(data[key], kind):
+        raise AgentoptError(f"{path}: {key} must be a {'list' if kind is list else 'mapping'}.")
+    return data[key]
+
+
+def _drop_emptied(new: dict[str, Any], old: Any) -> None:
+    """What `part` added in vain goes again, as does what held only our entries."""
+    old = old if isinstance(old, dict) else {}
+    for key, value in list(new.items()):
+        if isinstance(value, dict):
+            _drop_emptied(value, old.get(key))
+        if value in ({}, []):
+            if key in old and not old[key]:
+                new[key] = old[key]
+            else:
+                del new[key]
+
+
+def _data(text: str) -> Any:
+    """By PyYAML, as the tools read it."""
+    data = yaml.load(text, Loader=LOADER)
+    return {} if data is None else data
+
+
+def _recorded(text: str, path: Path) -> Owned:
+    found = _RECORD_LINE.search(text)
+    try:
+        return {
+            key: list(map(str, x)) for key, x in json.loads(found[1] if found else "{}").items()
+        }
+    except (ValueError, TypeError, AttributeError):
+        raise AgentoptError(f"{path}: the line {_RECORD!r} is damaged. Delete it.") from None
+
+
+def _unshared(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {key: _unshared(value) for key, value in data.items()}
+    return list(map(_unshared, data)) if isinstance(data, list) else data
+
+
+def _editor(text: str) -> YAML:
+    """One that indents as the file does."""
+    content = "".join(line.text for line in _lines(text)[0])
+    nested = re.search(r"(?m)^\w.*:\s*(#.*)?\n( +)[^- ]", content)
+    item = re.search(r"(?m)^( *)\w.*:\s*(?:#.*)?\n\1( *)(- +)", content)
+    offset, dash = (len(item[2]), len(item[3])) if item else (2, 2)
+    editor = YAML()
+    editor.indent(mapping=len(nested[2]) if nested else 2, sequence=offset + dash, offset=offset)
+    editor.preserve_quotes, editor.width = True, 2**30
+    editor.explicit_start = bool(re.search(r"(?m)^---", text))
+    return editor
+
+
+def _dumped(editor: YAML, document: Any) -> str:
+    editor.dump(document, text := io.StringIO())
+    return text.getvalue()
+
+
+def _synced(editor: YAML, node: Any, old: Any, new: Any) -> Any:
+    """`node` is `old` with its styles and comments, which stay wherever `new` is the same."""
+    if old == new and type(old) is type(new):
+        return node
+    if old and isinstance(old, dict) and isinstance(new, dict):
+        for key in old.keys() - new.keys():
+            node.pop(key, None)
+        for key, value in new.items():
+            if key not in old or old[key] != value:
+                node[key] = _synced(editor, node.get(key), old.get(key), value)
+        return node
+    if old and isinstance(old, list) and isinstance(new, list):
+        matcher = SequenceMatcher(None, list(map(repr, old)), list(map(repr, new)), autojunk=False)
+        for _, start, end, first, last in reversed(matcher.get_opcodes()):
+            paired = min(end - start, last - first)
+            for n in range(paired):
+                node[start + n] = _synced(editor, node[start + n], old[start + n], new[first + n])
+            for index in reversed(range(start + paired, end)):
+                del node[index]
+            for value in reversed(new[first + paired : last]):
+                node.insert(end, _synced(editor, None, (), value))
+        return node
+    # Through our own writer, which quotes what any parser might take for another type.
+    return _editor("").load(dump({"value": new}))["value"]
+
+
+def _lines(text: str) -> tuple[list[_Line], str]:
+    """With the comments after the last."""
+    lines, above = [], ""
+    for line in text.removesuffix("\n").split("\n") if text else ():
+        if line.lstrip().startswith("#") or not line.strip():
+            above += f"{line}\n"
+        else:
+            lines.append(_Line(above, f"{line}\n"))
+            above = ""
+    return lines, above
+
+
+def _woven(original: str, untouched: str, changed: str, keeps_spelling: bool) -> Iterator[str]:
+    """`changed`, with each comment above the line that it was above.
+
+    ruamel.yaml ties a comment to the value before it, and drops both together. It also respells
+    some lines, such as `a: ~`, which `untouched` shows.
+    """
+    (old, last_comments), base, new = _lines(original), _lines(untouched)[0], _lines(changed)[0]
+    respelt = {(i, j): [x.text for x in base[k:m]] for _, i, j, k, m in _differences(old, base)}
+    for kind, start, end, first, last in _differences(old, new):
+        was, now = old[start:end], [line.text for line in new[first:last]]
+        if keeps_spelling and (kind == "equal" or respelt.get((start, end)) == now):
+            now = [line.text for line in was]
+        unclaimed = "".join(now)
+        for index, (above, text) in enumerate(was):
+            yield above
+            indent = text[: len(text) - len(text.lstrip())]
+            comment = _COMMENT.match(text.rstrip())
+            if kind != "equal" and _HOLDS_A_KEY.search(text) and text.strip() not in unclaimed:
+                yield f"{indent}# {text.lstrip()}"  # It may be the user's only copy.
+            elif comment and comment[1] not in unclaimed:
+                yield f"{indent}{comment[1]}\n"
+            yield from now[index : index + 1]
+        yield from now[len(was) :]
+    yield last_comments
+
+
+def _differences(one: list[_Line], other: list[_Line]) -> list[Any]:
+    a, b = (["".join(line.text.split()) for line in lines] for lines in (one, other))
+    return SequenceMatcher(None, a, b, autojunk=False).get_opcodes()
