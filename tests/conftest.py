@@ -67,6 +67,16 @@ def provider(monkeypatch):
 
 
 @pytest.fixture
+def litellm(monkeypatch):
+    # Or importing it fetches these.
+    monkeypatch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+    monkeypatch.setenv("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True")
+    module = pytest.importorskip("litellm")
+    monkeypatch.setattr(module, "telemetry", False, raising=False)
+    return module
+
+
+@pytest.fixture
 def project(_loaded_once, pytester, provider, monkeypatch):
     monkeypatch.setattr("pytest_agentopt.rounds.rounds.RETRY_PAUSES_S", (0.0, 0.0))
     monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:django -p no:hypothesispytest")  # They slow trials.

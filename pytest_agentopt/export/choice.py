@@ -88,15 +88,23 @@ class Pick(NamedTuple):
         return value if isinstance(value, Model) else Model(value)
 
     @property
-    def names_no_model(self) -> bool:
-        """Whether it is no text, or the baseline knows every model called, and none is this."""
-        value, baseline = self.value, self.eval.baseline
-        if not isinstance(value, str):
-            return not isinstance(value, Candidate)
-        if not (baseline and baseline.prices) or self.eval.sellers(value) is not None:
+    def was_not_called(self) -> bool:
+        """Whether the baseline names every model that was called, and this text is none of them."""
+        baseline = self.eval.baseline
+        if not (isinstance(self.value, str) and baseline and baseline.prices):
             return False
         is_all_priced = all(sample.cost_usd is not None for sample in baseline.samples)
-        return is_all_priced and providers.by_lists(value) is None
+        return is_all_priced and self.eval.sellers(self.label) is None
+
+    @property
+    def doubt(self) -> str:
+        """Says so if the role made calls, but none to a model of this name."""
+        baseline = self.eval.baseline if self.was_not_called else None
+        if not (baseline and any(self.role in sample.usage for sample in baseline.samples)):
+            return ""
+        return (
+            f"{self} seems to be a label and no model: the eval called {listed(baseline.prices)}."
+        )
 
     @property
     def served(self) -> providers.Served | None:
@@ -142,6 +150,7 @@ class Export:
                 if self.slots.get(role) == NOWHERE:
                     continue
                 pick.refuse_steps()
+                self.notes += filter(None, [pick.doubt])
                 first, fallbacks = roles.setdefault(role, Role(pick, []))
                 if first.plain != pick.plain:
                     raise AgentoptError(f"{first} differs from {pick}. Choose with --eval NAME.")
@@ -155,13 +164,10 @@ class Export:
         """For a format that holds models alone, and their fallbacks."""
         roles = self.roles()
         for role, (pick, fallbacks) in list(roles.items()):
-            if pick.names_no_model:
-                baseline = pick.eval.baseline
-                if baseline and any(role in sample.usage for sample in baseline.samples):
-                    raise AgentoptError(
-                        f"{pick} is a label, and the lockfile lacks its model. The eval called "
-                        f"{listed(baseline.prices)}. Label the candidate with its model's name."
-                    )
+            is_unknown = pick.was_not_called and not providers.by_lists(pick.label)
+            if is_unknown and pick.doubt:
+                raise AgentoptError(f"{pick.doubt} Label the candidate with its model's name.")
+            if is_unknown or not isinstance(pick.value, str | Model):
                 self.notes.append(f"{pick} is left out, as it is no model that the eval called.")
                 del roles[role]
             elif len(set(self._fallback_labels(role))) > 1:

@@ -16,6 +16,8 @@ def render(kind: str, export: Export, text: str = "") -> str:
     module = import_module(f"{registry.__package__}.{registry.FORMATS[kind]}")
     bom = _BOM if text.startswith(_BOM) else ""
     newline = "\r\n" if 0 < text.count("\r\n") == text.count("\n") else "\n"
+    if "\r" in text and "\n" not in text:
+        newline = "\r"
     if "\n<<<<<<< " in f"\n{text}":
         raise AgentoptError(f"{export.path} has an unresolved merge conflict. Resolve it first.")
     try:

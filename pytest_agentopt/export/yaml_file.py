@@ -5,6 +5,7 @@ import json
 import re
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,13 +34,11 @@ class _Line(NamedTuple):
 
 def edited(text: str, path: Path, change: Callable[[dict[str, Any], Owned], Owned]) -> str:
     """`change` edits the file's data in place. It gets the last export's record, and gives its."""
-    editor = _editor(text)
-    body = _RECORD_LINE.sub("", text)
     try:
         check_yaml_size(text, path)
         old = _data(text)
         with warnings.catch_warnings(action="ignore"):  # They quote the file.
-            document = editor.load(text)
+            document = _editor("").load(text)
     except (yaml.YAMLError, YAMLError, ValueError) as error:
         # Only the place, as the parser's message can quote a key.
         mark = getattr(error, "problem_mark", None)
@@ -52,16 +51,14 @@ def edited(text: str, path: Path, change: Callable[[dict[str, Any], Owned], Owne
     _drop_emptied(new, old)
     if new == old:
         return text
-    record = f"{_RECORD}{json.dumps(owned)}\n"
-    untouched = _dumped(editor, document) if document else ""
-    changed = _dumped(editor, _synced(editor, document, old, new))
-    for keeps_spelling in (True, False):
-        result = "".join(_woven(body, untouched, changed, keeps_spelling))
-        try:
-            if _data(result) == new:
-                return result + record  # Last, as a first line may mean something to an editor.
-        except yaml.YAMLError:
-            continue
+    body = _RECORD_LINE.sub("", text).removesuffix("\n") + "\n" if text else ""
+    keys = [key for key in old | new if old.get(key) != new.get(key)]
+    with warnings.catch_warnings(action="ignore"):
+        versions = document, _synced(_editor("").load(text), old, new)
+    for result in _attempts(body, keys, versions):
+        with suppress(yaml.YAMLError):
+            if _data(result) == new:  # The record is last, as a first line may be for an editor.
+                return f"{result}{_RECORD}{json.dumps(owned)}\n"
     raise AgentoptError(
         f"{path}: a setting to change is shared with another, through an anchor or a merge key. "
         "Write it out in full, and export again."
@@ -121,16 +118,29 @@ def _editor(text: str) -> YAML:
     editor = YAML()
     editor.indent(mapping=len(nested[2]) if nested else 2, sequence=offset + dash, offset=offset)
     editor.preserve_quotes, editor.width = True, 2**30
-    editor.explicit_start = bool(re.search(r"(?m)^---", text))
     return editor
 
 
-def _dumped(editor: YAML, document: Any) -> str:
-    editor.dump(document, text := io.StringIO())
+def _attempts(text: str, keys: list[str], versions: tuple[Any, Any]) -> Iterator[str]:
+    """From the least change to the most. `versions` are the document before and after."""
+    for keeps_spelling in (True, False):
+        result = text
+        for key in keys:
+            section = re.compile(rf"(?m)^{key} *:.*\n(?:(?:(?:[ #\]}}]|-(?!--)).*|\r?)\n)*|\Z")
+            found = next(section.finditer(result))
+            base, new = (next(section.finditer(_dumped(x, found[0] or text)))[0] for x in versions)
+            woven = "".join(_woven(found[0], base, new, keeps_spelling))
+            result = result[: found.start()] + woven + result[found.end() :]
+        yield result
+    yield "".join(_woven(text, "", _dumped(versions[1], text), keeps_spelling=False))
+
+
+def _dumped(document: Any, like: str) -> str:
+    _editor(like).dump(document, text := io.StringIO())
     return text.getvalue()
 
 
-def _synced(editor: YAML, node: Any, old: Any, new: Any) -> Any:
+def _synced(node: Any, old: Any, new: Any) -> Any:
     """`node` is `old` with its styles and comments, which stay wherever `new` is the same."""
     if old == new and type(old) is type(new):
         return node
@@ -139,18 +149,18 @@ def _synced(editor: YAML, node: Any, old: Any, new: Any) -> Any:
             node.pop(key, None)
         for key, value in new.items():
             if key not in old or old[key] != value:
-                node[key] = _synced(editor, node.get(key), old.get(key), value)
+                node[key] = _synced(node.get(key), old.get(key), value)
         return node
     if old and isinstance(old, list) and isinstance(new, list):
         matcher = SequenceMatcher(None, list(map(repr, old)), list(map(repr, new)), autojunk=False)
         for _, start, end, first, last in reversed(matcher.get_opcodes()):
             paired = min(end - start, last - first)
             for n in range(paired):
-                node[start + n] = _synced(editor, node[start + n], old[start + n], new[first + n])
+                node[start + n] = _synced(node[start + n], old[start + n], new[first + n])
             for index in reversed(range(start + paired, end)):
                 del node[index]
             for value in reversed(new[first + paired : last]):
-                node.insert(end, _synced(editor, None, (), value))
+                node.insert(end, _synced(None, (), value))
         return node
     # Through our own writer, which quotes what any parser might take for another type.
     return _editor("").load(dump({"value": new}))["value"]

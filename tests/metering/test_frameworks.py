@@ -27,16 +27,6 @@ AWS = {
 }
 
 
-@pytest.fixture
-def litellm(monkeypatch):
-    # Or importing it fetches these.
-    monkeypatch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "True")
-    monkeypatch.setenv("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True")
-    module = pytest.importorskip("litellm")
-    monkeypatch.setattr(module, "telemetry", False, raising=False)
-    return module
-
-
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("is_async", [False, True])
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ class Request:
     model: str
     prompt: str
     headers: dict
+    body: dict = field(default_factory=dict, compare=False, repr=False)
 
 
 @dataclass
@@ -81,7 +82,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         sent = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        request = Request(sent["model"], sent["messages"][-1]["content"], dict(self.headers))
+        request = Request(sent["model"], sent["messages"][-1]["content"], dict(self.headers), sent)
         reply = self.server.answer(request)
         body = json.dumps(_body(request, reply)).encode()
         self.send_response(reply.status)

@@ -14,7 +14,7 @@ _DEFAULT, _DELEGATION = "default", "delegation"
 _AUXILIARY = (
     *("vision", "compression", "approval", "title_generation", "skills_hub", "mcp", "review"),
     *("triage_specifier", "kanban_decomposer", "profile_describer", "curator", "web_extract"),
-    *("tts_audio_tags", "background_review"),
+    *("tts_audio_tags", "background_review", "goal_judge"),
 )
 _SLOTS = (_DEFAULT, _DELEGATION, *_AUXILIARY)
 _PROVIDERS = {
@@ -47,16 +47,12 @@ def _change(export: Export, config: _Settings, before: Owned) -> Owned:
     if isinstance(config.get("model"), str):  # A new install has "", and an old one a name.
         config["model"] = {"default": config["model"]} if config["model"] else {}
     for slot, role in _roles_by_slot(export, roles).items():
-        chain = chain_of(roles[role], export, partial(_settings, export, slot))
+        chain = chain_of(roles[role], export, partial(_settings, export))
         owned[slot] = [each["model"] for each in chain]
-        settings = _section(export, config, slot)
-        _set(export, slot, settings, chain[0])
-        # An entry with no provider is ignored, so one of unknown provider goes where its role does.
-        place = {key: settings[key] for key in ("provider", "base_url") if settings.get(key)}
-        fallbacks = [
-            x if "provider" in x else {"provider": "main", **place, **x} for x in chain[1:]
-        ]
-        _set_fallbacks(export, config, slot, fallbacks, before.get(slot, [])[1:])
+        if variable := chain[0].pop("key_env", None):  # Only a fallback has it in every release.
+            chain[0]["api_key"] = f"${{{variable}}}"
+        _set(export, slot, _section(export, config, slot), chain[0])
+        _set_fallbacks(export, config, slot, chain[1:], before.get(slot, [])[1:])
     for slot in (slot for slot in _SLOTS if slot in before and slot not in owned):
         settings = _section(export, config, slot)
         # Hermes cannot start without a default, and a model changed since is the user's.
@@ -94,7 +90,7 @@ def _section(export: Export, config: _Settings, slot: str) -> Any:
     return part(config, "model" if slot == _DEFAULT else slot, dict, export.path)
 
 
-def _settings(export: Export, slot: str, pick: Pick) -> _Settings:
+def _settings(export: Export, pick: Pick) -> _Settings:
     name, provider, base_url, key_env = endpoint_of(pick, export)
     if pick.model.body:
         raise Unfit(f"{pick} has a body. Use apply(), or the litellm or json format")
@@ -104,17 +100,15 @@ def _settings(export: Export, slot: str, pick: Pick) -> _Settings:
         base_url, key_env = _BASE_URLS[provider], key_env or key_variable(provider)
     if base_url:
         mode = {"api_mode": "anthropic_messages"} if provider == "anthropic" else {}
-        # delegation has no key_env.
-        key = {"api_key": f"${{{key_env}}}"} if slot == _DELEGATION else {"key_env": key_env}
-        key = key if key_env else {"api_key": NO_KEY}
+        key = {"key_env": key_env} if key_env else {"api_key": NO_KEY}
         return {"provider": "custom", "model": name, "base_url": base_url, **mode, **key}
     if key_env and key_env != (provider and key_variable(provider)):
         raise Unfit(f"{pick} has a key_env, which Hermes takes only with a base_url")
     if provider in _PROVIDERS:
         return {"provider": _PROVIDERS[provider], "model": name}
     export.notes.append(
-        f"no provider of Hermes is known to serve {pick.model.name}, so it goes where the file "
-        f"sends {slot}. Set provider and base_url there: they will be kept."
+        f"no provider of Hermes is known to serve {pick.model.name}, so it is left to the one in "
+        "the file. Set provider and base_url beside it: they will be kept."
     )
     return {"model": name}
 
@@ -131,8 +125,8 @@ def _set(export: Export, slot: str, settings: _Settings, ours: _Settings) -> Non
             stale += _KEYS
         if was[0] not in (None, "auto", place[0]):
             export.notes.append(f"{slot} moves to the provider {place[0]}, from another.")
-    elif slot == _DEFAULT and not settings.get("provider"):
-        ours = {"provider": "auto", **ours}
+    elif slot != _DELEGATION and not settings.get("provider"):  # Which inherits one.
+        ours = {"provider": "auto" if slot == _DEFAULT else "main", **ours}
     if slot == _DEFAULT:
         ours = {(_DEFAULT if key == "model" else key): value for key, value in ours.items()}
         stale.append("model")  # Another spelling of `default`.
