@@ -52,7 +52,12 @@ if not TYPE_CHECKING:  # A type checker goes by the imports above.
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    try:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    except ModuleNotFoundError as error:
+        from pytest_agentopt.runtime.errors import missing_package
+
+        raise ModuleNotFoundError(missing_package(name, error), name=error.name) from error
 
 
 def __dir__() -> list[str]:

@@ -7,6 +7,7 @@ from pytest_agentopt.core import real_time  # noqa: F401  # Before a conftest ca
 from pytest_agentopt.runner import options
 from pytest_agentopt.runner.collection import Collection
 from pytest_agentopt.runner.fixtures import combo, datapoint, trial
+from pytest_agentopt.runtime.errors import missing_package
 
 __all__ = ["combo", "datapoint", "trial"]
 
@@ -43,4 +44,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     if options.mode_of(session.config):
         from pytest_agentopt.runner.startup import start_run
 
-        start_run(session)
+        try:
+            start_run(session)
+        except ModuleNotFoundError as error:
+            raise pytest.UsageError(missing_package("running evals", error)) from None
