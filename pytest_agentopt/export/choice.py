@@ -142,9 +142,9 @@ class Export:
         roles: dict[str, Role] = {}
         for each in self.evals:
             if policy := each.entry.policy:
-                self.notes.append(
-                    f"the {policy.kind} of {each.name} is left out, as only "
-                    f"load_policy({each.name!r}) serves it. This is its fixed combo."
+                raise Unfit(
+                    f"{each.name} has a {policy.kind}, which only load_policy({each.name!r}) "
+                    "serves. To ship one combo instead, search again without --agentopt-policy"
                 )
             for role, pick in each.picks(each.entry.combo).items():
                 if self.slots.get(role) == NOWHERE:

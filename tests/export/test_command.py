@@ -83,9 +83,9 @@ def test_a_file_that_cannot_be_read_is_left_alone(export, lock, kind, fault):
 
 
 @pytest.mark.parametrize("kind", FORMATS)
-def test_a_released_lockfile_is_exported_and_its_policy_is_named(export, kind):
+def test_a_released_policy_is_described_or_refused_by_name(export, kind):
     said = export(kind, "--lock", STORED / "version_1", "--eval", "test_routed")
-    assert "large" in said.out
+    assert (said.status, "large" in said.out) == ((1, 0) if kind in ONE_FOR_EACH_ROLE else (0, 1))
     assert "router" in (said.err if kind in ONE_FOR_EACH_ROLE else said.out)
 
 
