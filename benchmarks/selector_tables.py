@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from pytest_agentopt.core.objective import Objective
-from pytest_agentopt.core.problem import Datapoint, Problem, Space
+from pytest_agentopt.core.prior import prior_from
+from pytest_agentopt.core.problem import Datapoint, Prior, Problem, Space
 from pytest_agentopt.core.readers.trial_table import read_table
 from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.rounds.rounds import Rounds
@@ -17,6 +18,8 @@ from pytest_agentopt.search.plan import plan_search
 from pytest_agentopt.search.replay import account
 
 PUBLISHED = ("gpqa", "bfcl", "hotpotqa", "mathqa")
+OPENHANDS = ("swe-bench", "gaia", "commit0")
+PARTS = {"swe-bench parts": "swe-bench", "gaia parts": "gaia"}
 
 
 @dataclass
@@ -51,11 +54,12 @@ class Matrix:
         combos, ids = [self.combos[row] for row in rows], [self.ids[at] for at in columns]
         return Matrix(self.roles, combos, ids, self.scores[cut], self.costs[cut])
 
-    def search(self, selector, seed, options=None, **objective):
+    def search(self, selector, seed, options=None, priors=(), **objective):
         """What `replay` gives on this table."""
         labels = [sorted(set(column)) for column in zip(*self.combos, strict=True)]
         space = Space(dict(zip(self.roles, labels, strict=True)), only=sorted(self.combos))
-        problem = Problem("table", space, tuple(map(Datapoint, self.ids)), Objective(**objective))
+        datapoints = tuple(map(Datapoint, self.ids))
+        problem = Problem("table", space, datapoints, Objective(**objective), priors=priors)
         rows = {combo: row for row, combo in enumerate(self.combos)}
         columns = {id_: column for column, id_ in enumerate(self.ids)}
 
@@ -72,10 +76,35 @@ class Matrix:
         return account(run_search(plan, problem, Rounds(space, execute)))
 
 
+def path_of(data: Path, name: str) -> Path:
+    folder = "agentopt" if name in PUBLISHED else "openhands" if name in OPENHANDS else None
+    return data / folder / f"{name}.csv" if folder else data / name / "trials.csv"
+
+
+@cache
+def as_prior(data: Path, name: str) -> Prior:
+    return prior_from(name, read_table(path_of(data, name)))
+
+
+def priors_for(data: Path, name: str, shuffled_by: int | None = None) -> tuple[Prior, ...]:
+    """The other tables of the same models. Shuffled, all give a model's results to one other."""
+    name = PARTS.get(name, name)
+    family = OPENHANDS if name in OPENHANDS else PUBLISHED
+    priors = tuple(as_prior(data, each) for each in family if each != name)
+    if shuffled_by is None:
+        return priors
+    labels = sorted({x for each in priors for role in each.scores.values() for x in role})
+    others = dict(zip(labels, np.random.default_rng(shuffled_by).permutation(labels), strict=True))
+
+    def relabelled(effects):
+        return {role: {others[x]: each[x] for x in each} for role, each in effects.items()}
+
+    return tuple(Prior(x.name, relabelled(x.scores), relabelled(x.log_costs)) for x in priors)
+
+
 @cache
 def recorded(data: Path, name: str) -> Matrix:
-    path = data / "agentopt" / f"{name}.csv" if name in PUBLISHED else data / name / "trials.csv"
-    table = read_table(path)
+    table = read_table(path_of(data, name))
     combos, ids = sorted(table.combos), sorted({trial.datapoint for trial in table})
     cells = [[table.outcome(combo, id_)[:3] for id_ in ids] for combo in combos]
     scores, costs, latencies = np.moveaxis(np.array(cells, dtype=float), 2, 0)
@@ -95,6 +124,13 @@ def two_role_part(data, rng):
     kept = [rng.permutation(sorted(set(labels)))[:6] for labels in zip(*whole.combos, strict=True)]
     rows = [whole.combos.index(combo) for combo in product(*(each.tolist() for each in kept))]
     return whole.part(rows, range(len(whole.ids)))
+
+
+def openhands_part(data, name, rng):
+    """30 of the agents on 100 to 400 datapoints, less the whole table's best, for a closer race."""
+    whole = recorded(data, name)
+    rows = rng.permutation(np.argsort(whole.scores.mean(axis=1))[:-1])[:30]
+    return whole.part(rows, rng.permutation(len(whole.ids))[: rng.integers(100, 401)])
 
 
 def one_role_part(data, rng):
@@ -157,6 +193,8 @@ FAMILIES = {
 
 def table_for(data: Path, name: str, seed: int) -> Matrix:
     """A family gives a new table for each seed."""
+    if name in PARTS:
+        return openhands_part(data, PARTS[name], np.random.default_rng(seed))
     if name in FAMILIES:
         return FAMILIES[name](data, np.random.default_rng(seed))
     return recorded(data, name)

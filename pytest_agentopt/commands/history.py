@@ -1,14 +1,16 @@
-"""An eval's trials from earlier runs, for estimates and warm starts. Never for scores."""
+"""An eval's trials from earlier runs, for estimates, warm starts and priors. Never for scores."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from statistics import fmean
 
-from pytest_agentopt.commands.spec import CommandSettings
+from pytest_agentopt.commands.spec import CommandSettings, EvalSpec
 from pytest_agentopt.core.fingerprint import fingerprint
-from pytest_agentopt.core.problem import Problem
+from pytest_agentopt.core.prior import prior_from
+from pytest_agentopt.core.problem import Prior, Problem
 from pytest_agentopt.core.trial import Cell, End, Trial
 from pytest_agentopt.core.trial_table import TrialTable
+from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 from pytest_agentopt.store.database import StoreError
 from pytest_agentopt.store.trials import StoredTrial, TrialStore
 
@@ -35,6 +37,8 @@ class History:
     def keep(self, trial: Trial) -> None:
         measured = trial.score is not None and (trial.calls or trial.cost_usd is not None)
         if not self._store or self._only_reads or not measured or trial.end is End.PROVIDER_ERROR:
+            return
+        if len(trial.combo) != len(self._problem.space.roles):  # The agent as it stands.
             return
         self._grading_usd.append(trial.grading_usd)
         # What the cache cannot serve would really run, and be paid for, in a warm round.
@@ -67,6 +71,20 @@ class History:
         )
         return TrialTable(self._problem.space.roles, trials)
 
+    def prior(self, name: str) -> Prior | None:
+        """From another eval's latest trials, among those that have its latest roles."""
+        stored = self._store.load(name) if self._store else []
+        if not stored:
+            return None
+        roles = tuple(stored[-1].combo)
+        latest = {
+            (tuple(each.combo.values()), each.datapoint, each.repeat): each
+            for each in stored
+            if tuple(each.combo) == roles
+        }
+        trials = (Trial(*key[:2], End.PASSED, x.score, x.cost_usd) for key, x in latest.items())
+        return prior_from(name, TrialTable(roles, trials))
+
     def grading_usd(self) -> float | None:
         return self._store.grading_usd(self._problem.name) if self._store else None
 
@@ -92,3 +110,14 @@ class History:
             for each in (self._store.load(self._problem.name) if self._store else ())
             if each.datapoint in ids and (combo := self._problem.space.find(each.combo)) is not None
         ]
+
+
+def check_prior_evals(settings: CommandSettings, spec: EvalSpec, locked: Iterable[str]) -> None:
+    known = [*spec.collected, *locked]
+    for name in spec.prior_evals:
+        with closing(History(settings, spec.problem, lambda note: None)) as history:
+            if name not in known and not history.prior(name):
+                raise AgentoptError(
+                    f"{spec.problem.name}: the prior {name!r} is no file, and no trials of it are "
+                    f"stored: {unknown_name('eval', name, known)}"
+                )

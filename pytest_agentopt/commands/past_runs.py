@@ -32,7 +32,7 @@ def keep_run(
     directory = settings.store_dir
     if settings.cache == "only" and not os.access(directory, os.W_OK):
         return ""
-    trials: Iterable[Trial] = [*(trial for each in reports for trial in each.table), *alone]
+    trials: Iterable[Trial] = [*(trial for each in reports for trial in each.trials), *alone]
     if not settings.include_outputs:
         trials = map(_without_text, trials)
     facts = {"mode": RERUN if alone else settings.mode, **_commit(root), "spent_usd": spent_usd}

@@ -1,32 +1,84 @@
-"""Takes an eval through a command, and does it again if its trials disturbed each other."""
+"""Takes evals through a command, and does it again if their trials disturbed each other."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from importlib import import_module
 
 from pytest_agentopt.commands.history import History
+from pytest_agentopt.commands.search import run_group
 from pytest_agentopt.commands.spec import Command, Result
+from pytest_agentopt.core.prior import prior_from
 from pytest_agentopt.core.trial import Ending, Halt, Trial
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError
 
 
-def run_command(command: Command) -> Result:
-    result, halt = _run_once(command)
-    if halt and halt.ending is Ending.OVERLAP:
-        command.go_serial(str(halt))
-        again, _ = _run_once(command)
-        return again._replace(report=again.report.after(result.report))
-    return result
+def run_commands(commands: Sequence[Command]) -> list[Result]:
+    """Several are one search, of a group."""
+    results, halts = _run_once(commands)
+    serial: set[int] = set()
+    while (
+        overlapped := {
+            at for at, halt in enumerate(halts) if halt and halt.ending is Ending.OVERLAP
+        }
+        - serial
+    ):
+        for at in overlapped:
+            commands[at].go_serial(str(halts[at]))
+        serial |= overlapped
+        again, halts = _run_once(commands)
+        pairs = zip(again, results, strict=True)
+        results = [new._replace(report=new.report.after(old.report)) for new, old in pairs]
+    return results
 
 
-def _run_once(command: Command) -> tuple[Result, Halt | None]:
+def _run_once(commands: Sequence[Command]) -> tuple[list[Result], list[Halt | None]]:
+    histories = [History(each.settings, each.spec.problem, each.note) for each in commands]
+    commands = list(map(_with_priors, commands, histories))
+    rounds = list(map(_rounds_for, commands, histories))
+    first, mode = commands[0], commands[0].settings.mode
+    module = import_module(f"{__package__}.{'gate' if mode == 'rebase' else mode}")
+    first.watcher.begin(
+        first.spec.problem.group if commands[1:] else first.spec.problem.name, rounds
+    )
+    try:
+        if commands[1:]:
+            results = run_group(commands, rounds, histories)
+        else:
+            results = [module.run(first, rounds[0], histories[0])]
+    except (KeyboardInterrupt, AgentoptError) as error:
+        results = [
+            Result(command.report(own, failure=str(error) or "interrupted"), error=error)
+            for command, own in zip(commands, rounds, strict=True)
+        ]
+    finally:
+        first.watcher.end()
+        for history in histories:
+            history.close()
+    halts = [each.halt or each.of(()).halt for each in rounds]
+    endings = (each.halt.ending if each.halt else None for each in rounds)
+    return [x._replace(ending=y or x.ending) for x, y in zip(results, endings, strict=True)], halts
+
+
+def _with_priors(command: Command, history: History) -> Command:
+    """Adds what the evals that the marker names have shown, in this run or an earlier one."""
     problem = command.spec.problem
-    history = History(command.settings, problem, command.note)
+    for name in command.spec.prior_evals:
+        table = command.tables_so_far.get(name)
+        if prior := history.prior(name) or (prior_from(name, table) if table else None):
+            problem = replace(problem, priors=(*problem.priors, prior))
+        else:
+            command.note(f"{problem.name}: {name} has no trials yet, so it gave no prior.")
+    return replace(command, spec=replace(command.spec, problem=problem))
 
+
+def _rounds_for(command: Command, history: History) -> Rounds:
     def on_trial(trial: Trial) -> None:
         history.keep(trial)
         command.on_trial(trial)
 
-    rounds = Rounds(
+    problem = command.spec.problem
+    return Rounds(
         problem.space,
         command.execute,
         repeats=problem.repeats,
@@ -37,14 +89,3 @@ def _run_once(command: Command) -> tuple[Result, Halt | None]:
         processes=command.processes,
         on_progress=command.watcher.on_trial,
     )
-    mode = command.settings.mode
-    module = import_module(f"{__package__}.{'gate' if mode == 'rebase' else mode}")
-    command.watcher.begin(problem, rounds)
-    try:
-        result: Result = module.run(command, rounds, history)
-    except (KeyboardInterrupt, AgentoptError) as error:
-        result = Result(command.report(rounds, failure=str(error) or "interrupted"), error=error)
-    finally:
-        command.watcher.end()
-        history.close()
-    return result._replace(ending=rounds.halt.ending if rounds.halt else result.ending), rounds.halt

@@ -1,10 +1,13 @@
 """Searches for the best combo, fits a policy if asked to, and makes the lock entry."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from pytest_agentopt.commands.history import History
 from pytest_agentopt.commands.spec import Command, Result
+from pytest_agentopt.core.text import listed
 from pytest_agentopt.core.trial import Ending
 from pytest_agentopt.gate.baseline import Baseline
 from pytest_agentopt.gate.lock_update import entry_after_search
@@ -14,12 +17,14 @@ from pytest_agentopt.metering.budget import Budget
 from pytest_agentopt.metering.stops import BudgetSpent
 from pytest_agentopt.policies.fit import fit_policy
 from pytest_agentopt.rounds.rounds import Rounds
+from pytest_agentopt.search.current import Side
+from pytest_agentopt.search.group.search import search_group
 from pytest_agentopt.search.loop import run_search
 from pytest_agentopt.search.result import SearchResult
 
 
 def run(command: Command, rounds: Rounds, history: History) -> Result:
-    problem, settings, locked = command.spec.problem, command.settings, command.locked
+    problem, locked = command.spec.problem, command.locked
     assert command.plan is not None
     search = run_search(
         command.plan,
@@ -30,6 +35,34 @@ def run(command: Command, rounds: Rounds, history: History) -> Result:
         propose=command.propose,
         watch=command.watcher.on_round,
     )
+    return _concluded(command, rounds, search)
+
+
+def run_group(
+    commands: Sequence[Command], rounds: Sequence[Rounds], histories: Sequence[History]
+) -> list[Result]:
+    first = commands[0]
+    assert first.plan is not None
+    searches = search_group(
+        first.plan,
+        [Side(command.spec.problem, own) for command, own in zip(commands, rounds, strict=True)],
+        locked=[each.locked.combo for each in commands if each.locked],
+        warm=[each.warm_cells() for each in histories],
+        propose=first.propose,
+        watch=first.watcher.on_round,
+    )
+    results = list(map(_concluded, commands, rounds, searches))
+    if not (unlocked := [each.report.problem.name for each in results if not each.entry]):
+        return results
+    note = f"The lockfile is unchanged, because {listed(unlocked)} of its group cannot be locked."
+    return [
+        x._replace(entry=None, report=replace(x.report, lock_notes=[note])) if x.entry else x
+        for x in results
+    ]
+
+
+def _concluded(command: Command, rounds: Rounds, search: SearchResult) -> Result:
+    settings, locked = command.settings, command.locked
     policy = entry = None
     if settings.policy:
         policy = fit_policy(settings.policy, search, rounds, log=settings.policy_log)
@@ -72,6 +105,8 @@ def _fresh_baseline(
 
 
 def _failure_of(result: SearchResult, budget: Budget) -> str:
+    if result.current and result.current.stays:
+        return ""
     if result.ending is Ending.COMPLETE:
         return result.unmeasured_rival if result.chosen is not None else result.why
     # Spending the budget is a way to end a search. A price that it lacks is for the user to fix.

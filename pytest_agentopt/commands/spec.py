@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from pytest_agentopt.core.problem import Problem
 from pytest_agentopt.core.trial import Ending, Trial
+from pytest_agentopt.core.trial_table import TrialTable
 from pytest_agentopt.gate.limits import GateLimits
 from pytest_agentopt.gate.lockfile import LockEntry
 from pytest_agentopt.metering.budget import Budget
@@ -31,6 +32,9 @@ class EvalSpec:
     skipped: bool = False  # By a skip or skipif marker on the whole eval.
     notes: Sequence[str] = ()
     other_arguments: Sequence[str] = ()  # Of the marker, for discovery to print again.
+    prior_evals: Sequence[str] = ()  # Those that the marker's `prior` names.
+    collected: Mapping[str, str] = field(default_factory=dict)  # Every eval's group, by name.
+    group_lacks: str = ""  # What of its group this run leaves out.
 
     @property
     def why_not_locked(self) -> str:
@@ -39,7 +43,7 @@ class EvalSpec:
             ran = len(self.problem.datapoints)
             why = f"the run was filtered to {ran:,} of {ran + left_out:,} datapoints"
         else:
-            why = "--agentopt-combo pinned a role" if self.pins else ""
+            why = "--agentopt-combo pinned a role" if self.pins else self.group_lacks
         return why and f"The lockfile is unchanged, because {why}."
 
 
@@ -59,7 +63,7 @@ class CommandSettings:
 class Watcher:
     """Is told how a command is going, and does nothing about it."""
 
-    def begin(self, problem: Problem, rounds: Rounds) -> None: ...
+    def begin(self, name: str, rounds: Sequence[Rounds]) -> None: ...
     def on_round(self, progress: Progress) -> None: ...
     def on_trial(self) -> None: ...
     def end(self) -> None: ...
@@ -81,6 +85,7 @@ class Command:
     typed_id: str = ""  # What selects the eval on the user's command line.
     processes: int = 1
     evals_in_run: int = 1
+    tables_so_far: Mapping[str, TrialTable] = field(default_factory=dict)  # This run's, by eval.
     on_trial: Callable[[Trial], None] = lambda trial: None
     watcher: Watcher = field(default_factory=Watcher)
 

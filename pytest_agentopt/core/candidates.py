@@ -7,7 +7,7 @@ from types import MappingProxyType
 
 from pytest_agentopt.core.problem import Combo, Space, check_roles
 from pytest_agentopt.core.statistics import known_mean
-from pytest_agentopt.runtime.errors import AgentoptError
+from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 from pytest_agentopt.runtime.swap.candidates import Candidate, Model
 from pytest_agentopt.runtime.swap.matching import Match
 from pytest_agentopt.runtime.swap.swaps import read_swaps
@@ -56,6 +56,31 @@ class Candidates:
         """An agent that needs a combo gets the first one, when it runs as it stands."""
         labels = self.space.by_role(combo or self.space.combos[0])
         return {role: self.by_role[role][label] for role, label in labels.items()}
+
+    def current(self, given: Mapping[str, object] | None) -> Combo | None:
+        """Unasked, the agent as it stands, if swaps are all that could change it."""
+        open_roles = [role for role, labels in self.by_role.items() if len(labels) > 1]
+        if given is None:
+            return () if self.swaps and self.swaps.keys() >= set(open_roles) else None
+        labels = {role: next(iter(by_label)) for role, by_label in self.by_role.items()}
+        for role, candidate in given.items():
+            if role not in labels:
+                raise AgentoptError(f"current: {unknown_name('role', str(role), labels)}")
+            labels[role] = self._label_of(role, candidate)
+        if missing := [role for role in open_roles if role not in given]:
+            raise AgentoptError(f"current needs a candidate for {', '.join(missing)} too")
+        if (combo := self.space.find(labels)) is None:
+            raise AgentoptError("current is a combo that `where` leaves out. Let `where` keep it.")
+        return combo or None
+
+    def _label_of(self, role: str, candidate: object) -> str:
+        by_label = self.by_role[role]
+        typed = _plain_label(candidate) or type(candidate).__name__
+        alike = (label for label, each in by_label.items() if each == candidate)
+        if (label := typed if typed in by_label else next(alike, None)) is not None:
+            return label
+        unknown = unknown_name(role, typed, by_label)
+        raise AgentoptError(f"current: {unknown} To measure it, add it to the candidates.")
 
     def models_of(self, combo: Combo) -> dict[str, str | None]:
         """For each role that is no parameter, and that the agent takes from its combo."""

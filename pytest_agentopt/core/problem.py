@@ -12,7 +12,7 @@ from pytest_agentopt.runtime.combo import Combo
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.swap.swaps import Swaps
 
-__all__ = ["Combo", "Datapoint", "Problem", "Space", "check_roles"]
+__all__ = ["Combo", "Datapoint", "Effects", "Prior", "Problem", "Space", "check_roles"]
 
 MAX_COMBOS = 1_000_000
 # Each role is a column of the trial table, beside these.
@@ -65,7 +65,8 @@ class Space:
         return tuple(product(*self.candidates.values()) if self._only is None else self._only)
 
     def by_role(self, combo: Combo) -> dict[str, str]:
-        return dict(zip(self.roles, combo, strict=True))
+        """The empty combo is the agent as it stands."""
+        return dict(zip(self.roles, combo, strict=bool(combo)))
 
     def find(self, by_role: Mapping[str, str]) -> Combo | None:
         """The combo with these labels, if it is in this space."""
@@ -87,6 +88,17 @@ class Datapoint:
     opening: str = ""  # A digest of how its longest text begins, if a provider could cache that.
 
 
+Effects = Mapping[str, Mapping[str, float]]
+"""By role and label, in lower case: how far the candidate moves a result from the usual."""
+
+
+@dataclass(frozen=True)
+class Prior:
+    name: str  # Of the file or the eval whose trials it sums up.
+    scores: Effects
+    log_costs: Effects
+
+
 @dataclass(frozen=True)
 class Problem:
     name: str
@@ -105,3 +117,7 @@ class Problem:
     swaps: Swaps = field(default_factory=dict)  # As a lockfile holds them, with no function.
     children: bool = False  # Whether the calls of child processes are metered and swapped.
     metric_ranges: Mapping[str, Range] = field(default_factory=dict)
+    priors: tuple[Prior, ...] = ()
+    current: Combo | None = None  # In production today. Empty for the agent as it stands.
+    monthly_volume: float | None = None
+    group: str = ""

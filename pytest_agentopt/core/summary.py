@@ -45,6 +45,7 @@ class ComboSummary:
     ungraded: int = 0
     metrics: Mapping[str, float] = field(default_factory=dict)  # Their means.
     flakiness: Flakiness | None = None  # Where some datapoint has several samples.
+    monthly_usd: float | None = None  # At the eval's `monthly_volume`.
 
     @property
     def pass_all(self) -> float | None:

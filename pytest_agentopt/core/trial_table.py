@@ -88,3 +88,9 @@ class TrialTable:
         """The combo's scored datapoints."""
         every = {datapoint: outcome_of(trials) for datapoint, trials in self.row(combo).items()}
         return {datapoint: each for datapoint, each in every.items() if each.score is not None}
+
+    def sound_outcomes(self, combo: Combo) -> dict[str, Outcome]:
+        """As `outcomes`, without the trials that an outage spoilt."""
+        row = self.row(combo)
+        sound = {key: [each for each in row[key] if each.is_evidence] for key in row}
+        return {datapoint: outcome_of(trials) for datapoint, trials in sound.items() if trials}

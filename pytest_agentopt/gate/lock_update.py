@@ -205,8 +205,8 @@ def _digest(space: Space) -> str:
 def _as_the_marker_has_it(problem: Problem, entry: LockEntry) -> LockEntry:
     pairs = {pair for each in (entry.combo, *entry.fallbacks) for pair in each.items()}
     values = {pair: x for pair, x in problem.values.items() if pair in pairs}
-    swaps = problem.swaps
-    return replace(entry, values=values, swaps=swaps, children=problem.children and bool(swaps))
+    swaps, children = problem.swaps, problem.children and bool(problem.swaps)
+    return replace(entry, values=values, swaps=swaps, children=children, group=problem.group)
 
 
 def _what_changed(previous: LockEntry | None, entry: LockEntry, file: str) -> Iterator[str]:

@@ -33,6 +33,7 @@ class LockEntry(LockedChoice):
     baseline: Baseline | None = None
     # The content of the policy's file, if that is to be written too.
     policy_document: Mapping[str, Any] | None = field(default=None, compare=False)
+    group: str = ""  # So that a later search knows of an eval that it did not collect.
 
 
 @dataclass(frozen=True)
@@ -105,12 +106,14 @@ def _lock_from(document: Section) -> Lock:
     for name, choice in choices_in(document).items():
         measured = document.part("baselines").part(name)
         baseline = baseline_from_yaml(measured) if measured else None
-        entries[name] = LockEntry(**vars(choice), baseline=baseline)
+        group = str(document.part("evals").part(name).get("group") or "")
+        entries[name] = LockEntry(**vars(choice), baseline=baseline, group=group)
     return Lock(entries)
 
 
 def _entry_to_yaml(entry: LockEntry, before: Mapping[str, Any]) -> dict[str, Any]:
     parts = {
+        "group": entry.group,
         "policy": entry.policy and entry.policy._asdict(),
         "fallbacks": [entry.typed(each) for each in entry.fallbacks],
         "measured": entry.baseline and _summary(entry.baseline),

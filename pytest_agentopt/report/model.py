@@ -8,6 +8,7 @@ from typing import Self
 
 from pytest_agentopt.core.calls import Call
 from pytest_agentopt.core.problem import Problem
+from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.core.trial_table import TrialTable
 from pytest_agentopt.discovery.roles import Discovery
 from pytest_agentopt.gate.verdict import Verdict
@@ -30,9 +31,21 @@ class EvalReport:
     discarded_calls: Sequence[Call] = ()  # Of unknown cost, in tries that the table lacks.
     discovery: Discovery | None = None
 
+    @property
+    def as_it_stands(self) -> TrialTable | None:
+        """The trials of the agent with nothing swapped, where that is none of the combos."""
+        current = self.search.current if self.search else None
+        return current.table if current and current.table is not self.table else None
+
+    @property
+    def trials(self) -> list[Trial]:
+        return [*self.table, *(self.as_it_stands or ())]
+
     def after(self, discarded: EvalReport) -> Self:
         """With what was paid for a first go at the eval, whose results are of no use."""
-        calls = (call for trial in discarded.table for call in trial.calls if call.cost_usd is None)
+        calls = (
+            call for trial in discarded.trials for call in trial.calls if call.cost_usd is None
+        )
         return replace(
             self,
             spent_usd=self.spent_usd + discarded.spent_usd,

@@ -7,10 +7,11 @@ refusals and outages, and see results in an order that does not depend on concur
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from pytest_agentopt.core import real_time
 from pytest_agentopt.core.calls import Call
-from pytest_agentopt.core.problem import Datapoint, Space
+from pytest_agentopt.core.problem import Combo, Datapoint, Space
 from pytest_agentopt.core.trial import Cell, End, Ending, Halt, Job, Trial
 from pytest_agentopt.core.trial_table import TrialTable
 from pytest_agentopt.rounds.agent_cache import AgentCache
@@ -38,7 +39,8 @@ _ENDINGS = {
 @dataclass
 class Round:
     number: int
-    # "warm", "search", "baseline", "holdout", "gate", "policy", "pilot", "discover", or an extra.
+    # "warm", "search", "current", "baseline", "holdout", "gate", "policy", "pilot", "discover",
+    # or an extra.
     phase: str
     combos: int = 0
     trials: int = 0
@@ -86,10 +88,37 @@ class Rounds:
         self._open_refusals = 0
         self._spent_on_failed_tries: dict[Job, float] = {}
         self._failure_streak: list[Trial] = []
+        self._as_it_stands: Rounds | None = None
+        self._with_no_roles = partial(
+            Rounds,
+            Space({}),
+            execute,
+            repeats=repeats,
+            on_trial=on_trial,
+            groups=groups,
+            pause=pause,
+            datapoints=datapoints,
+            has_budget=has_budget,
+            processes=processes,
+            on_progress=on_progress,
+        )
 
     @property
     def spent_usd(self) -> float:
-        return sum(each.spent_usd for each in self.history)
+        return sum(each.spent_usd for each in self.whole_history)
+
+    @property
+    def whole_history(self) -> list[Round]:
+        return self.history + (self._as_it_stands.history if self._as_it_stands else [])
+
+    def of(self, combo: Combo) -> "Rounds":
+        """The agent as it stands has rounds of its own, so that its faults stop no search."""
+        if combo or not self.space.roles:
+            return self
+        if self._as_it_stands is None:
+            self._as_it_stands = self._with_no_roles()
+            self._as_it_stands.discarded_calls = self.discarded_calls
+        return self._as_it_stands
 
     def run(
         self,
@@ -264,7 +293,7 @@ class Rounds:
         trial.round, trial.is_extra = this.number, this.phase in _EXTRA_PHASES
         this.trials += 1
         self._finished[job] = trial
-        halt = self._rules.learn(trial, is_search=this.phase == "search")
+        halt = self._rules.learn(trial, is_search=this.phase in ("search", "current"))
         self.halt = self.halt or halt
         if self._failure_streak and trial.is_evidence:
             self._failure_streak = []

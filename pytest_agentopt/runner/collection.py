@@ -10,7 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_agentopt.runner.collect.items import HOW_TO_RUN, LINES_KEY, EvalItem, lines_to_show
+from pytest_agentopt.runner.collect.items import (
+    GROUPS,
+    HOW_TO_RUN,
+    LINES_KEY,
+    EvalItem,
+    lines_to_show,
+)
 from pytest_agentopt.runtime.errors import AgentoptError
 
 if TYPE_CHECKING:
@@ -86,6 +92,7 @@ class Collection:
                     f"{other.nodeid} is also named {found.marker.name!r}, and they would share one"
                     " lockfile entry. Give one of them another name=..."
                 )
+        self._config.stash.setdefault(GROUPS, {})[found.marker.name] = found.marker.group
         # pytest collects a file again for each argument that names it.
         found.adopt(self._evals.setdefault(nodeid, found))
         own = [*found.anchors.values(), found.verdict] if self._mode else []

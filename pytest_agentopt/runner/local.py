@@ -36,15 +36,16 @@ class LocalRun:
         if session.config.option.collectonly or not specs:
             return (yield)
         eval_session.progress.expect(len(selection.unit_tests) + len(specs))
+        first = selection.evals[specs[0].nodeid]
         with (
-            internals.keeping_fixtures_for(session, selection.evals[specs[0].nodeid].verdict),
+            internals.keeping_fixtures_for(session, first.verdict),
             _looping_over(session, selection.unit_tests),
         ):
             result = yield
         self.meter = make_meter(
             session.config, eval_session.budget, on_unowned=eval_session.unowned_calls.append
         )
-        self._executor = Executor(session, self.meter, eval_session.note)
+        self._executor = Executor(session, self.meter, eval_session.note, first)
         try:
             with self.meter:
                 eval_session.run(specs, self)
@@ -75,8 +76,8 @@ class LocalRun:
 
     def conclude(self, spec: EvalSpec, failure: str, following: EvalSpec | None) -> None:
         evals = self._selection.evals
-        nextitem = evals[following.nodeid].verdict if following else None
-        self._executor.conclude(evals[spec.nodeid], failure, nextitem)
+        then = evals[following.nodeid] if following else None
+        self._executor.conclude(evals[spec.nodeid], failure, then)
 
 
 @contextmanager

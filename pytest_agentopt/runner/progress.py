@@ -1,12 +1,12 @@
 """Shows how a run is going: one live line in place of a letter for each trial."""
 
 import sys
+from collections.abc import Sequence
 
 import pytest
 
 from pytest_agentopt.commands.spec import Watcher
 from pytest_agentopt.core import real_time, text
-from pytest_agentopt.core.problem import Problem
 from pytest_agentopt.core.trial import End
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runner.execute.attempt import END_ATTRIBUTE
@@ -33,7 +33,7 @@ class LiveProgress(Watcher):
         of_tests = pytest.Config.VERBOSITY_TEST_CASES
         self._verbose = bool(self._terminal) and session.config.get_verbosity(of_tests) > 0
         self._live = sys.stdout.isatty() and not self._verbose
-        self._eval: tuple[Problem, Rounds] | None = None
+        self._eval: tuple[str, Sequence[Rounds]] | None = None
         self._round: Progress | None = None
         self._shown_at = 0.0
         self._line_open = False
@@ -45,8 +45,8 @@ class LiveProgress(Watcher):
     def expect(self, tests: int) -> None:
         self._expected = self._session.testscollected = tests
 
-    def begin(self, problem: Problem, rounds: Rounds) -> None:
-        self._eval, self._round, self._shown_at = (problem, rounds), None, real_time.monotonic()
+    def begin(self, name: str, rounds: Sequence[Rounds]) -> None:
+        self._eval, self._round, self._shown_at = (name, rounds), None, real_time.monotonic()
         if self._terminal:
             self._showed_paths = self._terminal.showfspath
             self._terminal.showfspath = False
@@ -115,12 +115,13 @@ class LiveProgress(Watcher):
 
     def _line(self) -> str:
         assert self._eval is not None
-        (problem, rounds), now = self._eval, self._round
-        trials = text.count(sum(each.trials for each in rounds.history), "trial")
-        parts = [f"{trials}, spent {text.usd(rounds.spent_usd)}"]
+        (name, rounds), now = self._eval, self._round
+        history = [each for own in rounds for each in own.whole_history]
+        trials = text.count(sum(each.trials for each in history), "trial")
+        parts = [f"{trials}, spent {text.usd(sum(each.spent_usd for each in history))}"]
         if now:
             left = f"{text.count(now.combos_left, 'combo')} left"
             parts.insert(0, f"round {now.round}, {left if now.phase == 'search' else now.phase}")
         if now and now.leader:
             parts.append(f"leader {' + '.join(now.leader)} ({text.percent(now.leader_score, 0)})")
-        return text.plain(f"{problem.name}: {', '.join(parts)}")
+        return text.plain(f"{name}: {', '.join(parts)}")

@@ -9,7 +9,8 @@ from typing import Protocol
 
 import pytest
 
-from pytest_agentopt.commands.run import run_command
+from pytest_agentopt.commands.history import check_prior_evals
+from pytest_agentopt.commands.run import run_commands
 from pytest_agentopt.commands.spec import Command, EvalSpec
 from pytest_agentopt.core import real_time
 from pytest_agentopt.core.calls import Call
@@ -22,9 +23,12 @@ from pytest_agentopt.metering.pricing.price_book import PriceBook
 from pytest_agentopt.metering.proposer import ask_model
 from pytest_agentopt.policies.fit import check_policy
 from pytest_agentopt.report.model import EvalReport
+from pytest_agentopt.runner.batches import in_batches
 from pytest_agentopt.runner.execute.executor import Record
 from pytest_agentopt.runner.progress import LiveProgress
 from pytest_agentopt.runner.settings import settings_of
+from pytest_agentopt.runtime.errors import AgentoptError
+from pytest_agentopt.search.group.search import check_group
 from pytest_agentopt.search.plan import SearchPlan, plan_search
 
 _SLOW_SERIAL_RUN_S = 10.0
@@ -83,6 +87,13 @@ class EvalSession:
             self._plan.check(spec.problem)
             if settings.policy:
                 check_policy(settings.policy, spec.problem, log=settings.policy_log)
+            check_prior_evals(settings, spec, self._lock.evals)
+        for batch in self._by_group(specs):
+            if batch[1:] and settings.policy:
+                group = batch[0].problem.group
+                raise AgentoptError(f"group {group!r}: a group's search fits no policy")
+            if batch[1:]:
+                check_group(self._plan, [spec.problem for spec in batch])
 
     def note(self, note: str) -> None:
         if note not in self.notes:
@@ -94,18 +105,38 @@ class EvalSession:
 
     def run(self, specs: Sequence[EvalSpec], backend: Backend) -> None:
         running = sum(not spec.skipped for spec in specs)
-        for spec, following in zip(specs, [*specs[1:], None], strict=False):
-            if spec.skipped:
-                self.note(f"{spec.problem.name} was skipped by its marker, and not measured.")
-            failure = "" if spec.skipped else self._run_eval(spec, backend, running)
+        batches = self._by_group(specs) if self.settings.mode == "search" else [[x] for x in specs]
+        upcoming = iter([spec for batch in batches for spec in batch][1:])
+        for batch in batches:
+            if batch[0].skipped:
+                self.note(f"{batch[0].problem.name} was skipped by its marker, and not measured.")
+            failures = [""] if batch[0].skipped else self._run_batch(batch, backend, running)
             if self.interrupted:
                 return
-            if not backend.stop_reason:
-                backend.conclude(spec, failure, following)
+            for spec, failure in zip(batch, failures, strict=True):
+                if not backend.stop_reason:
+                    backend.conclude(spec, failure, next(upcoming, None))
             if backend.stop_reason:
                 return
 
-    def _run_eval(self, spec: EvalSpec, backend: Backend, evals_in_run: int) -> str:
+    def _by_group(self, specs: Sequence[EvalSpec]) -> list[list[EvalSpec]]:
+        locked = {name: entry.group for name, entry in self._lock.evals.items()}
+        return in_batches(specs, locked, _is_narrowed(self._config))
+
+    def _run_batch(self, batch: Sequence[EvalSpec], backend: Backend, running: int) -> list[str]:
+        started = real_time.monotonic()
+        results = run_commands([self._command(spec, backend, running) for spec in batch])
+        was_slow = real_time.monotonic() - started > _SLOW_SERIAL_RUN_S
+        for report, entry, error, ending in results:
+            self.reports.append(report)
+            self.new_entries |= {report.problem.name: entry} if entry else {}
+            self.interrupted |= isinstance(error, KeyboardInterrupt)
+            self.interrupted |= ending is Ending.INTERRUPTED and not backend.stop_reason
+            if was_slow and len(report.table) > 1 and self.settings.concurrency == 1:
+                self.note("Trials ran one at a time. --agentopt-concurrency=20 would overlap them.")
+        return [each.report.failure for each in results]
+
+    def _command(self, spec: EvalSpec, backend: Backend, evals_in_run: int) -> Command:
         name, typed_id = spec.problem.name, _as_typed(self._config, spec)
         if self.merge and self.merge.chosen_by_pins:
             spec = replace(spec, pins={})  # They chose a side, and pin nothing.
@@ -119,33 +150,30 @@ class EvalSession:
 
         for note in spec.notes:
             self.note(note)
-        started = real_time.monotonic()
-        report, entry, error, ending = run_command(
-            Command(
-                spec=spec,
-                settings=self.settings,
-                budget=self.budget,
-                execute=partial(backend.execute, spec),
-                go_serial=go_serial,
-                propose=partial(ask_model, backend.meter, PriceBook(spec.prices)),
-                note=self.note,
-                plan=self._plan,
-                locked=self._lock.evals.get(name),
-                typed_id=typed_id,
-                processes=backend.workers,
-                evals_in_run=evals_in_run,
-                on_trial=on_trial,
-                watcher=self.progress,
-            )
+        return Command(
+            spec=spec,
+            settings=self.settings,
+            budget=self.budget,
+            execute=partial(backend.execute, spec),
+            go_serial=go_serial,
+            propose=partial(ask_model, backend.meter, PriceBook(spec.prices)),
+            note=self.note,
+            plan=self._plan,
+            locked=self._lock.evals.get(name),
+            typed_id=typed_id,
+            processes=backend.workers,
+            evals_in_run=evals_in_run,
+            tables_so_far={each.problem.name: each.table for each in self.reports},
+            on_trial=on_trial,
+            watcher=self.progress,
         )
-        self.reports.append(report)
-        self.new_entries |= {name: entry} if entry else {}
-        self.interrupted |= isinstance(error, KeyboardInterrupt)
-        self.interrupted |= ending is Ending.INTERRUPTED and not backend.stop_reason
-        was_slow = real_time.monotonic() - started > _SLOW_SERIAL_RUN_S and len(report.table) > 1
-        if was_slow and self.settings.concurrency == 1:
-            self.note("Trials ran one at a time. --agentopt-concurrency=20 would overlap them.")
-        return report.failure
+
+
+def _is_narrowed(config: pytest.Config) -> bool:
+    """Whether paths on the command line, or the working directory, may leave evals uncollected."""
+    paths = {(config.invocation_params.dir / each).resolve() for each in config.args}
+    is_whole = config.args_source is config.ArgsSource.TESTPATHS
+    return not is_whole and config.rootpath.resolve() not in paths
 
 
 def _as_typed(config: pytest.Config, spec: EvalSpec) -> str:

@@ -11,7 +11,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from pytest_agentopt.commands.run import run_command
+from pytest_agentopt.commands.run import run_commands
 from pytest_agentopt.commands.spec import Command, CommandSettings, EvalSpec
 from pytest_agentopt.core import real_time
 from pytest_agentopt.core.objective import OBJECTIVE_FIELDS, Objective
@@ -164,7 +164,7 @@ class ModelSelector:
             plan=self._plan,
         )
         with meter:
-            report, _, error, _ = run_command(command)
+            [(report, _, error, _)] = run_commands([command])
         if error:
             raise error
         search = report.search

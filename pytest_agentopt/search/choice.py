@@ -18,10 +18,14 @@ class Choice:
     chosen: Combo | None
     why: str
     nearest: Combo | None = None
+    is_kept: bool = False  # For being the incumbent.
 
 
-def settle(driver: Driver, incumbent: Combo | None) -> Choice:
-    """Completes rows until the best combo is one that has a whole row. May raise `Halt`."""
+def settle(driver: Driver, incumbent: Combo | None, kind: str) -> Choice:
+    """Completes rows until the best combo is one that has a whole row. May raise `Halt`.
+
+    The incumbent, whose `kind` is "locked" or "current", stays unless another is really better.
+    """
     selector = driver.selector
     leader = selector.leader()
     winner = _confirmed(driver, _after_completing(driver, leader.combo)) if leader else None
@@ -30,7 +34,7 @@ def settle(driver: Driver, incumbent: Combo | None) -> Choice:
             break
         winner = _confirmed(driver, long_shot)
     if winner and incumbent and incumbent != winner.combo:
-        return _across_bounds(driver, _against_incumbent(driver, winner, incumbent))
+        return _across_bounds(driver, _against_incumbent(driver, winner, incumbent, kind))
     return _across_bounds(driver, explain(driver, winner))
 
 
@@ -90,8 +94,8 @@ def _confirmed(driver: Driver, pick: Standing | None) -> Standing | None:
     return pick
 
 
-def _after_completing(driver: Driver, combo: Combo) -> Standing | None:
-    driver.complete(combo)
+def _after_completing(driver: Driver, combo: Combo, *, whole: bool = False) -> Standing | None:
+    driver.complete(combo, None if whole else driver.selector.completing(combo))
     driver.search(driver.selector.follow_up)
     return driver.selector.reconsidered()
 
@@ -104,11 +108,11 @@ def _long_shot(driver: Driver) -> Standing | None:
     return pick if pick and not evidence.complete(pick.combo) else None
 
 
-def _against_incumbent(driver: Driver, winner: Standing, incumbent: Combo) -> Choice:
+def _against_incumbent(driver: Driver, winner: Standing, incumbent: Combo, kind: str) -> Choice:
     selector = driver.selector
     evidence, objective = selector.evidence, selector.objective
     if not evidence.complete(incumbent) and incumbent not in evidence.stopped:
-        confirmed = _confirmed(driver, _after_completing(driver, incumbent))
+        confirmed = _confirmed(driver, _after_completing(driver, incumbent, whole=True))
         if confirmed is None or confirmed.combo == incumbent:
             return explain(driver, confirmed)
         winner = confirmed
@@ -117,7 +121,7 @@ def _against_incumbent(driver: Driver, winner: Standing, incumbent: Combo) -> Ch
     locked = evidence.row(incumbent).standing()
     heir = successor(locked, winner, selector.standings(), evidence, objective)
     if heir is None:
-        return Choice(incumbent, reasons.why_kept(winner, driver.rounds))
+        return Choice(incumbent, reasons.why_kept(winner, driver.rounds, kind), is_kept=True)
     if heir.combo == winner.combo:
         return explain(driver, winner)
-    return Choice(heir.combo, "It is the best of those that clearly improve on the locked combo.")
+    return Choice(heir.combo, f"It is the best of those that clearly improve on the {kind} combo.")

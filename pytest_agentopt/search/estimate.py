@@ -17,6 +17,7 @@ from pytest_agentopt.core.trial import Cell, Halt, Trial
 from pytest_agentopt.core.trial_table import TrialTable
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError
+from pytest_agentopt.search.current import Today
 from pytest_agentopt.search.loop import run_search
 from pytest_agentopt.search.plan import SearchPlan
 from pytest_agentopt.search.result import Estimate
@@ -63,7 +64,13 @@ def estimate_search(
         raise AgentoptError(
             f"cannot estimate {problem.name}: no trial of the pilot had a score. {cause}".strip()
         )
+    current = Today(problem, rounds, ()).combo
+    if current == ():
+        notes.append("Measuring the agent as it stands, once on each datapoint, is not included.")
+    if problem.group:
+        notes.append(f"This is for the eval alone. Its group {problem.group} is searched as one.")
     problem = _without_stopped(problem, rounds)
+    problem = replace(problem, current=current if current and current in problem.space else None)
     seen = summarise(table)
     costs = amounts_of_all(problem, seen, lambda each: each.cost_usd)
     latencies = amounts_of_all(problem, seen, lambda each: each.latency_s)

@@ -35,7 +35,7 @@ def successor(
         if objective.merit(rival) < bar - ROUNDING or not evidence.complete(rival.combo):
             continue
         row = evidence.row(rival.combo)
-        lead = _least_lead(row, locked, merit, risk)
+        lead = _lead_over(row, locked, merit, risk)
         if objective.tolerance and lead > objective.tolerance + ROUNDING:
             return winner
         worth_it = not objective.tolerance or _no_dearer(rival, incumbent)
@@ -55,10 +55,10 @@ def _clearly_cheaper(row: Row, locked: Row, risk: float) -> bool:
         return False
     if row.cost_usd >= locked.cost_usd * (1 - _SAVING_WORTH_A_SWITCH):
         return False
-    return _least_lead(locked, row, lambda seen: seen.cost_usd, risk) > 0
+    return _lead_over(locked, row, lambda seen: seen.cost_usd, risk) > 0
 
 
-def _least_lead(
+def _lead_over(
     row: Row, other: Row, measure: Callable[[Observation], float | None], risk: float
 ) -> float:
     """A lower bound on the mean of `row` less `other`, over the datapoints that both scored."""
@@ -67,7 +67,10 @@ def _least_lead(
         for place, seen in row.scored.items()
         if place in other.scored
     )
-    gaps = [own - theirs for own, theirs in pairs if own is not None and theirs is not None]
+    return least_lead([a - b for a, b in pairs if a is not None and b is not None], risk)
+
+
+def least_lead(gaps: Sequence[float], risk: float = _FALSE_SWITCHES) -> float:
     if len(gaps) < 2:
         return sum(gaps)  # One datapoint has no spread to judge by, and is all that there is.
     mean, error = mean_and_error(gaps)

@@ -1,21 +1,23 @@
 """The one search loop, which serves pytest, `replay` and `ModelSelector`."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
+from pytest_agentopt.core.prior import prior_notes
 from pytest_agentopt.core.problem import Combo, Problem
 from pytest_agentopt.core.summary import ComboSummary, summarise, summarise_combo
 from pytest_agentopt.core.text import count
 from pytest_agentopt.core.trial import Cell, Ending, Halt
 from pytest_agentopt.metering.stops import BudgetSpent, CacheMiss
-from pytest_agentopt.rounds.not_called import why_not_called
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.search import reasons
 from pytest_agentopt.search.choice import Choice, explain, settle
+from pytest_agentopt.search.current import Side, Today
 from pytest_agentopt.search.driver import Driver
 from pytest_agentopt.search.plan import SearchPlan, no_client
-from pytest_agentopt.search.result import Progress, SearchResult
-from pytest_agentopt.search.unmeasured import why_a_rival_is_open, why_ungraded
+from pytest_agentopt.search.result import Current, Progress, SearchResult
+from pytest_agentopt.search.unmeasured import doubts
 
 Propose = Callable[[str, str], tuple[str, float]]
 """From a model's name and a prompt to its reply and what that cost in USD."""
@@ -48,11 +50,17 @@ def run_search(
     warm: Sequence[Cell] = (),
     propose: Propose | None = None,
     watch: Callable[[Progress], None] | None = None,
+    sides: Sequence[Side] = (),
 ) -> SearchResult:
-    """Searches, then completes the winner's row. If cut short, gives the best combo so far."""
+    """Searches, then completes the winner's row. If cut short, gives the best combo so far.
+
+    `sides` are the evals that `problem` stands for, if it is a group's.
+    """
     proposer = _Proposer(propose or no_client)
-    selector = plan.start(problem, proposer)
-    held_out = plan.split(problem)[1]
+    order, held_out = plan.split(problem)
+    today = Today(problem, rounds, order, sides)
+    aim = replace(problem, objective=today.aim())
+    selector = plan.start(aim, proposer)
     driver = Driver(selector, rounds, watch)
     if incumbent is not None and incumbent not in problem.space:
         incumbent = None
@@ -63,14 +71,18 @@ def run_search(
         while True:
             known = len(driver.limits.ruled_out)
             driver.search(selector.ask)
-            choice = settle(driver, incumbent)
+            if current := today.combo:
+                driver.complete(current, phase="current")
+            choice = settle(driver, incumbent or current, "locked" if incumbent else "current")
             if not _was_misled(driver, choice, known):
                 break
             # It starts again with all that has been paid for, and without those combos.
-            selector, choice = plan.start(problem, proposer), None
+            selector, choice = plan.start(aim, proposer), None
             driver = Driver(selector, rounds, watch, driver.limits.ruled_out)
         if choice.chosen is not None and held_out:
             driver.run([Cell(choice.chosen, id_) for id_ in held_out], "holdout", len(held_out))
+        if choice.chosen is not None:
+            today.measure()
     except Halt as raised:
         halt = raised
     except KeyboardInterrupt:
@@ -87,14 +99,15 @@ def run_search(
         choice = Choice(None, f"No combo meets the limits on metrics. {why}", nearest)
     open_rival = ""
     if (chosen := choice.chosen) is not None and halt.ending is Ending.COMPLETE:
-        table, space = rounds.table, problem.space
-        if why := why_not_called(problem, table) or why_ungraded(table, chosen, space):
-            choice = Choice(None, why)
-        else:
-            winner = selector.evidence.row(chosen).standing()
-            open_rival = why_a_rival_is_open(table, winner, incumbent, problem.objective, space)
-    findings = selector.findings(choice.chosen)
+        winner = selector.evidence.row(chosen).standing()
+        flaw, open_rival = doubts(aim, rounds.table, winner, incumbent)
+        choice = Choice(None, flaw) if flaw else choice
     is_settled = halt.ending is Ending.COMPLETE and not open_rival
+    is_answered = is_settled and (choice.chosen is not None or choice.nearest is not None)
+    in_production = today.against(choice.chosen, is_answered)
+    if is_from_current := aim.objective != problem.objective:
+        choice = replace(choice, why=_why_from_current(choice, problem, in_production))
+    findings = selector.findings(choice.chosen)
     holdout = _on_holdout(rounds, choice.chosen, held_out)
     return SearchResult(
         problem=problem,
@@ -109,16 +122,30 @@ def run_search(
         ending_message=str(halt),
         nearest=choice.nearest,
         kept_incumbent=incumbent is not None and choice.chosen == incumbent,
-        confidence=findings.confidence if is_settled else None,
+        confidence=findings.confidence if is_settled and not is_from_current else None,
         classes=findings.classes,
         holdout=holdout,
         held_out=frozenset(held_out),
         refused=dict(rounds.refused),
         proposal_spent_usd=proposer.spent_usd,
-        notes=(*findings.notes, *_notes(driver, choice, holdout)),
+        notes=(*findings.notes, *_notes(problem, driver, choice, holdout)),
         unmeasured_rival=open_rival,
         ruled_out=dict(driver.limits.ruled_out),
+        current=in_production,
     )
+
+
+def _why_from_current(choice: Choice, problem: Problem, current: Current | None) -> str:
+    """The selector was given the tolerance as a least score, and its reasons are in those terms."""
+    within = f"within {100 * problem.objective.tolerance:g} points of the current combo's score"
+    if choice.chosen is not None:
+        return choice.why if choice.is_kept else f"It is the cheapest {within}, or above it."
+    if choice.nearest is None:
+        return choice.why
+    if current and current.stays:
+        nearest = problem.space.describe(choice.nearest)
+        return f"No candidate is {within} and meets the constraints. The nearest is {nearest}."
+    return f"{choice.why} Here min_score also keeps a combo {within}."
 
 
 def _was_misled(driver: Driver, choice: Choice, known: int) -> bool:
@@ -147,8 +174,16 @@ def _on_holdout(
     return summarise_combo(chosen, cells) if cells else None
 
 
-def _notes(driver: Driver, choice: Choice, holdout: ComboSummary | None) -> Iterator[str]:
-    objective, ruled_out = driver.selector.objective, driver.limits.ruled_out
+def _notes(
+    problem: Problem, driver: Driver, choice: Choice, holdout: ComboSummary | None
+) -> Iterator[str]:
+    objective, ruled_out = problem.objective, driver.limits.ruled_out
+    if choice.chosen is not None and not problem.group:
+        yield from reasons.too_small_to_tell(choice.chosen, driver.selector.evidence)
+    if driver.selector.uses_priors:
+        yield from prior_notes(problem)
+    elif problem.priors:
+        yield "The prior was not used: only the selectors auto and pareto take one."
     if choice.chosen is not None and ruled_out:
         best = max(ruled_out, key=lambda combo: driver.selector.evidence.row(combo).score)
         yield (

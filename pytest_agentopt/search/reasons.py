@@ -2,15 +2,20 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from pytest_agentopt.core.objective import ROUNDING, Objective, Standing
 from pytest_agentopt.core.problem import Combo
+from pytest_agentopt.core.statistics import score_change_interval
+from pytest_agentopt.core.text import count
 from pytest_agentopt.core.trial import End
 from pytest_agentopt.core.trial_table import mean_cost_range
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.search.evidence import Evidence
 
+_WIDE_LEAD = 0.1
 _USUAL_FIX = {
     "cost": "Give the model's price in `prices`, or call trial.add_cost().",
     "latency": "Leave out max_latency and latency_weight, or record latencies.",
@@ -40,11 +45,29 @@ def why_chosen(chosen: Standing, standings: Sequence[Standing], objective: Objec
     return f"It is the cheapest of {len(ties)} tied for the best {measure}{among}."
 
 
-def why_kept(winner: Standing, rounds: Rounds) -> str:
+def why_kept(winner: Standing, rounds: Rounds, kind: str) -> str:
     return (
-        "It is the locked combo, and no other is clearly better or as good and clearly cheaper "
+        f"It is the {kind} combo, and no other is clearly better or as good and clearly cheaper "
         f"(closest: {rounds.space.describe(winner.combo)})."
     )
+
+
+def too_small_to_tell(chosen: Combo, evidence: Evidence) -> Iterator[str]:
+    """A selector's confidence is about these datapoints. This is about others like them."""
+    own, leads = evidence.row(chosen).scored, []
+    for row in evidence.measured() if evidence.complete(chosen) else ():
+        shared = own.keys() & row.scored.keys()
+        changes = np.array(
+            [(row.scored[at].score or 0.0) - (own[at].score or 0.0) for at in shared]
+        )
+        if row.combo != chosen and 2 * len(shared) >= len(own) and changes.mean() <= ROUNDING:
+            leads.append(score_change_interval(changes)[1])
+    if rivals := sum(lead > _WIDE_LEAD for lead in leads):
+        yield (
+            f"With {count(len(evidence.order), 'datapoint')}, the dataset is too small to "
+            f"tell which is best: on new tasks, {count(rivals, 'other combo')} could be over "
+            f"{100 * _WIDE_LEAD:g} points better than the chosen one. Add datapoints."
+        )
 
 
 def why_none(

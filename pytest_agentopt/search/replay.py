@@ -1,11 +1,12 @@
 """Runs a selector against a recorded trial table, through the loop that a live run uses."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
 
 from pytest_agentopt.core.objective import OBJECTIVE_FIELDS, Objective
+from pytest_agentopt.core.prior import prior_sources, read_priors
 from pytest_agentopt.core.problem import Datapoint, Problem, Space
 from pytest_agentopt.core.readers.trial_table import TableSource, read_table
 from pytest_agentopt.core.trial import End, Ending, Job, Trial
@@ -41,19 +42,21 @@ def replay(
     options: Mapping[str, object] | None = None,
     eval_name: str | None = None,
     propose: Propose | None = None,
+    prior: "Sequence[TableSource] | TableSource | None" = None,
     **settings: Any,
 ) -> Replay:
     """Searches `table`, a path or DataFrame, showing the selector only the trials it pays for.
 
     Further keywords are the objective (`tolerance=0.05`) or the selector's options (`delta=0.05`).
-    `propose` is the client for `lm_proposal`.
+    `propose` is the client for `lm_proposal`. `prior` has trial tables of other tasks.
     """
     objective = Objective.taken_from(settings)
     extra = {selector.__name__: selector} if isinstance(selector, type) else {}
     name = selector.__name__ if isinstance(selector, type) else selector
     plan = _plan(name, {**(options or {}), **settings}, seed, extra)
     recorded = read_table(table, eval_name)
-    problem = problem_of(recorded, objective)
+    priors = tuple(read_priors(prior_sources(prior)))
+    problem = replace(problem_of(recorded, objective), priors=priors)
     rounds = Rounds(problem.space, _Playback(recorded), repeats=problem.repeats)
     result = run_search(plan, problem, rounds, propose=propose)
     if result.ending is Ending.INTERRUPTED:
@@ -67,7 +70,7 @@ def _plan(
     name: str, options: Mapping[str, object], seed: int, extra: Mapping[str, type]
 ) -> SearchPlan:
     """Here a misspelt keyword may have been meant for the objective as well as the selector."""
-    valid = [*OBJECTIVE_FIELDS, *declared_options(find_selector(name, extra)), "holdout"]
+    valid = [*OBJECTIVE_FIELDS, *declared_options(find_selector(name, extra)), "holdout", "prior"]
     for key in options:
         if key not in valid and key != "delta":
             raise AgentoptError(f"replay with {name}: {unknown_name('argument', key, valid)}")

@@ -23,6 +23,16 @@ class Progress:
 
 
 @dataclass(frozen=True)
+class Current:
+    """What is in production today."""
+
+    combo: Combo  # Empty for the agent as it stands, where that is none of the combos.
+    table: TrialTable  # The one that has its trials.
+    is_measured: bool
+    stays: bool = False  # The search found nothing to switch to.
+
+
+@dataclass(frozen=True)
 class SearchResult:
     problem: Problem
     selector: str
@@ -45,6 +55,13 @@ class SearchResult:
     notes: Sequence[str] = ()
     unmeasured_rival: str = ""  # Why another combo may be better than `chosen`, unknown to us.
     ruled_out: Mapping[Combo, str] = field(default_factory=dict)  # By a limit on a metric.
+    current: Current | None = None
+    group: "SearchResult | None" = None  # The one search of its group, of which this is a side.
+
+    @property
+    def counts_from_current(self) -> bool:
+        """Whether the tolerance did, and not from the best."""
+        return bool(self.problem.objective.tolerance and self.current and self.current.is_measured)
 
 
 @dataclass(frozen=True)

@@ -5,16 +5,27 @@ from collections.abc import Mapping, Sequence, Set
 from statistics import fmean
 
 from pytest_agentopt.core.objective import Objective, Standing
-from pytest_agentopt.core.problem import Combo, Space
+from pytest_agentopt.core.problem import Combo, Problem, Space
 from pytest_agentopt.core.statistics import known_mean, p95, score_interval
 from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.core.trial_table import TrialTable, outcome_of
+from pytest_agentopt.rounds.not_called import why_not_called
 from pytest_agentopt.wire.blame import Fault
 
 _MOST_UNMEASURED = 0.1  # Of a combo's trials, as a gate allows by default.
 
 
-def why_ungraded(table: TrialTable, winner: Combo, space: Space) -> str:
+def doubts(
+    problem: Problem, table: TrialTable, winner: Standing, incumbent: Combo | None
+) -> tuple[str, str]:
+    """Why the winner is none after all, and why another combo may be better. Mostly empty."""
+    space = problem.space
+    if flaw := why_not_called(problem, table) or _why_ungraded(table, winner.combo, space):
+        return flaw, ""
+    return "", _why_a_rival_is_open(table, winner, incumbent, problem.objective, space)
+
+
+def _why_ungraded(table: TrialTable, winner: Combo, space: Space) -> str:
     trials = table.trials_of(winner)
     ungraded = [trial for trial in trials if trial.end is End.UNGRADED]
     if len(ungraded) <= _MOST_UNMEASURED * len(trials):
@@ -25,7 +36,7 @@ def why_ungraded(table: TrialTable, winner: Combo, space: Space) -> str:
     )
 
 
-def why_a_rival_is_open(
+def _why_a_rival_is_open(
     table: TrialTable, winner: Standing, incumbent: Combo | None, objective: Objective, space: Space
 ) -> str:
     """Empty unless some combo could have won, had its lost trials gone as well as they might."""

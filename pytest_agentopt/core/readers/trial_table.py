@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 TableSource: TypeAlias = "str | PathLike[str] | DataFrame | TrialTable"
+_RowsByEval = dict[str, list[Line]]
 
 _FORM = "A trial table has a column for each role, then datapoint, score, cost_usd and latency_s."
 _GUARDED = re.compile(r"'[=+\-@\t\r']")
@@ -32,6 +33,29 @@ def read_table(source: TableSource, eval_name: str | None = None) -> TrialTable:
     """Roles are the columns before `datapoint`. A table of several evals needs `eval_name`."""
     if isinstance(source, TrialTable):
         return source
+    name, layout, by_eval = _opened(source)
+    names = list(by_eval)
+    if eval_name is None and len(names) > 1:
+        raise AgentoptError(
+            f"{name} has the trials of {len(names)} evals ({', '.join(names)}). "
+            f"Name one, as in eval_name={names[0]!r}."
+        )
+    if eval_name is None or "eval" not in layout.at:
+        return layout.table(by_eval[names[0]])
+    if eval_name not in names:
+        raise AgentoptError(f"{name}: {unknown_name('eval', eval_name, names)}")
+    return layout.table(by_eval[eval_name])
+
+
+def read_tables(source: TableSource) -> list[TrialTable]:
+    """One for each eval in it."""
+    if isinstance(source, TrialTable):
+        return [source]
+    _, layout, by_eval = _opened(source)
+    return list(map(layout.table, by_eval.values()))
+
+
+def _opened(source: "str | PathLike[str] | DataFrame") -> "tuple[str, _Layout, _RowsByEval]":
     if isinstance(source, str | PathLike):
         sheet = read_sheet(Path(source))
         layout = _Layout(f"{source}, line", sheet.columns, sheet.separator != ",")
@@ -44,7 +68,10 @@ def read_table(source: TableSource, eval_name: str | None = None) -> TrialTable:
     layout.check(name)
     if not rows:
         raise AgentoptError(f"{name} has no trials. {_FORM}")
-    return layout.table(_of_one_eval(rows, layout, name, eval_name))
+    by_eval: _RowsByEval = {}
+    for row in rows:
+        by_eval.setdefault(layout.text(row[1], "eval"), []).append(row)
+    return name, layout, by_eval
 
 
 def _frame_as_text(frame: "DataFrame") -> tuple[list[str], list[Line]]:
@@ -53,23 +80,6 @@ def _frame_as_text(frame: "DataFrame") -> tuple[list[str], list[Line]]:
     cells = frame.astype(object).where(frame.notna(), "").to_numpy().tolist()
     rows = [(number, list(map(str, row))) for number, row in enumerate(cells)]
     return [str(name).strip() for name in frame.columns], [row for row in rows if any(row[1])]
-
-
-def _of_one_eval(
-    rows: list[Line], layout: "_Layout", name: str, eval_name: str | None
-) -> list[Line]:
-    if "eval" not in layout.at:
-        return rows
-    evals = [layout.text(cells, "eval") for _, cells in rows]
-    names = list(dict.fromkeys(evals))
-    if eval_name is None and len(names) > 1:
-        raise AgentoptError(
-            f"{name} has the trials of {len(names)} evals ({', '.join(names)}). "
-            f"Name one, as in eval_name={names[0]!r}."
-        )
-    if eval_name is not None and eval_name not in names:
-        raise AgentoptError(f"{name}: {unknown_name('eval', eval_name, names)}")
-    return [row for row, each in zip(rows, evals, strict=True) if eval_name in (None, each)]
 
 
 def _unguarded(cell: str) -> str:

@@ -83,7 +83,7 @@ def _lock_contrast(digest: Digest) -> Contrast | None:
 
 def _dearest_contrast(digest: Digest, search: SearchResult) -> Contrast | None:
     title, dearest = "Against the dearest model in every role", digest.dearest
-    if dearest is None or dearest in (digest.chosen, digest.locked):
+    if dearest is None or dearest in (digest.chosen, digest.locked, digest.current):
         return None
     name = digest.describe(dearest)
     if found := digest.chosen_against(dearest):

@@ -1,7 +1,7 @@
 """What the views say about an eval beyond its records, worked out once for each of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from pytest_agentopt.core.metrics import breaches, metric_means
@@ -13,6 +13,7 @@ from pytest_agentopt.policies.result import PolicyResult
 from pytest_agentopt.report.analysis import comparison
 from pytest_agentopt.report.analysis.findings.finding import Finding
 from pytest_agentopt.report.analysis.findings.gather import gather
+from pytest_agentopt.report.analysis.saving import Saving, saving_of
 from pytest_agentopt.report.analysis.spend import Spend
 from pytest_agentopt.report.analysis.steps import StepUse, step_uses
 from pytest_agentopt.report.analysis.troubles import Trouble, troubles
@@ -49,7 +50,21 @@ class Digest:
         return troubles(self.report, self.include_outputs)
 
     @cached_property
+    def saving(self) -> Saving | None:
+        if (search := self.report.search) is None:
+            return None
+        pays_alone = not (search.group or self.spend.partly_unknown)
+        return saving_of(search, self.spend.spent_usd if pays_alone else None)
+
+    @cached_property
     def combos(self) -> Sequence[ComboSummary]:
+        volume = self.report.problem.monthly_volume
+        return [
+            replace(x, monthly_usd=x.cost_usd * volume) if volume and x.cost_usd is not None else x
+            for x in self._summaries()
+        ]
+
+    def _summaries(self) -> Sequence[ComboSummary]:
         search, table = self.report.search, self.report.table
         if search is None:
             return summarise(table)
@@ -76,6 +91,11 @@ class Digest:
         return self.report.problem.space.find(before) if before is not None else None
 
     @property
+    def current(self) -> Combo | None:
+        search = self.report.search
+        return search.current.combo if search and search.current else None
+
+    @property
     def chosen(self) -> Combo | None:
         """The search's choice, or the combo that a gate ran."""
         if self.report.search:
@@ -88,7 +108,7 @@ class Digest:
         """The combos that a reader looks at first: the choice, and then its rivals."""
         tie = (self.tie.combo, self.tie.other) if self.tie else ()
         best = [each.combo for each in self.combos if each.combo not in self.thin][:2]
-        named = dict.fromkeys([self.chosen, self.locked, *tie, *best])
+        named = dict.fromkeys([self.chosen, self.current, self.locked, *tie, *best])
         return [combo for combo in named if combo is not None and self.summary(combo)]
 
     @property
@@ -131,6 +151,8 @@ class Digest:
     def headline(self, search: SearchResult) -> tuple[str, Combo | None]:
         """What to call the search's answer, and that answer."""
         stop = _STOPS.get(search.ending)
+        if search.chosen is None and self.saving:
+            return "No candidate will do", None
         if search.chosen is None:
             return (f"No winner ({stop})" if stop else "No winner"), None
         if stop:
@@ -181,10 +203,11 @@ class Digest:
 
 def _how_sure(search: SearchResult) -> str:
     sure = percent(search.confidence, 0)
+    where = "in the mean over the group's evals" if search.group else "on this dataset"
     if search.selector not in ("auto", "pareto"):
-        return f"The search is {sure} sure of this choice, on this dataset."
-    beyond = " plus the tolerance" if search.problem.objective.tolerance else ""
+        return f"The search is {sure} sure of this choice, {where}."
+    beyond = " plus the tolerance" if (search.group or search).problem.objective.tolerance else ""
     return (
         f"The search is {sure} sure that no other combo beats this one by more than 1 point"
-        f"{beyond} on this dataset."
+        f"{beyond} {where}."
     )

@@ -1,10 +1,11 @@
 """Where an eval's money went."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from pytest_agentopt.core.calls import AGENT, Call, Unowned
 from pytest_agentopt.core.text import count, listed, percent, usd
 from pytest_agentopt.core.trial import Ending
+from pytest_agentopt.gate.verdict import Verdict
 from pytest_agentopt.report.analysis.brute_force import (
     brute_force_trials,
     brute_force_usd,
@@ -22,6 +23,7 @@ _UNOWNED = {
 }
 _PHASES = {
     "baseline": "completing the winner's row",
+    "current": "measuring the current combo",
     "samples": "the baseline's fresh samples",
     "holdout": "the holdout",
     "proposal": "the proposal",
@@ -31,13 +33,13 @@ _PHASES = {
 
 class Spend:
     def __init__(self, report: EvalReport) -> None:
-        search, calls = report.search, [call for trial in report.table for call in trial.calls]
+        search, calls = report.search, [call for trial in report.trials for call in trial.calls]
         self.spent_usd = report.spent_usd
         self.partly_unknown = _unknown_spend(report)  # Something was paid that `spent_usd` lacks.
-        self.trials, self.calls = len(report.table), len(calls)
+        self.trials, self.calls = len(report.trials), len(calls)
         self.replayed_calls = sum(call.replayed for call in calls)
         self.unpriced_calls = len(_unpriced([*calls, *report.discarded_calls]))
-        uncached = [uncached_usd(trial) for trial in report.table]
+        uncached = [uncached_usd(trial) for trial in report.trials]
         self.uncached_usd = None if None in uncached else sum(filter(None, uncached))
         self.judges_usd = sum(call.cost_usd or 0.0 for call in calls if call.purpose != AGENT)
         self.parts_usd = _parts(search) if search else {}  # Outside the search proper, by phase.
@@ -62,6 +64,10 @@ def _parts(search: SearchResult) -> dict[str, float]:
     for trial in search.table:
         if trial.combo == search.chosen and (phase := phases.get(trial.round)) in parts:
             parts[phase] += trial.spent_usd
+    if current := search.current:
+        own = current.table.trials_of(current.combo)
+        measured = (x for x in own if not current.combo or phases.get(x.round) == "current")
+        parts["current"] = sum(trial.spent_usd for trial in measured)
     return parts | {"samples": sum(trial.spent_usd for trial in search.table if trial.is_extra)}
 
 
@@ -92,12 +98,24 @@ def spend_sentences(report: EvalReport, spend: Spend) -> list[str]:
             f"The provider's prompt cache made these trials' bill {usd(abs(spend.warmed_usd))} "
             f"{way} than production would pay. Their costs are production's."
         )
+    if report.verdict and (volume := report.problem.monthly_volume):
+        sentences += _monthly_bill(report.verdict, volume)
     if spend.judges_usd:
         sentences.append(f"Judges and checks cost {usd(spend.judges_usd)}, not the agent's cost.")
     scored = any(trial.score is not None for trial in report.table)
     if scored and spend.brute_force_trials and spend.trials < spend.brute_force_trials:
         sentences.append(_against_brute_force(report, spend, spend.brute_force_trials))
     return sentences
+
+
+def _monthly_bill(verdict: Verdict, volume: float) -> Iterator[str]:
+    if verdict.cost_usd is None:
+        return
+    bill = f"At {volume:,.0f} tasks a month, the agent costs about {usd(verdict.cost_usd * volume)}"
+    cost = next((each for each in verdict.changes if each.kind == "cost"), None)
+    if cost and cost.regressed and cost.before is not None and cost.after is not None:
+        bill += f", of which this change adds about {usd((cost.after - cost.before) * volume)}"
+    yield f"{bill}."
 
 
 def _against_brute_force(report: EvalReport, spend: Spend, trials: int) -> str:
@@ -158,7 +176,7 @@ def run_sentences(run: RunReport) -> list[str]:
 def _unknown_spend(report: EvalReport) -> bool:
     return bool(_unpriced(report.discarded_calls)) or any(
         trial.unseen or (_unpriced(trial.calls) if trial.calls else uncached_usd(trial) is None)
-        for trial in report.table
+        for trial in report.trials
     )
 
 

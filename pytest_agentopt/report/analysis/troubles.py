@@ -2,9 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pytest_agentopt.core.calls import Call
+from pytest_agentopt.core.problem import Space
 from pytest_agentopt.core.text import count, excerpt, listed
 from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.report.model import EvalReport
@@ -41,7 +42,19 @@ def troubles(report: EvalReport, include_outputs: bool = True) -> list[Trouble]:
         *_unknown_costs(report),
         *_not_replayed(report),
         *_warnings(report),
+        *_of_the_current(report, include_outputs),
     ]
+
+
+def _of_the_current(report: EvalReport, include_outputs: bool) -> Iterator[Trouble]:
+    if table := report.as_it_stands:
+        own = EvalReport(replace(report.problem, space=Space({})), table, 0.0)
+        for each in (*_refusals(own), *_failures(own, include_outputs), *_unknown_costs(own)):
+            yield replace(each, text=f"With nothing swapped: {each.text}")
+    search = report.search
+    if search and search.current and search.chosen is not None and not search.current.is_measured:
+        text = "The current combo could not be measured, so the choice is not compared with it."
+        yield Trouble("current_unmeasured", text, 0)
 
 
 def _refusals(report: EvalReport) -> Iterator[Trouble]:

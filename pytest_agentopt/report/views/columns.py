@@ -45,6 +45,7 @@ class Column(NamedTuple):
 COLUMNS = (
     Column("score", "Score", "percent", "score_interval"),
     Column("cost_usd", "Cost", "usd", "cost_interval", "cost_bounds"),
+    Column("monthly_usd", "A month", "usd", is_rare=True),
     Column("latency_s", "Latency", "seconds", "latency_interval"),
     Column("pass_all", "Pass every try", "percent", is_rare=True, short_title="pass^k"),
     Column("trials", "Trials"),

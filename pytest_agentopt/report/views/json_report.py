@@ -14,6 +14,8 @@ from pytest_agentopt.gate.verdict import Verdict
 from pytest_agentopt.policies.result import Point, PolicyResult
 from pytest_agentopt.report.analysis.comparison import Comparison
 from pytest_agentopt.report.analysis.digest import Digest
+from pytest_agentopt.report.analysis.groups import GroupDigest, groups_among
+from pytest_agentopt.report.analysis.saving import Saving
 from pytest_agentopt.report.analysis.steps import StepUse
 from pytest_agentopt.report.model import RunReport
 from pytest_agentopt.report.views.columns import COLUMNS
@@ -23,12 +25,14 @@ VERSION = 1
 
 
 def render(run: RunReport) -> str:
+    digests = [Digest(report, run.include_outputs) for report in run.evals]
     document = {
         "version": VERSION,
         "mode": run.mode,
         "spent_usd": run.spent_usd,
         "budget_usd": run.budget_usd,
-        "evals": [_eval(Digest(report, run.include_outputs)) for report in run.evals],
+        "evals": list(map(_eval, digests)),
+        "groups": list(map(_group, groups_among(digests))),
         "unowned_calls": [
             _fields(call, "provider model cost_usd") | {"why": call.unowned or Unowned.STRAY}
             for call in run.unowned_calls
@@ -55,6 +59,7 @@ def _eval(digest: Digest) -> dict[str, Any]:
     scored = sum(trial.score is not None for trial in report.table)
     return {
         "name": report.problem.name,
+        "group": report.problem.group or None,
         "selector": report.search.selector if report.search else None,
         "chosen": _combo(digest, digest.chosen),
         "trials": scored,
@@ -99,6 +104,7 @@ def _search(digest: Digest, search: SearchResult) -> dict[str, Any]:
             for combo, name in search.classes.items()
         ],
         "cheapest_tie": _comparison(digest, digest.tie),
+        "against_current": _saving(digest.saving),
         "against_locked": _comparison(digest, digest.chosen_against(digest.locked)),
         "against_dearest": _comparison(digest, digest.chosen_against(digest.dearest)),
         "brute_force_usd": digest.spend.brute_force_usd,
@@ -108,6 +114,24 @@ def _search(digest: Digest, search: SearchResult) -> dict[str, Any]:
         ],
         "notes": search.notes,
     }
+
+
+def _group(group: GroupDigest) -> dict[str, Any]:
+    return {
+        "name": group.search.problem.name,
+        "evals": [each.report.problem.name for each in group.sides],
+        "chosen": group.chosen,
+        "spent_usd": group.spent_usd,
+        "against_current": _saving(group.saving),
+    }
+
+
+def _saving(saving: Saving | None) -> dict[str, Any] | None:
+    names = (
+        "switch current datapoints current_score score_change score_interval current_cost_usd "
+        "cost_usd cost_change monthly_volume monthly_saving_usd payback_days"
+    )
+    return _fields(saving, names) if saving else None
 
 
 def _steps(use: StepUse) -> dict[str, Any]:

@@ -9,6 +9,8 @@ from pytest_agentopt.gate.verdict import Change, Verdict
 from pytest_agentopt.policies.result import PolicyResult
 from pytest_agentopt.report.analysis.contrasts import contrasts
 from pytest_agentopt.report.analysis.digest import Digest
+from pytest_agentopt.report.analysis.groups import GroupDigest, groups_among
+from pytest_agentopt.report.analysis.saving import advice, saving_sentences
 from pytest_agentopt.report.analysis.spend import run_sentences, spend_sentences
 from pytest_agentopt.report.model import EvalReport, RunReport
 from pytest_agentopt.report.views import discovery_words, wording
@@ -43,8 +45,9 @@ def render(run: RunReport) -> str:
         f"## agentopt {run.mode}: {status}{tally}",
         bullets(excerpt(text, 600) for text in [*run.problems, *run.notes, *run_sentences(run)]),
     ]
-    sections = [list(filter(None, _eval(Digest(each, run.include_outputs)))) for each in reports]
-    return "\n\n".join(_fitted([list(filter(None, head)), *sections])) + "\n"
+    digests = [Digest(each, run.include_outputs) for each in reports]
+    sections = [head, *map(_group, groups_among(digests)), *map(_eval, digests)]
+    return "\n\n".join(_fitted([list(filter(None, each)) for each in sections])) + "\n"
 
 
 def _failed(report: EvalReport) -> bool:
@@ -63,6 +66,17 @@ def _fitted(sections: list[list[str]]) -> list[str]:
                     room -= size
                     taken.append(section[depth])
     return [block for taken in kept for block in taken] + ([] if kept == sections else [_LEFT_OUT])
+
+
+def _group(group: GroupDigest) -> Iterator[str]:
+    yield f"### {inline(group.title)}"
+    yield _lead(group.headline, group.sentences)
+    if rows := [[*map(inline, row)] for row in group.rows]:
+        yield table(rows[0], rows[1:])
+
+
+def _lead(headline: str, details: Iterable[str]) -> str:
+    return f"**{inline(headline)}** {inline(' '.join(details))}".rstrip()
 
 
 def _eval(digest: Digest) -> Iterator[str]:
@@ -138,13 +152,15 @@ def _changes(title: str, changes: Iterable[Change], verdict: Verdict) -> str:
 
 
 def _search(digest: Digest, search: SearchResult) -> Iterator[str]:
+    if digest.saving:
+        yield _lead(advice(digest.saving), saving_sentences(digest.saving))
     title, combo = digest.headline(search)
     answer = ".**" if combo is None else f":** {code(digest.describe(combo))}."
     yield f"**{title}{answer} {inline(' '.join(digest.reasons(search)))}"
-    named = (digest.chosen, digest.locked, search.nearest)
+    named = (digest.chosen, digest.current, digest.locked, search.nearest)
     shown = [each for each in digest.combos if each.pareto or each.combo in named]
     shown.sort(key=lambda each: (each.combo not in named, each.combo in digest.thin))
-    marks = {digest.locked: "locked before", digest.chosen: "**chosen**"}
+    marks = {digest.locked: "locked before", digest.current: "current", digest.chosen: "**chosen**"}
     rows = [
         [
             marks.get(each.combo, "thinly measured" if each.combo in digest.thin else ""),

@@ -17,6 +17,8 @@ from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.gate.verdict import Flip
 from pytest_agentopt.report.analysis.contrasts import contrasts
 from pytest_agentopt.report.analysis.digest import Digest
+from pytest_agentopt.report.analysis.groups import groups_among
+from pytest_agentopt.report.analysis.saving import advice, saving_sentences
 from pytest_agentopt.report.analysis.spend import like_for_like, run_sentences, spend_sentences
 from pytest_agentopt.report.model import RunReport
 from pytest_agentopt.report.views import discovery_words, verdict_words, wording
@@ -46,6 +48,7 @@ def render(run: RunReport) -> str:
         .render(
             run=run,
             evals=views,
+            groups=groups_among(digests),
             data=Markup(to_json([view["data"] for view in views])),
             style=Markup(style),
             scripts=[Markup(script) for script in scripts],
@@ -70,6 +73,8 @@ def _environment() -> jinja2.Environment:
         wording=wording,
         discovery_words=discovery_words,
         verdict_words=verdict_words,
+        advice=advice,
+        saving_sentences=saving_sentences,
         contrasts_of=contrasts,
         like_for_like=like_for_like,
         run_sentences=run_sentences,
@@ -139,6 +144,7 @@ def _combo(
     figures = {_key(each): each.value_of(summary) for each in (*COLUMNS, *columns)}
     optional: dict[str, Any] = {
         "chosen": summary.combo == digest.chosen,
+        "current": summary.combo == digest.current,
         "locked": summary.combo == digest.locked,
         "pareto": summary.pareto and search is not None,
         "class": search.classes.get(summary.combo) if search else None,

@@ -22,6 +22,8 @@ from pytest_agentopt.gate.verdict import Verdict
 from pytest_agentopt.policies.result import PolicyResult
 from pytest_agentopt.report.analysis.contrasts import contrasts
 from pytest_agentopt.report.analysis.digest import Digest
+from pytest_agentopt.report.analysis.groups import groups_among
+from pytest_agentopt.report.analysis.saving import advice, saving_sentences
 from pytest_agentopt.report.analysis.spend import price_phrases, run_sentences, spend_sentences
 from pytest_agentopt.report.model import RunReport
 from pytest_agentopt.report.views import discovery_words, verdict_words, wording
@@ -38,8 +40,14 @@ _MOST_PRICES = 12
 def render(run: RunReport, *, width: int = 100, colour: bool = False) -> str:
     """Lines fit `width`, but for commands, which stay whole so that they can be pasted."""
     screen = _Screen(min(max(width, _WIDTHS[0]), _WIDTHS[1]), colour)
-    for report in run.evals:
-        _eval(screen, Digest(report, run.include_outputs))
+    digests = [Digest(report, run.include_outputs) for report in run.evals]
+    for digest in digests:
+        _eval(screen, digest)
+        screen.gap()
+    for group in groups_among(digests):
+        screen.say(group.title, "bold")
+        screen.say(group.headline, "bold")
+        screen.say_each(f"  {line}" for line in [*group.sentences, *aligned(group.rows)])
         screen.gap()
     screen.say_each(run_sentences(run))
     screen.say_each(run.notes)
@@ -114,9 +122,12 @@ def _search(screen: _Screen, digest: Digest, search: SearchResult) -> None:
         f"{count(len(problem.datapoints), 'datapoint')}, seed {search.seed}",
         "bold",
     )
+    if digest.saving:
+        screen.say(advice(digest.saving), "bold green")
+        screen.say_each(f"  {line}" for line in saving_sentences(digest.saving))
     title, combo = digest.headline(search)
     if combo is None:
-        screen.say(f"{title}.", "bold red")
+        screen.say(f"{title}.", "bold" if digest.saving else "bold red")
     else:
         colour = "green" if title == "Chosen" else "yellow"
         screen.say(f"{title}: {digest.describe(combo)}", f"bold {colour}")

@@ -60,7 +60,7 @@ def frontier_table(digest: Digest, width: int) -> Iterator[tuple[str, str]]:
 def _shown(digest: Digest, most: int) -> list[ComboSummary]:
     """Combos that the text names, then the frontier, then others where there are few in all."""
     search, tie = digest.report.search, digest.tie
-    named = {digest.chosen, digest.locked, search.nearest if search else None}
+    named = {digest.chosen, digest.current, digest.locked, search.nearest if search else None}
     named |= {tie.combo, tie.other} if tie else set()
     scored = [each for each in digest.combos if each.score is not None]
     scored.sort(key=lambda each: _set_apart(digest, each))
@@ -131,7 +131,7 @@ def _packed(parts: Sequence[str], width: int) -> list[str]:
 def _mark(digest: Digest, summary: ComboSummary) -> str:
     if summary.combo == digest.chosen:
         return ">"
-    return "*" if summary.pareto else " "
+    return "=" if summary.combo == digest.current else "*" if summary.pareto else " "
 
 
 def _style(digest: Digest, summary: ComboSummary) -> str:
@@ -141,9 +141,10 @@ def _style(digest: Digest, summary: ComboSummary) -> str:
 
 
 def _key(digest: Digest, shown: Sequence[ComboSummary]) -> Iterator[str]:
-    marks = "> chosen, * Pareto frontier" if digest.chosen is not None else "* Pareto frontier"
+    has_current = any(_mark(digest, each) == "=" for each in shown)
+    marks = "> chosen, " * (digest.chosen is not None) + "= current, " * has_current
     failures = " Provider: its failures." if any(each.provider_errors for each in shown) else ""
-    yield f"{marks}. Means per trial, with 95% intervals.{failures}"
+    yield f"{marks}* Pareto frontier. Means per trial, with 95% intervals.{failures}"
     if len(names := sorted({name for each in shown for name in each.metrics})) > _MOST_METRICS:
         yield f"More metrics, in --agentopt-html: {listed(names[_MOST_METRICS:], 10)}."
     if len(shown) < len(digest.combos):

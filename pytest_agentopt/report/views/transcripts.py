@@ -22,7 +22,7 @@ def render(run: RunReport) -> str:
             "calls": [_call(call, run.include_outputs) for call in trial.calls],
         }
         for report in run.evals
-        for trial in report.table
+        for trial in report.trials
     )
     return "".join(json.dumps(strict(trial)) + "\n" for trial in trials)
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from inspect import getdoc
+from pathlib import Path
 from types import MappingProxyType
 
 import pytest
@@ -10,12 +11,14 @@ import pytest
 from pytest_agentopt.commands.spec import EvalSpec
 from pytest_agentopt.core.datasets.base import own_copy
 from pytest_agentopt.core.datasets.load import note_on_paths
+from pytest_agentopt.core.prior import read_priors
 from pytest_agentopt.core.problem import Problem, Space
+from pytest_agentopt.core.readers.files import format_of
 from pytest_agentopt.core.trial import Job
 from pytest_agentopt.metering.pricing.price_book import PriceBook
 from pytest_agentopt.runner import internals
 from pytest_agentopt.runner.collect.cases import make_cases, must_pass_ids
-from pytest_agentopt.runner.collect.items import VERDICT_ID, EvalItem
+from pytest_agentopt.runner.collect.items import GROUPS, VERDICT_ID, EvalItem
 from pytest_agentopt.runner.collect.marker import Marker, other_arguments
 from pytest_agentopt.runner.collect.trial_ids import id_part, trial_id
 from pytest_agentopt.runner.settings import settings_of
@@ -52,6 +55,11 @@ class Eval:
             notes_what_is_asked=self._discovers,
             longest_system=noted if self.settings.include_outputs else 0,
         )
+        sources = self.marker.prior if self.settings.mode in ("search", "estimate") else []
+        folder = first.path.parent
+        self._prior_evals = [each for each in sources if _names_an_eval(each, folder)]
+        tables = (each for each in sources if not _names_an_eval(each, folder))
+        self._priors = tuple(read_priors(tables, folder))
         cases = make_cases(self.marker, collected)
         self._gate = replace(self.marker.gate, must_pass=must_pass_ids(self.marker, cases))
         self.datapoints = {case.datapoint.id: case.datapoint for case in cases}
@@ -77,9 +85,10 @@ class Eval:
     def spec(self, selected: Sequence[str]) -> EvalSpec:
         marker, chosen = self.marker, set(selected)
         pins = {role: pin for role, pin in self.settings.pins.items() if role in self.space.roles}
+        space = self.space if self.settings.mode == "rebase" else self._pinned_space(pins)
         problem = Problem(
             marker.name,
-            self.space if self.settings.mode == "rebase" else self._pinned_space(pins),
+            space,
             tuple(each for id, each in self.datapoints.items() if id in chosen),
             marker.objective,
             marker.repeats,
@@ -96,6 +105,10 @@ class Eval:
             swaps={} if self._discovers else as_stored(self.candidates.swaps),
             children=self.scope.children,
             metric_ranges=marker.gate.metric_ranges,
+            priors=self._priors,
+            current=marker.current if not marker.current or marker.current in space else None,
+            monthly_volume=marker.monthly_volume,
+            group=marker.group,
         )
         skipped = internals.is_marked_skip(self.verdict)
         notes = [f"{marker.name}: {note}"] if (note := note_on_paths(marker.dataset)) else []
@@ -111,6 +124,8 @@ class Eval:
             skipped,
             notes,
             other_arguments(self.function, marker) if self._discovers else (),
+            self._prior_evals,
+            self.verdict.config.stash[GROUPS],
         )
 
     def _check_use_of_combo(self, asks_for_it: bool) -> None:
@@ -156,6 +171,14 @@ class Eval:
                 f"--agentopt-combo: `where` allows {self.marker.name} no such combo"
             )
         return pinned
+
+
+def _names_an_eval(prior: object, folder: Path) -> bool:
+    return (
+        isinstance(prior, str)
+        and format_of(Path(prior)) not in (".csv", ".tsv")
+        and not (folder / prior).is_file()
+    )
 
 
 def _is_plain(value: object, label: str) -> bool:

@@ -8,6 +8,7 @@ import pytest
 VERDICT_ID = "verdict"
 HOW_TO_RUN = "evals call models, so they run only with --agentopt-selector=auto or --agentopt-gate"
 LINES_KEY = "agentopt_lines"
+GROUPS = pytest.StashKey[dict[str, str]]()  # Of every collected eval, by its name.
 _LINES = pytest.StashKey[list[str]]()
 
 

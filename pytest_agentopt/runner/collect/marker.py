@@ -6,18 +6,27 @@ import math
 import textwrap
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from numbers import Real
 from typing import Any
 
 import pytest
 
 from pytest_agentopt.core.candidates import Candidates
 from pytest_agentopt.core.objective import OBJECTIVE_FIELDS, Objective
+from pytest_agentopt.core.prior import prior_sources
 from pytest_agentopt.gate.limits import GateLimits
 from pytest_agentopt.metering.cache.request_key import read_ignored
 from pytest_agentopt.metering.scope import DEFAULT_TRIAL_SECONDS, Scope, TrialLimits
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 
 MAX_REPEATS = 1000
+_ABOVE_ZERO = (
+    "repeats",
+    "max_trial_cost",
+    "max_trial_calls",
+    "max_trial_seconds",
+    "monthly_volume",
+)
 _TYPES: dict[str, tuple[Any, str]] = {
     "models": (Mapping, 'a mapping of role to candidates, such as {"solver": ["gpt-4o"]}'),
     "params": (Mapping, 'a mapping of name to values, such as {"max_turns": [2, 8]}'),
@@ -33,6 +42,10 @@ _TYPES: dict[str, tuple[Any, str]] = {
     "serial": (bool, "True or False"),
     "children": (bool, "True or False"),
     "cache_ignore": (object, ""),
+    "current": (Mapping, 'a mapping of role to label, such as {"solver": "gpt-4o"}'),
+    "monthly_volume": (Real, "a number of tasks"),
+    "group": (str, "text"),
+    "prior": (object, ""),
     "max_trial_cost": (int | float, "a number of USD"),
     "max_trial_calls": (int, "a whole number"),
     "max_trial_seconds": (int | float, "a number of seconds"),
@@ -48,6 +61,10 @@ class Marker:
         self.candidates = Candidates(models, params, given.get("where"), swap=given.get("swap"))
         self.dataset: object = given.get("dataset")
         self.objective = Objective.taken_from(given)
+        self.current = self.candidates.current(given.get("current"))
+        self.monthly_volume = float(given.get("monthly_volume", 0)) or None
+        self.group: str = given.get("group", "")
+        self.prior = prior_sources(given.get("prior"))
         self.repeats: int = given.get("repeats", 1)
         self.prices: Mapping[str, Any] = given.get("prices", {})
         self.gate = GateLimits.from_marker(given.get("gate", {}))
@@ -73,7 +90,7 @@ def other_arguments(function: Callable[..., Any], marker: Marker) -> list[str]:
                 texts = {x.arg: ast.get_source_segment(source, x) or "" for x in node.keywords}
                 written |= {name: text for name, text in texts.items() if "\n" not in text}
                 written = {x.arg: ast.unparse(x) for x in node.keywords} | written
-    kept = (name for name in marker.arguments if name not in ("models", "swap", "where"))
+    kept = (name for name in marker.arguments if name not in ("models", "swap", "where", "current"))
     return [written.get(name, f"{name}=...") for name in kept]
 
 
@@ -87,7 +104,7 @@ def _checked(marker: pytest.Mark) -> dict[str, Any]:
         if value is not None and not isinstance(value, kind):
             raise AgentoptError(f"{name} takes {wanted}, not {value!r}")
     given = {name: value for name, value in marker.kwargs.items() if value is not None}
-    for name in ("repeats", "max_trial_cost", "max_trial_calls", "max_trial_seconds"):
+    for name in _ABOVE_ZERO:
         if name in given and not 0 < given[name] < math.inf:
             raise AgentoptError(f"{name} must be above 0, not {given[name]!r}")
     if given.get("repeats", 1) > MAX_REPEATS:

@@ -63,7 +63,7 @@ class Worker:
         )
         note = partial(channel.send, Message.NOTE)
         reporting = partial(internals.reporting_to_xdist, internals.xdist_interactor(session))
-        executor = Executor(session, meter, note, reporting)
+        executor = Executor(session, meter, note, next(iter(evals.values()), None), reporting)
         record = partial(channel.send, Message.TRIAL)
         with meter, _one_interrupt_only():
             while True:
@@ -76,11 +76,7 @@ class Worker:
                         with self._executing_trials():
                             executor.execute(evals[nodeid], iter([job]), record)
                     case (Message.CONCLUDE, nodeid, failure, following):
-                        nextitem = evals[following].verdict if following else None
-                        if failure is None:
-                            executor.leave(evals[nodeid], nextitem)
-                        else:
-                            executor.conclude(evals[nodeid], failure, nextitem)
+                        executor.conclude(evals[nodeid], failure, evals.get(following))
                     case _:
                         return
                 channel.send(Message.IDLE, executor.stop_reason)

@@ -39,9 +39,12 @@ class Executor:
         session: pytest.Session,
         meter: Meter,
         note: Callable[[str], None],
+        first: Eval | None,
         reporting: Callable[[pytest.Item], AbstractContextManager[object]] = nullcontext,
     ) -> None:
+        """`first` is the eval for which the unit tests left their wide fixtures set up."""
         self._session = session
+        self._set_up_for = first
         self._meter = meter
         self._note = note
         self._reporting = reporting
@@ -70,6 +73,7 @@ class Executor:
         def wide_params(job: Job) -> tuple[int, ...]:
             return internals.wide_params(found.anchors[job.datapoint])
 
+        self._turn_to(found)
         if found.settings.concurrency > 1:
             self.go_serial(found, why_serial(found))
         # A pool never spans a change of parameter, which would tear down a value in use.
@@ -84,20 +88,29 @@ class Executor:
             self._serial.add(found)
             self._note(f"{found.marker.name} runs serially, one trial at a time, because {reason}.")
 
-    def conclude(self, found: Eval, failure: str, nextitem: pytest.Item | None) -> None:
-        """Runs the eval's verdict item, which also tears down what `nextitem` does not need."""
+    def conclude(self, found: Eval, failure: str | None, following: Eval | None) -> None:
+        """Runs the eval's verdict item, which also tears down what `following` does not need.
+
+        With no `failure`, another process reports the verdict.
+        """
+        self._turn_to(found)
         self._note_if_unchecked(found)
+        if failure is None:
+            self._turn_to(following)
+            return
         found.verdict.failure = without_ci_commands(failure)
+        nextitem, self._set_up_for = following and following.verdict, following
         with self._reporting(found.verdict):
             found.verdict.ihook.pytest_runtest_protocol(item=found.verdict, nextitem=nextitem)
 
-    def leave(self, found: Eval, nextitem: pytest.Item | None) -> None:
-        """As `conclude`, where another process reports the verdict."""
-        self._note_if_unchecked(found)
-        internals.run_phase(found.verdict, "setup")
-        report = internals.run_phase(found.verdict, "teardown", nextitem=nextitem)
-        if report.failed:
-            self._log(found.verdict, [report])
+    def _turn_to(self, found: Eval | None) -> None:
+        """The evals of a group take turns, and pytest holds only one module's fixtures."""
+        last, self._set_up_for = self._set_up_for, found
+        if last and last is not found:
+            internals.run_phase(last.verdict, "setup")
+            report = internals.run_phase(last.verdict, "teardown", nextitem=found and found.verdict)
+            if report.failed:
+                self._log(last.verdict, [report])
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> bool | None:

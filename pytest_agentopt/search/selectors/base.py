@@ -38,6 +38,7 @@ class Selector(ABC):
     """Write `ask`. Keyword-only arguments of `__init__` are the selector's options."""
 
     max_combos: ClassVar[int | None] = None
+    uses_priors: ClassVar[bool] = False
 
     def __init__(self, setup: Setup) -> None:
         self.problem = setup.problem
@@ -74,8 +75,12 @@ class Selector(ABC):
         among_contenders = self.objective.choose(each for each in standings if each.combo in racing)
         return among_contenders or self.objective.choose(standings)
 
+    def completing(self, combo: Combo) -> int:
+        """How far to take the leader's row before thinking again, in datapoints."""
+        return len(self.order)
+
     def follow_up(self) -> Iterable[Cell]:
-        """Like `ask`, but once the leader's row has been completed."""
+        """Like `ask`, but once the leader's row has been taken that far."""
         return ()
 
     def reconsidered(self) -> Standing | None:

@@ -50,7 +50,8 @@ def test_judges_and_unmatched_calls_go_as_written(project):
     write(project, 'models={"solver": ["small"]}, swap={"solver": {"caller": "solve"}}', body)
     assert project.search().ret == 0
     sent = {(each.prompt.split()[0], each.model) for each in project.provider.requests}
-    assert sent == {("plan", "large"), ("question", "small"), ("judge", "large")}
+    as_it_stands = {("plan", "large"), ("question", "large"), ("judge", "large")}
+    assert sent == {("question", "small"), *as_it_stands}
 
 
 def test_one_role_may_be_swapped_and_another_taken_from_the_combo(project):
@@ -72,7 +73,7 @@ def test_a_child_process_is_swapped(project):
     project.provider.requests.clear()
     write(project, 'models={"solver": ["small"]}, swap=True, children=True', body)
     assert project.search().ret == 0
-    assert [each.model for each in project.provider.requests] == ["small"] * 2
+    assert [each.model for each in project.provider.requests] == ["small"] * 2 + ["large"] * 2
     assert project.lock["evals"]["test_qa"]["children"] is True
 
 

@@ -24,7 +24,8 @@ def gather(report: EvalReport, rows: Rows, chosen: Combo | None) -> list[Finding
     found += idle_roles(report.problem.space, report.table)
     if search:
         found += unsolved(search)
-        if chosen and chosen in rows and search.ending is Ending.COMPLETE:
+        is_about_the_best = not (search.group or search.counts_from_current)
+        if chosen and chosen in rows and search.ending is Ending.COMPLETE and is_about_the_best:
             found += more_datapoints(search, rows, chosen)
     if chosen is not None and chosen in rows:
         row, held_out = report.table.row(chosen), search.held_out if search else ()

@@ -12,7 +12,8 @@ function comboTable(section, data, open) {
     return unit === "whole" ? column : { ...column, show };
   });
   const marks = (combo) => [
-    combo.chosen && "chosen", combo.locked && "locked", combo.pareto && "frontier", combo.thin && "thin", combo.class,
+    combo.chosen && "chosen", combo.current && "current", combo.locked && "locked",
+    combo.pareto && "frontier", combo.thin && "thin", combo.class,
   ].filter(Boolean).join(", ");
   const byRole = data.roles.map((title, role) => ({
     title, className: "text", key: (combo) => data.labels[role][combo.picks[role]],

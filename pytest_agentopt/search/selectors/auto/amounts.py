@@ -10,6 +10,8 @@ from pytest_agentopt.search.selectors.auto.panel import Amount, Panel
 
 _USUAL_SPREAD = 0.6  # Of one trial about its row's mean, relative to that mean.
 _SPREAD_WEIGHT = 4  # In trials.
+_LOG_SPREAD = 0.7  # Of one trial's logarithm.
+_LEAST_MISS = 0.4  # Of a prior's guess at a mean's logarithm.
 _RIDGE = 1e-3
 _LEAST_WEIGHT = 1e-4
 
@@ -27,9 +29,12 @@ class Amounts:
         return np.asarray(np.maximum(self.parts[codes].sum(axis=1), self.least))
 
 
-def fit_amounts(panel: Panel, amounts: Sequence[Amount]) -> Amounts:
+def fit_amounts(panel: Panel, amounts: Sequence[Amount], logs: Floats | None = None) -> Amounts:
+    """`logs` has what priors expect each candidate to add to the amount's logarithm."""
     means, squares = np.array(amounts).T
     known = np.isfinite(means)
+    if logs is not None and logs.any():
+        means = _towards(np.exp(logs[panel.codes].sum(axis=1)), means, panel)
     parts = share_out(panel.indicators[known], means[known], panel.coding.roles)
     least = float(means[known].min()) / 2 if known.any() else 0.0
     mean = np.where(known, means, np.maximum(parts[panel.codes].sum(axis=1), least))
@@ -38,6 +43,18 @@ def fit_amounts(panel: Panel, amounts: Sequence[Amount]) -> Amounts:
     spread = mean * np.sqrt((squares + _SPREAD_WEIGHT * pooled) / (freedom + _SPREAD_WEIGHT))
     error = np.where(known, spread * np.sqrt(panel.sampling_variance), mean * _USUAL_SPREAD)
     return Amounts(mean, spread, error, ~known & (panel.scored > 0), parts, least)
+
+
+def _towards(expected: Floats, means: Floats, panel: Panel) -> Floats:
+    """Moves the means of short lines towards what is expected of them, up to a common factor."""
+    paid = means > 0
+    if not paid.any():
+        return means
+    misses = np.log(np.where(paid, means, 1.0) / expected)
+    misses -= misses[paid].mean()
+    luck = _LOG_SPREAD**2 * panel.sampling_variance
+    real = max(float((misses**2 - luck)[paid].mean()), _LEAST_MISS**2)
+    return np.asarray(means * np.exp(-misses * luck / (luck + real)))
 
 
 def share_out(indicators: Floats, means: Floats, roles: int) -> Floats:

@@ -32,7 +32,8 @@ def _against(rival: int, gaps: Floats, stakes: Floats) -> Comparisons:
 
 
 def about_the_pick(posterior: Posterior) -> Comparisons:
-    objective, best, merit = posterior.objective, posterior.best, posterior.merit
+    objective, best = posterior.objective, posterior.best
+    merit = posterior.merit - posterior.finishing
     above_least = posterior.score - (objective.min_score or 0.0)
     if best is None:
         return _against(FIXED, above_least, _LIMIT_STAKE * posterior.allowed)

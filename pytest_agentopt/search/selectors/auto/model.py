@@ -10,6 +10,7 @@ from pytest_agentopt.core.statistics import THIN, Floats
 from pytest_agentopt.search.evidence import Evidence, paired_standings
 from pytest_agentopt.search.selectors.auto.amounts import Amounts, fit_amounts
 from pytest_agentopt.search.selectors.auto.comparisons import frontier_members
+from pytest_agentopt.search.selectors.auto.hints import Hints
 from pytest_agentopt.search.selectors.auto.panel import UNTRIED, Coding, Line, Panel, line_of
 from pytest_agentopt.search.selectors.auto.posterior import Posterior
 from pytest_agentopt.search.selectors.auto.scores import ScoreModel
@@ -35,7 +36,8 @@ class Model:
         self._problem = problem
         self._evidence = evidence
         self._rng = rng
-        self._model = ScoreModel(self.coding.roles)
+        self.hints = Hints(problem, self.coding)
+        self._model = ScoreModel(self.coding.roles, self.hints)
         self._lines: dict[Combo, Line] = {}
         self._expected: dict[Combo, float] = {}
         self._promise: dict[Combo, float] = {}
@@ -75,7 +77,7 @@ class Model:
         combos = sorted(combos, key=longest_first)
         lines = [self._lines.get(combo, UNTRIED) for combo in combos]
         panel = Panel(combos, lines, self.coding, len(self._evidence.order))
-        cost = fit_amounts(panel, [line.cost for line in lines])
+        cost = fit_amounts(panel, [line.cost for line in lines], self.hints.log_cost)
         latency = fit_amounts(panel, [line.latency for line in lines])
         overall = panel.scores.sum() / panel.seen.sum()
         guesses = (panel.means * panel.scored + 4 * overall) / (panel.scored + 4)

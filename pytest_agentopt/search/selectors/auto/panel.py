@@ -17,18 +17,16 @@ class Coding:
 
     def __init__(self, space: Space) -> None:
         self._space = space
-        self._numbers: dict[int, dict[str, int]] = {}
+        self.numbers: dict[int, dict[str, int]] = {}
         self.size = 0
         for role, labels in enumerate(space.candidates.values()):
             if len(labels) > 1:
-                self._numbers[role] = {label: self.size + at for at, label in enumerate(labels)}
+                self.numbers[role] = {label: self.size + at for at, label in enumerate(labels)}
                 self.size += len(labels)
-        self.roles = len(self._numbers)
+        self.roles = len(self.numbers)
 
     def of(self, combos: Sequence[Combo]) -> Indices:
-        columns = [
-            [numbers[combo[at]] for combo in combos] for at, numbers in self._numbers.items()
-        ]
+        columns = [[numbers[combo[at]] for combo in combos] for at, numbers in self.numbers.items()]
         return np.array(columns, dtype=np.intp).reshape(self.roles, len(combos)).T
 
     @cached_property

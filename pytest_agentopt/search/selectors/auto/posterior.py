@@ -13,10 +13,11 @@ from pytest_agentopt.search.selectors.auto.scores import Scores
 
 _CAUTION = 0.2  # Standard deviations that an unfinished row gives away to be picked.
 _TOLERANCE_CAUTION = 0.65
-_FINISHING_RETURN = 0.03  # Score for the whole of what brute force costs.
+_FINISHING_RETURN = 0.06  # Score for the whole of what brute force costs.
 _SLOW_SHARE = 0.05
 CLOSE_ENOUGH = 0.01
 _DRAWS = 2000
+_MODESTY = 1.0
 _SUREST = 0.99  # The model itself may be wrong.
 
 
@@ -119,7 +120,7 @@ class Posterior:
         return None if pick is None or self.eligible[pick] else pick
 
     @cached_property
-    def _finishing(self) -> Floats:
+    def finishing(self) -> Floats:
         """The winner's row has to be completed, and a dear one must promise to repay that."""
         costs, left = self.cost.mean, 1 - self.panel.tried / self.panel.datapoints
         if self.objective.tolerance or not costs.any():  # Then the best only sets the bar.
@@ -129,7 +130,7 @@ class Posterior:
     def _best_among(self, eligible: Flags) -> int | None:
         if not eligible.any():
             return None
-        cautious = (self.merit - _CAUTION * self.deviation - self._finishing).round(9)
+        cautious = (self.merit - _CAUTION * self.deviation - self.finishing).round(9)
         return int(np.lexsort((self.ranked_cost, -cautious, ~eligible))[0])
 
     def _pick_among(self, eligible: Flags) -> int | None:
@@ -147,7 +148,7 @@ def chance_of_being_right(posterior: Posterior, chosen: int, rng: np.random.Gene
     """That it meets the constraints, and no combo that does beats it by tolerance and a point."""
     objective, shape = posterior.objective, (_DRAWS, len(posterior.merit))
     values, vectors = np.linalg.eigh(posterior.scores.covariance)
-    shocks = rng.standard_normal(shape) @ (vectors * np.sqrt(values.clip(0))).T
+    shocks = rng.standard_normal(shape) @ (vectors * np.sqrt(values.clip(0))).T * _MODESTY
     shocks[:, posterior.panel.complete] = 0.0
     scores = np.clip(posterior.score + shocks, 0, 1)
     feasible = rng.random(shape) < posterior.allowed

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pytest_agentopt.core.statistics import Floats, Indices
+from pytest_agentopt.search.selectors.auto.hints import Hints
 from pytest_agentopt.search.selectors.auto.noise import Noise, fit_noise
 from pytest_agentopt.search.selectors.auto.panel import Panel
 
@@ -31,6 +32,7 @@ class Scores:
     # The level, the slope and each candidate's effect, which predict combos outside the panel.
     effects: Floats
     effects_covariance: Floats
+    trust: float  # The share of the differences between combos that priors account for.
 
     def predict(self, effects: Floats, codes: Indices, dearness: Floats) -> Floats:
         return np.asarray(effects[0] + effects[1] * dearness + effects[2:][codes].sum(axis=1))
@@ -47,10 +49,13 @@ def _through_the_curve(sums: Floats, near: Floats) -> tuple[Floats, Floats]:
 class ScoreModel:
     """Keeps the sizes of the effects from one fit to the next, and refines them at each."""
 
-    def __init__(self, roles: int) -> None:
+    def __init__(self, roles: int, hints: Hints) -> None:
+        self._roles, self._hints = roles, hints
         # With one role, a candidate's effect and a combo's own part are the same thing.
         by_role = [_CANDIDATES_SPREAD**2 / roles] * roles if roles > 1 else []
         self._usual = np.array([*by_role, (_OWN_SPREAD if by_role else _CANDIDATES_SPREAD) ** 2])
+        # A price says nothing more of a candidate whose scores are known.
+        self._untold = 1 - hints.known.mean() if hints.known.size else 1.0
         self._variances = self._usual
 
     def fit(self, panel: Panel, dearness: Floats, expected: Floats) -> Scores:
@@ -58,16 +63,17 @@ class ScoreModel:
         size = len(panel.combos)
         noise = fit_noise(panel, expected)
         features = np.column_stack([np.ones(size), dearness, panel.indicators])
-        usual = np.zeros(features.shape[1])
-        usual[:2] = _LEVEL, _SLOPE
+        usual = np.array([_LEVEL, _SLOPE * self._untold, *self._hints.mean])
         effect_variances = np.zeros(features.shape[1])
-        effect_variances[:2] = _LEVEL_SPREAD**2, _SLOPE_SPREAD**2
+        effect_variances[:2] = _LEVEL_SPREAD**2, _SLOPE_SPREAD**2 * self._untold
         for codes, variance in zip(panel.codes.T, self._variances[:-1], strict=False):
             effect_variances[2 + codes] = variance
         own_variance = float(self._variances[-1])
         centre, slopes = _through_the_curve(features @ usual, np.clip(expected, 0, 1))
         features = features * slopes[:, None]
-        links = features * effect_variances
+        spread = np.diag(effect_variances)
+        spread[2:, 2:] += self._hints.covariance
+        links = features @ spread
         prior = links @ features.T + np.diag(own_variance * slopes**2)
 
         # Each line's mean surprise is an independent reading of one contrast between the means.
@@ -80,12 +86,14 @@ class ScoreModel:
         pull = weighted.T @ (readings - contrasts @ centre)
 
         self._resize_effects(panel, precision * np.outer(slopes, slopes), pull * slopes)
+        explained = self._roles * self._hints.explained(pull @ features[:, 2:])
         return Scores(
             mean=centre + prior @ pull,
             covariance=prior - prior @ precision @ prior,
             noise=noise,
             effects=usual + links.T @ pull,
-            effects_covariance=np.diag(effect_variances) - links.T @ precision @ links,
+            effects_covariance=spread - links.T @ precision @ links,
+            trust=explained / (explained + self._variances.sum()),
         )
 
     def _resize_effects(self, panel: Panel, precision: Floats, pull: Floats) -> None:

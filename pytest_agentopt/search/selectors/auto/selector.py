@@ -37,7 +37,7 @@ _USUAL_RETURN = 0.04
 _STEEPNESS = 4
 _HIGHEST_BAR = 6.0  # Times the usual return.
 _MOST_COMBOS_PRICED = 200  # A larger space does not make a point of score worth more dollars.
-_LEAST_CELLS_PRICED = 1000  # Nor is a small table worth a wrong answer to save on.
+_LEAST_CELLS_PRICED = 3000  # Nor is a small table worth a wrong answer to save on.
 _TIME_PRICE = 0.02  # Even a free trial takes time: this share of the mean cost.
 _OPENING_COMBOS = 120
 _OPENING_DATAPOINTS = 3
@@ -45,9 +45,16 @@ _GROWTH = 0.3
 _LEAST_STEP = 3
 _PEERS = 0.5  # A round takes every offer that is at least this good beside the best.
 _MOST_ROUNDS_TO_DOUBLE = 20
+_LEAST_FILLER = 0.3  # The return below which a round is left narrow.
+_STAGE = 0.08  # The share of brute force's cost after which a leader is looked at again.
+# A prior that proves right makes the model reliable sooner, so the bar starts and stays higher.
+_TRUSTED_RETURN = 0.15
+_TRUSTED_RISE = 6.0
 
 
 class Auto(Selector):
+    uses_priors = True
+
     def __init__(self, setup: Setup, *, effort: Positive = 1.0, pareto: bool = False) -> None:
         super().__init__(setup)
         self._effort = effort
@@ -81,7 +88,23 @@ class Auto(Selector):
         return self.evidence.next_cells(_next_round(posterior, returns))
 
     def follow_up(self) -> Iterable[Cell]:
-        return self._ties_and_frontier(self._posterior) if self._posterior else ()
+        if (posterior := self._posterior) is None:
+            return ()
+        returns = self._returns(posterior)
+        if posterior.pick is not None:
+            returns[posterior.pick] = 0.0
+        if returns.max() < 1:
+            return self._ties_and_frontier(posterior)
+        return self.evidence.next_cells(_next_round(posterior, returns))
+
+    def completing(self, combo: Combo) -> int:
+        posterior = self._posterior
+        if posterior is None or combo not in posterior.panel.combos:
+            return len(self.order)
+        costs = posterior.cost.mean
+        share = costs[posterior.panel.combos.index(combo)] / (costs.sum() or 1.0)
+        step = ceil(len(self.order) * _STAGE / max(share, _STAGE))
+        return self.evidence.row(combo).unbroken() + max(step, ROUND_WIDTH)
 
     def _opening(self) -> list[Cell]:
         """A first look at every candidate, for its cost above all. It goes on until one scores."""
@@ -89,7 +112,8 @@ class Auto(Selector):
         running = self.evidence.running(self.space.combos)
         count = max([_OPENING_COMBOS, *map(len, self.space.candidates.values())])
         combos = covering_sample(self.space, running, count, self._seed)
-        width = max(_OPENING_DATAPOINTS, ceil(ROUND_WIDTH / max(len(combos), 1)))
+        first = 1 if self._model.hints.known.any() else _OPENING_DATAPOINTS
+        width = max(first, ceil(ROUND_WIDTH / max(len(combos), 1)))
         while not (cells := list(self.evidence.up_to(combos, width))):
             if self._posterior or width >= len(self.order):
                 break
@@ -109,6 +133,8 @@ class Auto(Selector):
         prices = (relative + _TIME_PRICE) / cells
         spent = max(float(prices @ posterior.panel.scored), 1e-3)
         bar = _USUAL_RETURN * min((spent / _USUAL_SPEND) ** _STEEPNESS / self._effort, _HIGHEST_BAR)
+        trust = posterior.scores.trust
+        bar = max(bar * (1 + _TRUSTED_RISE * trust), _TRUSTED_RETURN * trust)
         return np.asarray(gains / prices / bar * self._effort)
 
     def _ties_and_frontier(self, posterior: Posterior) -> list[Cell]:
@@ -175,6 +201,8 @@ def _next_round(posterior: Posterior, returns: Floats) -> list[tuple[Combo, int]
     while offers:
         loss, index = heapq.heappop(offers)
         wanted_width = panel.tried.sum() // _MOST_ROUNDS_TO_DOUBLE if -loss >= 1 else 0
+        if -loss < _LEAST_FILLER and bought:
+            break
         if -loss <= peer_bar and bought.total() >= max(wanted_width, ROUND_WIDTH):
             break
         length = int(panel.tried[index]) + bought[index]

@@ -1,0 +1,76 @@
+"""What one search found for a whole group, beside each eval's side of it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from pytest_agentopt.core.text import count, described, percent, points, usd, usd_within
+from pytest_agentopt.report.analysis.digest import Digest
+from pytest_agentopt.report.analysis.saving import Saving, advice, joint_saving, saving_sentences
+from pytest_agentopt.search.result import SearchResult
+
+
+@dataclass(frozen=True)
+class GroupDigest:
+    search: SearchResult
+    sides: Sequence[Digest]
+
+    @property
+    def title(self) -> str:
+        problem = self.search.problem
+        return f"Group {problem.name}: one search for {count(len(self.sides), 'eval')}"
+
+    @property
+    def chosen(self) -> Mapping[str, str] | None:
+        chosen = self.search.chosen
+        return None if chosen is None else self.search.problem.space.by_role(chosen)
+
+    @property
+    def spent_usd(self) -> float:
+        return sum(each.spend.spent_usd for each in self.sides)
+
+    @cached_property
+    def saving(self) -> Saving | None:
+        savings = [each.saving for each in self.sides if each.saving]
+        if len(savings) < len(self.sides):
+            return None
+        is_known = not any(each.spend.partly_unknown for each in self.sides)
+        return joint_saving(savings, self.spent_usd if is_known else None)
+
+    @property
+    def headline(self) -> str:
+        if self.saving:
+            return advice(self.saving)
+        title, _ = self.sides[0].headline(self.search)
+        return f"{title}." if self.chosen is None else f"{title}: {described(self.chosen)}."
+
+    @property
+    def sentences(self) -> list[str]:
+        return list(saving_sentences(self.saving)) if self.saving else []
+
+    @property
+    def rows(self) -> list[list[str]]:
+        """The chosen combo in each eval, under a row of titles. Empty if there is none."""
+        rows = [dict(_side(each)) for each in self.sides]
+        titles = list(dict.fromkeys(title for row in rows for title in row))
+        return [titles, *([row.get(x, "") for x in titles] for row in rows)] if titles[1:] else []
+
+
+def groups_among(digests: Sequence[Digest]) -> list[GroupDigest]:
+    sides: dict[str, tuple[SearchResult, list[Digest]]] = {}
+    for each in digests:
+        if joint := each.report.search and each.report.search.group:
+            sides.setdefault(joint.problem.name, (joint, []))[1].append(each)
+    return [GroupDigest(*each) for each in sides.values()]
+
+
+def _side(digest: Digest) -> Iterator[tuple[str, str]]:
+    yield "eval", digest.report.problem.name
+    if summary := digest.summary(digest.chosen):
+        yield "score", percent(summary.score)
+        yield "cost", usd_within(summary.cost_usd, summary.cost_bounds)
+    if (saving := digest.saving) and saving.switch:
+        low, high = map(points, saving.score_interval)
+        yield "points against today", f"{points(saving.score_change)} ({low} to {high})"
+        if saving.monthly_volume:
+            yield "saved a month", usd(saving.monthly_saving_usd)

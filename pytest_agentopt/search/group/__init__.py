@@ -1,0 +1,1 @@
+"""One search for several evals that share their roles."""
