@@ -2,14 +2,15 @@
 
     python benchmarks/selector_figures.py DATA --plot docs/selectors.svg
 
-DATA has agentopt/{gpqa,bfcl,hotpotqa,mathqa}.csv and mmlu_pro/trials.csv.
+DATA has agentopt/{gpqa,bfcl,hotpotqa,mathqa}.csv, openhands/{swe-bench,gaia,commit0}.csv and
+mmlu_pro/trials.csv.
 """
 
 import argparse
 from pathlib import Path
 
 import numpy as np
-from selector_tables import FAMILIES, PUBLISHED, table_for
+from selector_tables import FAMILIES, OPENHANDS, PARTS, PRIORS, PUBLISHED, table_for
 
 # Hua et al., AgentOpt (2026): mean points of regret, and per cent saved, on the same four tables.
 PUBLISHED_FIGURES = {
@@ -34,19 +35,20 @@ def heading(*cells):
     show(*["---"] * len(cells))
 
 
-def searches(args, name, entry, **objective):
+def searches(args, name, entry, prior="none", **objective):
     """`entry` is a selector, or SELECTOR:KEY=VALUE."""
     selector, _, option = entry.partition(":")
     options = dict([option.split("=")]) if option else {}
     for seed in range(args.seeds):
         table = table_for(args.data, name, seed)
-        yield table, table.search(selector, seed, options, **objective)
+        priors = PRIORS[prior](args.data, name, seed)
+        yield table, table.search(selector, seed, options, priors, **objective)
 
 
-def measure(args, name, entry):
+def measure(args, name, entry, prior="none"):
     """A line for each seed: regret, and the per cent saved without and with the winner's row."""
     lines = []
-    for table, found in searches(args, name, entry):
+    for table, found in searches(args, name, entry, prior):
         spends = np.array([found.spent_usd, found.spent_usd + found.baseline_usd])
         saved = 100 - 100 * spends / table.total_usd
         lines.append([table.regret(found.result.chosen), *saved, found.confidence or np.nan])
@@ -58,26 +60,51 @@ def pair(regret, saved):
 
 
 def selectors(args):
-    heading("Selector", *PUBLISHED, "Mean", "Saved, with the winner's row", "Published")
+    heading("Selector", *PUBLISHED, "Mean", "Saved before the winner's row", "Published")
     points = {}
     for entry in args.selectors:
         means = np.array([measure(args, name, entry).mean(axis=0) for name in PUBLISHED])
         regret, saved, saved_in_all, _ = means.mean(axis=0)
         points[entry] = regret, saved
         published = pair(*PUBLISHED_FIGURES[entry]) if entry in PUBLISHED_FIGURES else ""
-        by_table = [pair(*each[:2]) for each in means]
-        show(f"`{entry}`", *by_table, pair(regret, saved), f"{saved_in_all:.0f}%", published)
+        by_table = [pair(each[0], each[2]) for each in means]
+        show(f"`{entry}`", *by_table, pair(regret, saved_in_all), f"{saved:.0f}%", published)
     if args.plot:
         plot(points, args.plot)
 
 
+def sure_and_right(lines):
+    """Of the choices made with 90% confidence, those within a point of the best."""
+    regrets = lines[lines[:, 3] >= 0.9, 0]
+    return f"{(regrets <= 1 + 1e-6).sum()} of {len(regrets)}"
+
+
 def other_tables(args):
-    heading("Tables", "`auto`", "Saved, with the winner's row", "Confidence", "Within a point")
-    for name in ["mmlu_pro", *FAMILIES]:
+    heading("Tables", "`auto`", "Confidence", "Within a point", "Of those 90% sure", "Over 5 off")
+    for name in [*PUBLISHED, *OPENHANDS, "mmlu_pro", *FAMILIES]:
         lines = measure(args, name, "auto")
-        regret, saved, saved_in_all, confidence = lines.mean(axis=0)
-        close = (lines[:, 0] <= 1 + 1e-6).mean()
-        show(name, pair(regret, saved), f"{saved_in_all:.0f}%", f"{confidence:.0%}", f"{close:.0%}")
+        regret, _, saved_in_all, confidence = lines.mean(axis=0)
+        close, far = (lines[:, 0] <= 1 + 1e-6).mean(), (lines[:, 0] > 5).mean()
+        shares = f"{confidence:.0%}", f"{close:.0%}", sure_and_right(lines), f"{far:.0%}"
+        show(name, pair(regret, saved_in_all), *shares)
+
+
+def prior(args):
+    """Each table's priors are the other tables of the same models."""
+    for names in (OPENHANDS, tuple(PARTS), PUBLISHED):
+        heading("Prior", *names, "Mean", "All-in", "90% sure, and within a point")
+        for kind in PRIORS if names != PUBLISHED else list(PRIORS)[:3]:
+            lines = np.array([measure(args, name, "auto", kind) for name in names])
+            regrets, spends = lines[..., 0].mean(axis=1), 100 - lines[..., 1:3].mean(axis=1)
+            if kind == "none":
+                usual = spends
+            ratios = spends / usual
+            cells = [
+                *zip(regrets, ratios[:, 0], strict=True),
+                (regrets.mean(), ratios[:, 0].mean()),
+            ]
+            texts = [f"{regret:.2f} / {ratio:.2f}x" for regret, ratio in cells]
+            show(kind, *texts, f"{ratios[:, 1].mean():.2f}x", sure_and_right(np.vstack(lines)))
 
 
 def tolerance(args):
@@ -138,7 +165,8 @@ def plot(points, path):
 
 
 def main():
-    parts = {each.__name__: each for each in (selectors, other_tables, tolerance, delta, frontier)}
+    functions = selectors, other_tables, prior, tolerance, delta, frontier
+    parts = {each.__name__: each for each in functions}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--part", choices=parts, default="selectors")

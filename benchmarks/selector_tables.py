@@ -86,20 +86,42 @@ def as_prior(data: Path, name: str) -> Prior:
     return prior_from(name, read_table(path_of(data, name)))
 
 
-def priors_for(data: Path, name: str, shuffled_by: int | None = None) -> tuple[Prior, ...]:
-    """The other tables of the same models. Shuffled, all give a model's results to one other."""
+def other_tasks(data: Path, name: str, seed: int) -> tuple[Prior, ...]:
+    """The other tables of the same models."""
     name = PARTS.get(name, name)
     family = OPENHANDS if name in OPENHANDS else PUBLISHED
-    priors = tuple(as_prior(data, each) for each in family if each != name)
-    if shuffled_by is None:
-        return priors
+    return tuple(as_prior(data, each) for each in family if each != name)
+
+
+def shuffled(data: Path, name: str, seed: int) -> tuple[Prior, ...]:
+    """All of them give a model's results to one other."""
+    priors = other_tasks(data, name, seed)
     labels = sorted({x for each in priors for role in each.scores.values() for x in role})
-    others = dict(zip(labels, np.random.default_rng(shuffled_by).permutation(labels), strict=True))
+    others = dict(zip(labels, np.random.default_rng(seed).permutation(labels), strict=True))
 
     def relabelled(effects):
         return {role: {others[x]: each[x] for x in each} for role, each in effects.items()}
 
     return tuple(Prior(x.name, relabelled(x.scores), relabelled(x.log_costs)) for x in priors)
+
+
+def best_put_last(data: Path, name: str, seed: int) -> tuple[Prior, ...]:
+    """True but for the one that matters, so the search comes to trust it."""
+    means = table_for(data, name, seed).means
+    [best] = map(str.casefold, max(means, key=means.get))
+
+    def demoted(effects):
+        return {role: {**each, best: min(each.values())} for role, each in effects.items()}
+
+    return tuple(Prior(x.name, demoted(x.scores), x.log_costs) for x in other_tasks(data, name, 0))
+
+
+PRIORS = {
+    "none": lambda data, name, seed: (),
+    "other tasks": other_tasks,
+    "shuffled": shuffled,
+    "best put last": best_put_last,
+}
 
 
 @cache

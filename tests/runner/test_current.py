@@ -140,7 +140,7 @@ def test_an_outage_of_the_current_combo_is_not_a_gain_for_the_choice(project, mo
     def script(request):
         served = sum(each.model == "large" for each, _ in project.provider.billed)
         is_down = request.model == "large" and served >= 10
-        return Reply("overloaded", status=529) if is_down else by_skill(request)
+        return Reply("down", status=500) if is_down else by_skill(request)
 
     project.dataset(20)
     project.provider.script = script

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pytest_agentopt.core.objective import ROUNDING
 from pytest_agentopt.core.statistics import Flags, Floats, Indices
 from pytest_agentopt.search.selectors.auto.posterior import Posterior
 
@@ -107,3 +108,15 @@ def cheaper_twins(posterior: Posterior) -> list[int]:
     # A twin that is ahead of the pick's line has nothing more to be compared with.
     twins &= panel.tried < panel.tried[pick]
     return sorted(np.flatnonzero(twins).tolist(), key=lambda index: cost[index])
+
+
+def unbeaten(posterior: Posterior, doubted: Flags) -> list[int]:
+    """Of the `doubted` combos, those that their own trials do not yet put behind the best."""
+    best, panel = posterior.best, posterior.panel
+    if best is None or (panel.means[best] >= 1 and not posterior.objective.weighted):
+        return []
+    lead = ((panel.scores - panel.scores[best]) * panel.seen).sum(axis=1)
+    penalty = posterior.score - posterior.merit
+    level = lead >= (penalty - penalty[best]) * panel.tried - ROUNDING
+    unfinished = (panel.scored > 0) & (panel.tried < panel.tried[best])
+    return np.flatnonzero(doubted & level & unfinished & (posterior.allowed >= 0.5)).tolist()

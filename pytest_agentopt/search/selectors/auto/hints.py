@@ -30,6 +30,8 @@ class Hints:
             _by_role(problem, coding, [each.log_costs for each in problem.priors])
         ).sum(axis=0)
         self.known = np.isfinite(scores).any(axis=(0, 1))
+        self.coverage = self.known.sum() / max(coding.size, 1)
+        self.variance = self.lead @ self.lead / max(coding.size, 1)
         self.mean = _CARRIED * self.lead
         parts = np.nan_to_num(scores).reshape(len(scores) * coding.roles, coding.size)
         self.covariance = (
@@ -38,10 +40,11 @@ class Hints:
             + np.diag(~self.known * self.known.any() * _STRANGER_SPREAD**2)
         )
 
-    def explained(self, pull: Floats) -> float:
-        """The variance of candidates' effects that the priors account for, given the trials."""
-        carried = max(_CARRIED + _CARRIED_SPREAD**2 * self.lead @ pull, 0.0)
-        return float(carried**2 * self.lead @ self.lead / max(len(self.lead), 1))
+    def carried(self, features: Floats, pull: Floats, precision: Floats) -> float:
+        """What a point's lead elsewhere is worth here, at the least that the trials make likely."""
+        link = _CARRIED_SPREAD**2 * features @ self.lead
+        doubt = np.sqrt(max(_CARRIED_SPREAD**2 - link @ precision @ link, 0.0))
+        return float(max(_CARRIED + link @ pull - doubt, 0.0))
 
 
 def _by_role(problem: Problem, coding: Coding, priors: Sequence[Effects]) -> Floats:

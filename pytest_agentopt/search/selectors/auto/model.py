@@ -96,9 +96,7 @@ class Model:
         return posterior
 
     def _with_exact_rows(self, panel: Panel, mean: Floats) -> Floats:
-        # What is unseen lies between 0 and 1, which a Gaussian does not know.
-        share = panel.scored / np.maximum(panel.scored + panel.datapoints - panel.tried, 1)
-        score = np.clip(mean, panel.means * share, panel.means * share + 1 - share)
+        score = panel.within_reach(mean)
         thin = np.flatnonzero(panel.complete & (panel.scored < THIN * panel.scored.max()))
         if len(thin):  # They skipped most datapoints, so their own means are not to be trusted.
             cautious = {each.combo: each for each in paired_standings(self._evidence.measured())}

@@ -133,6 +133,11 @@ class Panel:
     def means(self) -> Floats:
         return np.asarray(self.scores.sum(axis=1) / np.maximum(self.tried, 1))
 
+    def within_reach(self, means: Floats) -> Floats:
+        """What is unseen lies between 0 and 1, which a Gaussian does not know."""
+        share = self.scored / np.maximum(self.scored + self.datapoints - self.tried, 1)
+        return np.clip(means, self.means * share, self.means * share + 1 - share)
+
     @cached_property
     def sampling_variance(self) -> Floats:
         """Of a line's mean about its whole row's, for cells of variance 1. It ends at 0."""

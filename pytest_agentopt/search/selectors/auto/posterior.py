@@ -17,7 +17,7 @@ _FINISHING_RETURN = 0.06  # Score for the whole of what brute force costs.
 _SLOW_SHARE = 0.05
 CLOSE_ENOUGH = 0.01
 _DRAWS = 2000
-_MODESTY = 1.0
+_MODESTY = 1.15  # The sizes of the effects are fitted too, and the posterior takes them as known.
 _SUREST = 0.99  # The model itself may be wrong.
 
 
@@ -150,7 +150,7 @@ def chance_of_being_right(posterior: Posterior, chosen: int, rng: np.random.Gene
     values, vectors = np.linalg.eigh(posterior.scores.covariance)
     shocks = rng.standard_normal(shape) @ (vectors * np.sqrt(values.clip(0))).T * _MODESTY
     shocks[:, posterior.panel.complete] = 0.0
-    scores = np.clip(posterior.score + shocks, 0, 1)
+    scores = _attainable(posterior.score + shocks, posterior.panel)
     feasible = rng.random(shape) < posterior.allowed
     feasible &= scores >= (objective.min_score or 0.0) - ROUNDING
     merits = posterior.merit - posterior.score + scores
@@ -158,6 +158,13 @@ def chance_of_being_right(posterior: Posterior, chosen: int, rng: np.random.Gene
     bar = merits[:, chosen] + objective.tolerance + CLOSE_ENOUGH + ROUNDING
     beaten = (feasible & (merits > bar[:, None])).any(axis=1)
     return min(float((feasible[:, chosen] & ~beaten).mean()), _SUREST)
+
+
+def _attainable(draws: Floats, panel: Panel) -> Floats:
+    """A mean of passes and fails moves in steps, and they are large on a small dataset."""
+    if (panel.scored == panel.tried).all() and np.isin(panel.scores, (0, 1)).all():
+        draws = np.round(draws * panel.datapoints) / panel.datapoints
+    return np.where(panel.complete, draws, panel.within_reach(draws))
 
 
 def _chance_of(room: Floats, error: Floats) -> Floats:

@@ -20,6 +20,7 @@ _SLOPE, _SLOPE_SPREAD = 0.06, 0.03  # Score for each e-fold of cost: dearer is, 
 _CANDIDATES_SPREAD = 0.1  # Of all roles together.
 _OWN_SPREAD = 0.06
 _SPREAD_WEIGHT = 10  # In effects.
+_AMPLE_TRUST = 0.15  # With as much, a price says nothing more of a candidate that a prior knows.
 _JITTER = 1e-8
 _PAD = 0.04  # The logistic curve runs this far past 0 and 1, so that a score can reach them.
 
@@ -54,8 +55,7 @@ class ScoreModel:
         # With one role, a candidate's effect and a combo's own part are the same thing.
         by_role = [_CANDIDATES_SPREAD**2 / roles] * roles if roles > 1 else []
         self._usual = np.array([*by_role, (_OWN_SPREAD if by_role else _CANDIDATES_SPREAD) ** 2])
-        # A price says nothing more of a candidate whose scores are known.
-        self._untold = 1 - hints.known.mean() if hints.known.size else 1.0
+        self._untold = 1.0  # How much of the slope on cost the priors leave.
         self._variances = self._usual
 
     def fit(self, panel: Panel, dearness: Floats, expected: Floats) -> Scores:
@@ -86,14 +86,17 @@ class ScoreModel:
         pull = weighted.T @ (readings - contrasts @ centre)
 
         self._resize_effects(panel, precision * np.outer(slopes, slopes), pull * slopes)
-        explained = self._roles * self._hints.explained(pull @ features[:, 2:])
+        carried = self._hints.carried(features[:, 2:], pull, precision)
+        explained = self._roles * carried**2 * self._hints.variance
+        trust = explained / (explained + self._variances.sum())
+        self._untold = 1 - self._hints.coverage * min(trust / _AMPLE_TRUST, 1.0)
         return Scores(
             mean=centre + prior @ pull,
             covariance=prior - prior @ precision @ prior,
             noise=noise,
             effects=usual + links.T @ pull,
             effects_covariance=spread - links.T @ precision @ links,
-            trust=explained / (explained + self._variances.sum()),
+            trust=trust,
         )
 
     def _resize_effects(self, panel: Panel, precision: Floats, pull: Floats) -> None:

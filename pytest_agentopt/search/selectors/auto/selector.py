@@ -18,6 +18,7 @@ from pytest_agentopt.search.selectors.auto.comparisons import (
     about_the_pick,
     cheaper_twins,
     frontier_members,
+    unbeaten,
 )
 from pytest_agentopt.search.selectors.auto.expected_gain import gain_per_trial
 from pytest_agentopt.search.selectors.auto.model import Model
@@ -37,7 +38,7 @@ _USUAL_RETURN = 0.04
 _STEEPNESS = 4
 _HIGHEST_BAR = 6.0  # Times the usual return.
 _MOST_COMBOS_PRICED = 200  # A larger space does not make a point of score worth more dollars.
-_LEAST_CELLS_PRICED = 3000  # Nor is a small table worth a wrong answer to save on.
+_LEAST_CELLS_PRICED = 2000  # Nor is a small table worth a wrong answer to save on.
 _TIME_PRICE = 0.02  # Even a free trial takes time: this share of the mean cost.
 _OPENING_COMBOS = 120
 _OPENING_DATAPOINTS = 3
@@ -48,8 +49,8 @@ _MOST_ROUNDS_TO_DOUBLE = 20
 _LEAST_FILLER = 0.3  # The return below which a round is left narrow.
 _STAGE = 0.08  # The share of brute force's cost after which a leader is looked at again.
 # A prior that proves right makes the model reliable sooner, so the bar starts and stays higher.
-_TRUSTED_RETURN = 0.15
-_TRUSTED_RISE = 6.0
+_TRUSTED_RETURN = 0.4
+_TRUSTED_RISE = 28.0
 
 
 class Auto(Selector):
@@ -150,7 +151,16 @@ class Auto(Selector):
             wanted.append((panel.combos[index], min(length, panel.datapoints - length)))
             if sum(count for _, count in wanted) >= ROUND_WIDTH:
                 break
-        return self.evidence.next_cells(wanted)
+        return self.evidence.next_cells(wanted or self._second_looks(posterior))
+
+    def _second_looks(self, posterior: Posterior) -> list[tuple[Combo, int]]:
+        """A prior may be right about all but one, so no combo is given up on its word alone."""
+        panel = posterior.panel
+        doubted = panel.indicators @ self._model.hints.lead < 0
+        return [
+            (panel.combos[index], ceil(_GROWTH * panel.tried[index]))
+            for index in unbeaten(posterior, doubted)
+        ]
 
     def contenders(self) -> Collection[Combo]:
         return super().contenders() if self._racing is None else self.evidence.running(self._racing)
