@@ -54,12 +54,13 @@ class Matrix:
         combos, ids = [self.combos[row] for row in rows], [self.ids[at] for at in columns]
         return Matrix(self.roles, combos, ids, self.scores[cut], self.costs[cut])
 
-    def search(self, selector, seed, options=None, priors=(), **objective):
+    def search(self, selector, seed, options=None, priors=(), current=None, **objective):
         """What `replay` gives on this table."""
         labels = [sorted(set(column)) for column in zip(*self.combos, strict=True)]
         space = Space(dict(zip(self.roles, labels, strict=True)), only=sorted(self.combos))
         datapoints = tuple(map(Datapoint, self.ids))
-        problem = Problem("table", space, datapoints, Objective(**objective), priors=priors)
+        aim = Objective(**objective)
+        problem = Problem("table", space, datapoints, aim, priors=priors, current=current)
         rows = {combo: row for row, combo in enumerate(self.combos)}
         columns = {id_: column for column, id_ in enumerate(self.ids)}
 
@@ -191,6 +192,14 @@ def strong_interactions(data, rng):
     logits = skills[pairs].sum(axis=1) + rng.normal(0, 0.8, (64, 1))
     combos = [(f"model-{first}", f"model-{second - 8}") for first, second in pairs]
     return _simulated(("planner", "solver"), combos, logits, prices[pairs].sum(axis=1), rng)
+
+
+def equal_combos(data, rng):
+    """Two simulated roles of nine that are all as good, so that any lead is luck."""
+    combos = list(product([f"model-{index}" for index in range(9)], repeat=2))
+    prices = np.exp(rng.uniform(0, np.log(100), 9))
+    costs = np.add.outer(prices, prices).ravel()
+    return _simulated(("planner", "solver"), combos, np.ones((81, 100)), costs, rng)
 
 
 def _simulated(roles, combos, logits, prices, rng):

@@ -1,4 +1,7 @@
-from benchmarks.selector_tables import recorded
+import numpy as np
+
+from benchmarks.selector_tables import equal_combos, recorded
+from pytest_agentopt.report.analysis.saving import saving_of
 
 
 def test_the_selector_benchmark_reads_a_recorded_table(tmp_path):
@@ -10,3 +13,14 @@ def test_the_selector_benchmark_reads_a_recorded_table(tmp_path):
 
     assert table.scores.tolist() == [[0, 1], [1, 1]]
     assert table.costs.tolist() == [[0.1, 0.2], [0.3, 0.4]]
+
+
+def test_the_luckiest_of_many_equal_combos_is_not_called_a_gain_on_the_current_one():
+    savings = []
+    for seed in range(12):
+        table = equal_combos(None, np.random.default_rng(seed))
+        found = table.search("auto", seed, current=table.combos[seed])
+        savings.append(saving_of(found.result, None))
+
+    assert np.mean([each.score_change for each in savings]) > 0.05
+    assert all(each.score_interval[0] <= 0 <= each.score_interval[1] for each in savings)
