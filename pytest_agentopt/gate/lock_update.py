@@ -9,7 +9,7 @@ from statistics import fmean, median
 from pytest_agentopt.core.metrics import breaches, metric_means
 from pytest_agentopt.core.problem import Combo, Problem, Space
 from pytest_agentopt.core.statistics import known_mean
-from pytest_agentopt.core.text import described
+from pytest_agentopt.core.text import described, usd
 from pytest_agentopt.core.trial import End, Ending, Trial
 from pytest_agentopt.gate.baseline import Baseline, Rivals, Row, baseline_from, lacks_a_cost
 from pytest_agentopt.gate.changes import LATENCY_JITTER_S
@@ -245,6 +245,6 @@ def _figures(baseline: Baseline) -> str:
     cost = known_mean([sample.cost_usd for sample in samples])
     return (
         f"{'unscored' if score is None else f'{score:.1%}'} "
-        f"at {'an unknown cost' if cost is None else f'${cost:.3g}'} "
+        f"at {'an unknown cost' if cost is None else usd(cost)} "
         f"on {len(baseline.rows):,} datapoints"
     )

@@ -34,6 +34,19 @@ def test_the_headline_gives_the_change_the_monthly_saving_and_the_payback(projec
         assert "a month at 100 tasks, and the search pays for itself in 8 days." in text
 
 
+@pytest.mark.parametrize("workers", [[], ["-n2"]])
+def test_a_search_repeated_from_the_cache_pays_back_no_sooner(project, workers):
+    project.dataset(20)
+    project.qa('current={"solver": "large"}, tolerance=0.15, monthly_volume=100')
+    project.search()
+
+    result = project.search(*workers)
+
+    assert project.result["spent_usd"] == 0
+    assert against(project)["payback_days"] == pytest.approx(30 * 2.22 / 9)
+    assert "Finding out cost $2.22." in said(result)
+
+
 @pytest.mark.parametrize("selector", SELECTORS)
 def test_every_selector_measures_the_current_combo_whole_and_counts_it(project, selector):
     project.dataset(60)

@@ -14,7 +14,7 @@ from pytest_agentopt.report.analysis import comparison
 from pytest_agentopt.report.analysis.findings.finding import Finding
 from pytest_agentopt.report.analysis.findings.gather import gather
 from pytest_agentopt.report.analysis.saving import Saving, saving_of
-from pytest_agentopt.report.analysis.spend import Spend
+from pytest_agentopt.report.analysis.spend import Spend, price_of_finding_out
 from pytest_agentopt.report.analysis.steps import StepUse, step_uses
 from pytest_agentopt.report.analysis.troubles import Trouble, troubles
 from pytest_agentopt.report.model import EvalReport
@@ -53,8 +53,7 @@ class Digest:
     def saving(self) -> Saving | None:
         if (search := self.report.search) is None:
             return None
-        pays_alone = not (search.group or self.spend.partly_unknown)
-        return saving_of(search, self.spend.spent_usd if pays_alone else None)
+        return saving_of(search, None if search.group else price_of_finding_out([self.report]))
 
     @cached_property
     def combos(self) -> Sequence[ComboSummary]:

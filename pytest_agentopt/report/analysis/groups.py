@@ -7,6 +7,7 @@ from functools import cached_property
 from pytest_agentopt.core.text import count, described, percent, points, usd, usd_within
 from pytest_agentopt.report.analysis.digest import Digest
 from pytest_agentopt.report.analysis.saving import Saving, advice, joint_saving, saving_sentences
+from pytest_agentopt.report.analysis.spend import price_of_finding_out
 from pytest_agentopt.search.result import SearchResult
 
 
@@ -34,8 +35,7 @@ class GroupDigest:
         savings = [each.saving for each in self.sides if each.saving]
         if len(savings) < len(self.sides):
             return None
-        is_known = not any(each.spend.partly_unknown for each in self.sides)
-        return joint_saving(savings, self.spent_usd if is_known else None)
+        return joint_saving(savings, price_of_finding_out([each.report for each in self.sides]))
 
     @property
     def headline(self) -> str:

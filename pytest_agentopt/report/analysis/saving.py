@@ -164,7 +164,10 @@ def saving_sentences(saving: Saving) -> Iterator[str]:
         yield f"It saves about {usd(saved)} {tasks}."
     else:
         time = "under a day" if days < 1 else count(ceil(round(days, 6)), "day")
-        yield f"It saves about {usd(saved)} {tasks}, and the search pays for itself in {time}."
+        yield (
+            f"It saves about {usd(saved)} {tasks}, and the search pays for itself in {time}. "
+            f"Finding out cost {usd(saving.spent_usd)}."
+        )
 
 
 def _changes(saving: Saving) -> str:

@@ -57,6 +57,16 @@ class Spend:
         return f"at least {usd(self.spent_usd)}" if self.spent_usd else "an unknown amount"
 
 
+def price_of_finding_out(reports: Sequence[EvalReport]) -> float | None:
+    """What this run spent, and what earlier runs paid for the replies that it replayed."""
+    calls = [call for report in reports for trial in report.trials for call in trial.calls]
+    paid = {call.key for call in calls if not call.replayed}
+    earlier = {call.key: call.cost_usd for call in calls if call.key not in paid}
+    if None in earlier.values() or any(map(_unknown_spend, reports)):
+        return None
+    return sum(report.spent_usd for report in reports) + sum(filter(None, earlier.values()))
+
+
 def _parts(search: SearchResult) -> dict[str, float]:
     """Completing the row of a combo that then lost was searching, as `replay` counts it."""
     phases = {each.number: each.phase for each in search.rounds}
