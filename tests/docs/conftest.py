@@ -1,8 +1,10 @@
 """The fresh folder in which each page's Python blocks run, from top to bottom.
 
 - A block that defines a test is run by pytest, as a brute-force search if it has an eval.
-  `<!-- run: ARGUMENTS -->` on the line before it sets other arguments.
+  `<!-- run: ARGUMENTS -->` on the line before it sets other arguments, and `below` leaves it to
+  the page's commands.
 - Other blocks share one namespace. After `<!-- not run: REASON -->` a block is only compiled.
+- After `<!-- prints: TEXT -->` a block's commands are run. Each must succeed, and one print that.
 - A block that starts with `# NAME.EXT`, or follows `<!-- file: NAME -->`, is saved as that file.
 - The `openai` SDK reaches a simulated provider that answers to any model's name. The folder has
   my_app.py, qa.jsonl, trials.csv, and a lockfile with the eval `test_qa`.

@@ -14,7 +14,7 @@ PAGES = [
 ]
 PAGES = [page for page in PAGES if ".pytest_cache" not in page.parts]
 
-_DIRECTIVE = re.compile(r"<!-- *(file|run|not run): *(.*?) *-->")
+_DIRECTIVE = re.compile(r"<!-- *(file|run|not run|prints): *(.*?) *-->")
 _FILE_NAME = re.compile(r"# ([\w./-]+\.\w+)\n")
 
 

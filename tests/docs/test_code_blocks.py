@@ -5,7 +5,9 @@ import asyncio
 import importlib
 import json
 import shlex
+import sysconfig
 from inspect import iscoroutine
+from pathlib import Path
 
 import pytest
 
@@ -26,8 +28,12 @@ def test_the_code_runs(page, reader):
             code = compile(source, page, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
         if "not run" in block.directives:
             continue
-        if is_python and block.has_tests:
-            run_tests(reader, block, f"{name_of(page)}, line {block.line}")
+        where = f"{name_of(page)}, line {block.line}"
+        if "prints" in block.directives:
+            assert block.directives["prints"] in " ".join(output_of(reader, block, where)), where
+            continue
+        if is_python and block.has_tests and block.directives.get("run") != "below":
+            run_tests(reader, block, where)
             continue
         if block.file_name:
             save(reader, block.file_name, block)
@@ -41,6 +47,15 @@ def save(reader, name, block):
     path.write_text(block.text, encoding="utf-8")
     importlib.invalidate_caches()
     return path
+
+
+def output_of(reader, block, where):
+    """Its words, since the terminal's width decides where lines break."""
+    for line in block.text.splitlines():
+        program, *arguments = shlex.split(line, comments=True)
+        run = reader.run(Path(sysconfig.get_path("scripts"), program), *arguments)
+        assert run.ret == 0, where
+        yield from " ".join(run.outlines + run.errlines).split()
 
 
 def run_tests(reader, block, where):
