@@ -111,6 +111,21 @@ def test_the_report_gives_the_groups_saving_and_each_evals_side(project):
         assert "It saves about $99.00 a month at 1,100 tasks" in text
 
 
+@pytest.mark.parametrize(("second", "narrowing"), [("range(30)", 1), ("range(30, 60)", 0.5**0.5)])
+def test_only_evals_of_other_datapoints_narrow_the_groups_interval(project, second, narrowing):
+    def of(name, numbers):
+        own = one(name, 'current={"solver": "small"}', first="datapoint = datapoint['n']")
+        return own.replace("range(10)", f"[dict(id=n, n=n) for n in {numbers}]")
+
+    project.evals(of("qa", "range(30)") + of("again", second))
+
+    project.search()
+
+    side, joint = (project.json[key][0]["against_current"] for key in ("evals", "groups"))
+    reaches = [joint["score_change"] - x["score_interval"][0] for x in (side, joint)]
+    assert reaches[1] == pytest.approx(narrowing * reaches[0])
+
+
 def test_a_role_that_one_eval_lacks_does_not_repeat_its_trials(project):
     own = 'models={"solver": MODELS, "critic": ["small", "medium"]}'
     project.evals(one("qa", own, first='ask(combo["critic"], "question 0")') + one("chat"))

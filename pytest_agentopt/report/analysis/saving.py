@@ -1,10 +1,13 @@
 """The choice against what is in production: in score, dollars a month and days to pay back."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from math import ceil, hypot
+from dataclasses import dataclass, field
+from math import ceil, hypot, sqrt
 from statistics import fmean
 
+import numpy as np
+
+from pytest_agentopt.core.objective import ROUNDING
 from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.statistics import Interval, known_mean
 from pytest_agentopt.core.text import cost_change, count, described, percent, points, usd
@@ -34,6 +37,7 @@ class Saving:
     monthly_saving_usd: float | None
     current_monthly_usd: float | None
     spent_usd: float | None = None  # On the search, if that is known.
+    changes: Mapping[str, float] = field(default_factory=dict, repr=False)  # By datapoint.
 
     @property
     def cost_change(self) -> float | None:
@@ -74,13 +78,14 @@ def saving_of(search: SearchResult, spent_usd: float | None) -> Saving | None:
         for cost in (plain.cost_usd, plain.other_cost_usd)
     )
     saved = None if ours is None or theirs is None else theirs - ours
-    shared = rows[chosen].keys() & rows[current.combo].keys()
+    new, old = rows[chosen], rows[current.combo]
+    shared = [each for each in new if each in old]
     return Saving(
         current=space.by_role(current.combo),
         chosen=space.by_role(chosen),
         switch=not current.stays,
         datapoints=plain.datapoints,
-        current_score=fmean(rows[current.combo][each].score or 0.0 for each in shared),
+        current_score=fmean(old[each].score or 0.0 for each in shared),
         score_change=plain.score_change,
         score_interval=(0.0, 0.0) if is_same else (wary.score_interval[0], plain.score_interval[1]),
         rivals=rivals,
@@ -90,16 +95,16 @@ def saving_of(search: SearchResult, spent_usd: float | None) -> Saving | None:
         monthly_saving_usd=0.0 if is_same and volume else saved,
         current_monthly_usd=theirs,
         spent_usd=spent_usd,
+        changes={each: (new[each].score or 0.0) - (old[each].score or 0.0) for each in shared},
     )
 
 
 def joint_saving(sides: Sequence[Saving], spent_usd: float | None) -> Saving:
     """Each eval counts equally in the score and the cost. Their monthly bills add up."""
     change = fmean(each.score_change for each in sides)
-    below, above = (
-        hypot(*(each.score_interval[end] - each.score_change for each in sides)) / len(sides)
-        for end in (0, 1)
-    )
+    likeness = np.array([[_correlation(a.changes, b.changes) for a in sides] for b in sides])
+    reaches = np.array([np.subtract(each.score_interval, each.score_change) for each in sides])
+    below, above = (sqrt(each @ likeness @ each) / len(sides) for each in np.abs(reaches).T)
     billed = [each for each in sides if each.monthly_volume]
 
     def total(amounts: Sequence[float | None]) -> float | None:
@@ -121,6 +126,17 @@ def joint_saving(sides: Sequence[Saving], spent_usd: float | None) -> Saving:
         current_monthly_usd=total([each.current_monthly_usd for each in billed]),
         spent_usd=spent_usd,
     )
+
+
+def _correlation(first: Mapping[str, float], second: Mapping[str, float]) -> float:
+    """Evals that run the same datapoints share their luck, so it does not average out."""
+    shared = [each for each in first if each in second]
+    means = fmean(first.values()), fmean(second.values())
+    ours = {each: change - means[0] for each, change in first.items()}
+    theirs = {each: change - means[1] for each, change in second.items()}
+    if (size := hypot(*ours.values()) * hypot(*theirs.values())) < ROUNDING:
+        return len(shared) / sqrt(len(first) * len(second))
+    return max(sum(ours[each] * theirs[each] for each in shared) / size, 0.0)
 
 
 def _rivals(search: SearchResult) -> int:
