@@ -1,5 +1,4 @@
 import itertools
-import re
 from dataclasses import replace
 
 import pytest
@@ -157,16 +156,20 @@ def test_the_headline_is_the_policy_that_pays(show):
     assert "Cost per datapoint $0.0051" in words(page.locator(".tiles"))
 
 
-def test_the_boxes_the_spend_and_the_confidence_are_sentences(show):
+def test_the_boxes_are_sentences(show):
+    report = search(TWO_ROLES, qa, 100, locked={"planner": "large", "solver": "small"})
+    text = words(show(report).locator("article section").first)
+    assert "The chosen combo is 2.0x cheaper than the dearest model in every role. It sc" in text
+    assert "It scores 40.0 points higher on the 100 datapoints that both ran" in text
+
+
+def test_the_spend_and_the_confidence_are_sentences(show):
     def agent(combo, number):
         calls = qa(combo, number)["calls"]
         return qa(combo, number) | {"calls": [replace(each, replayed=True) for each in calls]}
 
-    locked = {"planner": "large", "solver": "small"}
-    report = search(TWO_ROLES, agent, 100, selector="auto", locked=locked)
+    report = search(TWO_ROLES, agent, 100, selector="auto")
     text = words(show(report).locator("article section").first)
-    assert "The chosen combo is 2.0x cheaper than the dearest model in every role. It sc" in text
-    assert re.search(r"It scores [\d.]+ points higher on the \d+ datapoints that both ran", text)
     uncached = usd(sum(trial.cost_usd for trial in report.table))
     assert f"paid $0.00 Without the cache it would have cost {uncached}, and brute force" in text
     assert "% sure that no other combo beats this one by more than 1 point" in text
