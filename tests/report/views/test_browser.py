@@ -1,4 +1,5 @@
 import itertools
+import re
 from dataclasses import replace
 
 import pytest
@@ -163,13 +164,15 @@ def test_the_boxes_are_sentences(show):
     assert "It scores 40.0 points higher on the 100 datapoints that both ran" in text
 
 
-def test_the_spend_and_the_confidence_are_sentences(show):
+def test_an_adaptive_search_gives_its_gain_spend_and_confidence_as_sentences(show):
     def agent(combo, number):
         calls = qa(combo, number)["calls"]
         return qa(combo, number) | {"calls": [replace(each, replayed=True) for each in calls]}
 
-    report = search(TWO_ROLES, agent, 100, selector="auto")
+    locked = {"planner": "large", "solver": "small"}
+    report = search(TWO_ROLES, agent, 100, selector="auto", locked=locked)
     text = words(show(report).locator("article section").first)
+    assert re.search(r"It scores [\d.]+ points higher on the \d+ datapoints that both ran", text)
     uncached = usd(sum(trial.cost_usd for trial in report.table))
     assert f"paid $0.00 Without the cache it would have cost {uncached}, and brute force" in text
     assert "% sure that no other combo beats this one by more than 1 point" in text
