@@ -121,3 +121,15 @@ class Problem:
     current: Combo | None = None  # In production today. Empty for the agent as it stands.
     monthly_volume: float | None = None
     group: str = ""
+
+    def labels_of(self, combo: Combo) -> dict[str, str]:
+        """Return the combo as a lockfile holds it.
+
+        The agent as it stands has no label for a swapped role, and keeps the others' only ones.
+        """
+        unswapped = (each for each in self.space.candidates.items() if each[0] not in self.swaps)
+        return self.space.by_role(combo) or {role: labels[0] for role, labels in unswapped}
+
+    def combo_of(self, labels: Mapping[str, str]) -> Combo | None:
+        """Return the combo that a lockfile's labels stand for, if this eval can still run it."""
+        return () if self.swaps and labels == self.labels_of(()) else self.space.find(labels)

@@ -66,6 +66,8 @@ class Baseline:
     rivals: Mapping[str, Rivals] = field(default_factory=dict)  # By "score", "cost", "latency".
     # With `samples`, the repeat that they are numbered from. Below it are those of a search.
     first_sample: int = 0
+    # The challenger's own rivals, which become `rivals` if it is accepted.
+    challenger_rivals: Mapping[str, Rivals] = field(default_factory=dict)
 
     @property
     def samples(self) -> list[Sample]:

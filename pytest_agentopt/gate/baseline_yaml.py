@@ -14,7 +14,7 @@ _NO_SAMPLE = "-"
 _BETWEEN_REPEATS = "|"
 _KEYS = (
     *("combo", "policy", "candidates", "prices", "rivals", "metrics", "roles", "datapoints"),
-    *("cost_bounds", "failed_asserts", "first_sample"),
+    *("cost_bounds", "failed_asserts", "first_sample", "challenger_rivals"),
 )
 _RATES = ("input", "output", "cache_read", "cache_write")
 
@@ -32,10 +32,8 @@ def baseline_to_yaml(baseline: Baseline) -> dict[str, Any]:
             for model, every in baseline.prices.items()
             for rates in every
         ],
-        "rivals": {
-            name: " ".join(f"{rank}:{gap:g}" for rank, gap in rivals.items())
-            for name, rivals in baseline.rivals.items()
-        },
+        "rivals": _rivals_to_yaml(baseline.rivals),
+        "challenger_rivals": _rivals_to_yaml(baseline.challenger_rivals),
         "first_sample": baseline.first_sample,
         "metrics": metrics,
         "roles": roles,
@@ -72,7 +70,7 @@ def baseline_from_yaml(section: Section) -> Baseline:
     for price in section.parts("prices"):
         model = price.need("model", str)
         prices[model] = (*prices.get(model, ()), _rates(price))
-    rows, rivals = section.need("datapoints", Section), section.part("rivals")
+    rows = section.need("datapoints", Section)
     bounds = section.part("cost_bounds")
     read = {key: _with_bounds(_row(rows, key, metrics, roles), bounds, key) for key in rows}
     if "failed_asserts" in section:
@@ -84,8 +82,9 @@ def baseline_from_yaml(section: Section) -> Baseline:
         prices,
         str(section.get("policy") or ""),
         str(section.get("candidates") or ""),
-        {name: _rivals(rivals, name) for name in rivals},
+        _rivals_from_yaml(section.part("rivals")),
         _first_sample(section, read),
+        _rivals_from_yaml(section.part("challenger_rivals")),
     )
 
 
@@ -196,6 +195,17 @@ def _rates(price: Section) -> Rates:
         if not isinstance(rate, int | float) or not 0 <= rate < math.inf:
             raise price.error(key, f"the price {key!r} must be a number of 0 or more. {RESTORE}")
     return Rates(str(price.get("entry", "")), **{key: price[key] for key in _RATES if key in price})
+
+
+def _rivals_to_yaml(by_measure: Mapping[str, Rivals]) -> dict[str, str]:
+    return {
+        name: " ".join(f"{rank}:{gap:g}" for rank, gap in rivals.items())
+        for name, rivals in by_measure.items()
+    }
+
+
+def _rivals_from_yaml(section: Section) -> dict[str, Rivals]:
+    return {name: _rivals(section, name) for name in section}
 
 
 def _rivals(section: Section, name: str) -> Rivals:

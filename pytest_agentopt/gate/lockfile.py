@@ -1,6 +1,6 @@
 """The whole lockfile: every eval's choice at the top, and the baselines below them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
@@ -31,8 +31,9 @@ _BASELINES_HEADER = (
 @dataclass(frozen=True)
 class LockEntry(LockedChoice):
     baseline: Baseline | None = None
-    # The content of the policy's file, if that is to be written too.
+    # The content of each policy's file, if that is to be written too.
     policy_document: Mapping[str, Any] | None = field(default=None, compare=False)
+    challenger_document: Mapping[str, Any] | None = field(default=None, compare=False)
     group: str = ""  # So that a later search knows of an eval that it did not collect.
 
 
@@ -71,11 +72,13 @@ def update_lock(
         after = {**before, **entries}.values()
         version = max(entry.version for entry in after)  # The oldest that will do.
         write_atomically(path, _text({**document, "version": version}, evals, baselines))
-        in_use = {entry.policy.file for entry in after if entry.policy}
-        for entry in before.values():
-            if entry.policy and entry.policy.file not in in_use:
-                with suppress(OSError):
-                    path.with_name(entry.policy.file).unlink()
+        for file in _policy_files(before.values()) - _policy_files(after):
+            with suppress(OSError):
+                path.with_name(file).unlink()
+
+
+def _policy_files(entries: Iterable[LockEntry]) -> set[str]:
+    return {x.file for entry in entries for x in (entry.policy, entry.challenger_policy) if x}
 
 
 @contextmanager
@@ -99,6 +102,8 @@ def _write_policies(path: Path, entries: Mapping[str, LockEntry]) -> None:
     for entry in entries.values():
         if entry.policy and entry.policy_document:
             write_policy(entry.policy, entry.policy_document, path)
+        if entry.challenger_policy and entry.challenger_document:
+            write_policy(entry.challenger_policy, entry.challenger_document, path)
 
 
 def _lock_from(document: Section) -> Lock:
@@ -115,13 +120,18 @@ def _entry_to_yaml(entry: LockEntry, before: Mapping[str, Any]) -> dict[str, Any
     parts = {
         "group": entry.group,
         "policy": entry.policy and entry.policy._asdict(),
+        "challenger": None if entry.challenger is None else entry.typed(entry.challenger),
+        "challenger_policy": entry.challenger_policy and entry.challenger_policy._asdict(),
         "fallbacks": [entry.typed(each) for each in entry.fallbacks],
+        "failover_only": [entry.typed(each) for each in entry.failover_only],
         "measured": entry.baseline and _summary(entry.baseline),
         "swap": {role: swap.as_plain() for role, swap in entry.swaps.items()},
         "children": entry.children,
     }
     others = {key: value for key, value in before.items() if key not in ("combo", *parts)}
-    return {"combo": entry.typed(entry.combo)} | {k: x for k, x in parts.items() if x} | others
+    # An empty challenger is the agent as it stands, so it is written too.
+    given = {key: x for key, x in parts.items() if x or (key, x) == ("challenger", {})}
+    return {"combo": entry.typed(entry.combo)} | given | others
 
 
 def _summary(baseline: Baseline) -> dict[str, Any]:

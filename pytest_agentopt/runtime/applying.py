@@ -106,17 +106,19 @@ def _task(
         combo, when = combo or outer.combo, when or outer.when
         formats = tuple(dict.fromkeys((*formats, *outer.formats)))
     combo = combo or entry.combo
+    swaps = {} if entry.is_as_it_stands and entry.swaps.keys().isdisjoint(combo) else entry.swaps
     roles = {
         role: (swap.match, _with_function(role, _candidate(role, swap.candidates, combo), when))
-        for role, swap in entry.swaps.items()
+        for role, swap in swaps.items()
     }
     keys = keys_for(candidate for _, candidate in roles.values())
-    if entry.children:
+    children = entry.children and bool(roles)
+    if children:
         try:
             install.gateway()
         except ImportError:
             raise AgentoptError(f"{name} swaps its children's calls, which needs httpx.") from None
-    return _Task(name, roles, formats, _warn, keys, entry.children, combo=combo, when=when)
+    return _Task(name, roles, formats, _warn, keys, children, combo=combo, when=when)
 
 
 def _open_tasks() -> Iterator[_Task]:

@@ -11,7 +11,11 @@ from pytest_agentopt.runtime.plain_yaml import RESTORE, Section, load
 from pytest_agentopt.runtime.swap.swaps import Swap, Swaps
 
 LOCK_NAME = "agentopt.lock.yaml"
-VERSION = 2
+VERSION = 3
+_ENTRY_KEYS = (
+    *("combo", "policy", "fallbacks", "failover_only", "challenger", "challenger_policy"),
+    *("swap", "children", "measured"),
+)
 
 
 class PolicyRef(NamedTuple):
@@ -31,11 +35,23 @@ class LockedChoice:
     values: Mapping[tuple[str, str], Value] = field(default_factory=dict)  # Where not text.
     swaps: Swaps = field(default_factory=dict)
     children: bool = False  # Whether the swaps reach into child processes.
+    # The fallbacks that are not known to be within the tolerance. Exports leave them out.
+    failover_only: Sequence[dict[str, str]] = ()
+    # What looked better in the last search, but was not proven. It is not served.
+    challenger: dict[str, str] | None = None
+    challenger_policy: PolicyRef | None = None
+
+    @property
+    def is_as_it_stands(self) -> bool:
+        """Whether the agent keeps its own models, because no swapped role has a candidate."""
+        return not self.combo or (bool(self.swaps) and self.swaps.keys().isdisjoint(self.combo))
 
     @property
     def version(self) -> int:
-        """The first to hold it. An earlier release would serve the agent's own models."""
-        return 2 if self.swaps or not self.combo else 1
+        """The oldest version whose readers serve this entry correctly."""
+        if self.is_as_it_stands:
+            return 3 if self.swaps else 2
+        return 2 if self.swaps else 1
 
     def typed(self, labels: Mapping[str, str]) -> dict[str, Value]:
         """The combo or a fallback as production wants it: 3 for the label "3" of a number."""
@@ -69,12 +85,14 @@ def choices_in(document: Section) -> dict[str, LockedChoice]:
 
 
 def _choice(section: Section, version: int) -> LockedChoice:
-    section.refuse_misspelt(["combo", "fallbacks", "policy", "swap", "children", "measured"])
+    section.refuse_misspelt(_ENTRY_KEYS)
     combos = [section.need("combo", Section), *section.parts("fallbacks")]
     if not all(combos) and (len(combos) > 1 or version == 1):
         raise section.error("combo", "a combo must give each role a candidate, as in 'solver: o3'.")
     combo, *fallbacks = map(_labels, combos)
-    values = {(r, str(x)): x for each in combos for r, x in each.items() if not isinstance(x, str)}
+    challenger = section.part("challenger")
+    pairs = (pair for each in (*combos, challenger) for pair in each.items())
+    values = {(role, str(x)): x for role, x in pairs if not isinstance(x, str)}
     if not isinstance(children := section.get("children", False), bool):
         raise section.error("children", f"'children' must be true or false, not {children!r:.60}.")
     return LockedChoice(
@@ -84,6 +102,9 @@ def _choice(section: Section, version: int) -> LockedChoice:
         values=values,
         swaps=_swaps(section.part("swap")),
         children=children,
+        failover_only=tuple(map(_labels, section.parts("failover_only"))),
+        challenger=None if section.get("challenger") is None else _labels(challenger),
+        challenger_policy=_policy(section.part("challenger_policy")),
     )
 
 

@@ -13,8 +13,12 @@ from pytest_agentopt.runtime.lockfile import PolicyRef
 from pytest_agentopt.runtime.policy.plan import Plan, from_document
 
 
-def policy_reference(document: Mapping[str, Any], eval_name: str, lock_path: Path) -> PolicyRef:
-    file = f"{lock_path.stem}.{quote(eval_name, safe='')}.policy.json"
+def policy_reference(
+    document: Mapping[str, Any], eval_name: str, lock_path: Path, *, is_challenger: bool = False
+) -> PolicyRef:
+    # A quoted name has no "+", so a challenger's file is never another eval's.
+    suffix = "+challenger" if is_challenger else ""
+    file = f"{lock_path.stem}.{quote(eval_name, safe='')}{suffix}.policy.json"
     return PolicyRef(document["kind"], file, _digest(document))
 
 
@@ -23,6 +27,11 @@ def write_policy(reference: PolicyRef, document: Mapping[str, Any], lock_path: P
 
 
 def read_policy(reference: PolicyRef, lock_path: Path) -> Plan:
+    return read_locked_policy(reference, lock_path)[0]
+
+
+def read_locked_policy(reference: PolicyRef, lock_path: Path) -> tuple[Plan, Mapping[str, Any]]:
+    """Return the plan and the file's content, after checking them against the lockfile's digest."""
     path = lock_path.with_name(reference.file)
     document = read_document(path)
     plan = from_document(document, str(path))
@@ -31,7 +40,7 @@ def read_policy(reference: PolicyRef, lock_path: Path) -> Plan:
             f"{path} is not the policy that {lock_path.name} locked. Restore both from one "
             f"commit, or search again with --agentopt-policy={reference.kind}."
         )
-    return plan
+    return plan, document
 
 
 def read_document(path: Path) -> Any:
