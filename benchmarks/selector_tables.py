@@ -12,7 +12,10 @@ from pytest_agentopt.core.prior import prior_from
 from pytest_agentopt.core.problem import Datapoint, Prior, Problem, Space
 from pytest_agentopt.core.readers.trial_table import read_table
 from pytest_agentopt.core.trial import End, Trial
+from pytest_agentopt.decision.procedure import search_and_decide
+from pytest_agentopt.decision.searcher import Searcher
 from pytest_agentopt.rounds.rounds import Rounds
+from pytest_agentopt.search.group.side import Side
 from pytest_agentopt.search.loop import run_search
 from pytest_agentopt.search.plan import plan_search
 from pytest_agentopt.search.replay import account
@@ -54,13 +57,26 @@ class Matrix:
         combos, ids = [self.combos[row] for row in rows], [self.ids[at] for at in columns]
         return Matrix(self.roles, combos, ids, self.scores[cut], self.costs[cut])
 
-    def search(self, selector, seed, options=None, priors=(), current=None, **objective):
+    def resampled(self, rows, columns):
+        """A dataset drawn with replacement, so a repeated datapoint gets an id of its own."""
+        return replace(self.part(rows, columns), ids=[str(at) for at in range(len(columns))])
+
+    def search(self, selector, seed, options=None, priors=(), **objective):
         """What `replay` gives on this table."""
+        plan = plan_search(selector, options or {}, seed)
+        return account(run_search(plan, *self._side(objective, priors=priors)))
+
+    def decide(self, selector, seed, current, **objective):
+        """The decision against a current combo, and the dollars that it took."""
+        side = self._side(objective, current=current, monthly_volume=1.0)
+        [conclusion] = search_and_decide(Searcher(plan_search(selector, {}, seed), [side]))
+        return conclusion.decision, side.rounds.spent_usd
+
+    def _side(self, objective, **fields):
         labels = [sorted(set(column)) for column in zip(*self.combos, strict=True)]
         space = Space(dict(zip(self.roles, labels, strict=True)), only=sorted(self.combos))
         datapoints = tuple(map(Datapoint, self.ids))
-        aim = Objective(**objective)
-        problem = Problem("table", space, datapoints, aim, priors=priors, current=current)
+        problem = Problem("table", space, datapoints, Objective(**objective), **fields)
         rows = {combo: row for row, combo in enumerate(self.combos)}
         columns = {id_: column for column, id_ in enumerate(self.ids)}
 
@@ -73,8 +89,7 @@ class Matrix:
                 skip = score != score
                 hand_back(job, Trial(job.combo, job.datapoint, End.SKIPPED) if skip else trial)
 
-        plan = plan_search(selector, options or {}, seed)
-        return account(run_search(plan, problem, Rounds(space, execute)))
+        return Side(problem, Rounds(space, execute))
 
 
 def path_of(data: Path, name: str) -> Path:

@@ -26,6 +26,11 @@ def add_parsers(commands: Any) -> None:
         "--check", action="store_true", help="write nothing, and exit 1 if FILE is out of date"
     )
     parser.add_argument(
+        "--all-fallbacks",
+        action="store_true",
+        help="also write the fallbacks that may score past the tolerance",
+    )
+    parser.add_argument(
         "--lock",
         "--agentopt-lock",
         metavar="PATH",
@@ -42,7 +47,7 @@ def add_parsers(commands: Any) -> None:
 
 
 def _run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
-    from pytest_agentopt.export.choice import Export, read_evals
+    from pytest_agentopt.export.choice import read_export
     from pytest_agentopt.export.exporting import render, text_in
 
     if options.check and not options.to:
@@ -55,7 +60,9 @@ def _run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
     if before and to.samefile(lock):
         raise AgentoptError(f"{to} is the lockfile. Give --to the other tool's file.")
     slots = dict(each.rsplit("=", 1) for each in options.slot)
-    export = Export(read_evals(lock, options.eval), to or Path(), slots)
+    export = read_export(
+        lock, options.eval, to or Path(), slots, all_fallbacks=options.all_fallbacks
+    )
     after = render(options.format, export, before)
     if options.check and after != before:
         state = "is out of date" if before else "is missing or empty"

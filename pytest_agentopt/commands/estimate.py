@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from pytest_agentopt.commands.history import History
+from pytest_agentopt.commands.rehearsal import estimate_search
 from pytest_agentopt.commands.spec import Command, Result
 from pytest_agentopt.core.text import count
 from pytest_agentopt.rounds.rounds import Rounds
-from pytest_agentopt.search.estimate import estimate_search
 
 
 def run(command: Command, rounds: Rounds, history: History) -> Result:

@@ -1,4 +1,4 @@
-"""Runs what is locked: to judge it, or to make the result its baseline."""
+"""Runs what is locked, or its challenger: to judge it, or to make the result its baseline."""
 
 from collections.abc import Container
 from dataclasses import replace
@@ -10,6 +10,9 @@ from pytest_agentopt.commands.spec import Command, Result
 from pytest_agentopt.core.flakiness import has_passed
 from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.core.trial_table import TrialTable
+from pytest_agentopt.gate.challenger import accepted
+from pytest_agentopt.gate.lock_update import what_changed
+from pytest_agentopt.gate.locked_run import as_it_is_served
 from pytest_agentopt.gate.rebase import rebase
 from pytest_agentopt.gate.run import run_gate
 from pytest_agentopt.gate.verdict import Cause, Verdict
@@ -27,18 +30,32 @@ def run(command: Command, rounds: Rounds, history: History) -> Result:
     if locked and spec.pins:
         locked = replace(locked, combo={**locked.combo, **spec.pins}, policy=None)
         locked = replace(locked, swaps=spec.problem.swaps, children=spec.problem.children)
+    if settings.mode == "accept":
+        assert locked is not None
+        assert settings.lock_path is not None
+        if spec.why_not_locked:
+            raise AgentoptError(spec.why_not_locked)
+        locked = accepted(locked, spec.problem, settings.lock_path)
+    problem, served, own_rounds = spec.problem, locked, rounds
+    if locked:
+        problem, served, own_rounds = as_it_is_served(problem, locked, rounds)
     if settings.mode == "gate":
         where |= {"evals_in_run": command.evals_in_run, "buys": settings.cache != "only"}
-        verdict = run_gate(spec.problem, spec.gate, locked, rounds, **where)
+        verdict = run_gate(problem, spec.gate, served, own_rounds, **where)
         if settings.include_outputs:
-            worst = _worst_trials(verdict, spec.gate.must_pass, rounds.table)
+            worst = _worst_trials(verdict, spec.gate.must_pass, own_rounds.table)
             verdict = replace(verdict, explanations=list(explain(settings, worst)))
     elif spec.pins:
         raise AgentoptError(spec.why_not_locked)
     else:
-        verdict, entry = rebase(spec.problem, locked, rounds, limits=spec.gate, **where)
+        where |= {"limits": spec.gate, "mode": settings.mode}
+        verdict, entry = rebase(spec.problem, locked, rounds, **where)
     said = "" if verdict.passed else verdict_text(verdict, include_outputs=settings.include_outputs)
-    return Result(command.report(rounds, verdict=verdict, failure=said), entry)
+    report = replace(command.report(own_rounds, verdict=verdict, failure=said), problem=problem)
+    if entry and settings.mode == "accept" and settings.lock_path:
+        notes = what_changed(command.locked, entry, settings.lock_path.name)
+        report = replace(report, lock_notes=list(notes))
+    return Result(report, entry)
 
 
 def _worst_trials(verdict: Verdict, must_pass: Container[str], table: TrialTable) -> list[Trial]:

@@ -13,6 +13,7 @@ from pytest_agentopt.core.parting import first_parting, is_transcribed, spoken
 from pytest_agentopt.core.text import count, excerpt
 from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.gate.verdict import Explanation
+from pytest_agentopt.report.analysis.digest import Digest
 from pytest_agentopt.report.model import EvalReport
 from pytest_agentopt.store.database import StoreError
 from pytest_agentopt.store.runs import RunStore
@@ -98,9 +99,7 @@ def _result(report: EvalReport) -> dict[str, object]:
     combo = None
     if search and search.chosen is not None:
         combo = report.problem.space.by_role(search.chosen)
-    figures = verdict or (
-        search and next((x for x in search.combos if x.combo == search.chosen), None)
-    )
+    figures = verdict or Digest(report).summary(search.chosen if search else None)
     return {
         "name": report.problem.name,
         "combo": dict(verdict.combo) if verdict else combo,

@@ -4,17 +4,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from importlib import import_module
 
+from pytest_agentopt.commands import search
 from pytest_agentopt.commands.history import History
-from pytest_agentopt.commands.search import run_group
 from pytest_agentopt.commands.spec import Command, Result
 from pytest_agentopt.core.prior import prior_from
+from pytest_agentopt.core.text import listed
 from pytest_agentopt.core.trial import Ending, Halt, Trial
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError
 
 
 def run_commands(commands: Sequence[Command]) -> list[Result]:
-    """Several are one search, of a group."""
+    """Several are the evals of a group, which are searched as one and locked together."""
     results, halts = _run_once(commands)
     serial: set[int] = set()
     while (
@@ -29,7 +30,16 @@ def run_commands(commands: Sequence[Command]) -> list[Result]:
         again, halts = _run_once(commands)
         pairs = zip(again, results, strict=True)
         results = [new._replace(report=new.report.after(old.report)) for new, old in pairs]
-    return results
+    return _locked_together(results)
+
+
+def _locked_together(results: list[Result]) -> list[Result]:
+    if not (unlocked := [each.report.problem.name for each in results if not each.entry]):
+        return results
+    note = f"The lockfile is unchanged, because {listed(unlocked)} of its group cannot be locked."
+    return [
+        x._replace(entry=None, report=x.report.unlocked(note)) if x.entry else x for x in results
+    ]
 
 
 def _run_once(commands: Sequence[Command]) -> tuple[list[Result], list[Halt | None]]:
@@ -37,15 +47,15 @@ def _run_once(commands: Sequence[Command]) -> tuple[list[Result], list[Halt | No
     commands = list(map(_with_priors, commands, histories))
     rounds = list(map(_rounds_for, commands, histories))
     first, mode = commands[0], commands[0].settings.mode
-    module = import_module(f"{__package__}.{'gate' if mode == 'rebase' else mode}")
+    module = import_module(f"{__package__}.{'gate' if mode in ('rebase', 'accept') else mode}")
     first.watcher.begin(
         first.spec.problem.group if commands[1:] else first.spec.problem.name, rounds
     )
     try:
-        if commands[1:]:
-            results = run_group(commands, rounds, histories)
+        if mode == "search":
+            results = search.run(commands, rounds, histories)
         else:
-            results = [module.run(first, rounds[0], histories[0])]
+            results = list(map(module.run, commands, rounds, histories))
     except (KeyboardInterrupt, AgentoptError) as error:
         results = [
             Result(command.report(own, failure=str(error) or "interrupted"), error=error)

@@ -1,90 +1,96 @@
-"""Searches for the best combo, fits a policy if asked to, and makes the lock entry."""
+"""Searches one eval or a group, and turns each eval's conclusion into a report and a lock entry."""
 
+import shlex
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from pytest_agentopt.commands.history import History
 from pytest_agentopt.commands.spec import Command, Result
-from pytest_agentopt.core.text import listed
 from pytest_agentopt.core.trial import Ending
-from pytest_agentopt.gate.baseline import Baseline
+from pytest_agentopt.decision.procedure import PolicyRequest, search_and_decide
+from pytest_agentopt.decision.result import Advice, Conclusion
+from pytest_agentopt.decision.searcher import Searcher
+from pytest_agentopt.gate.baseline import Baseline, repeats_for_a_baseline
 from pytest_agentopt.gate.lock_update import entry_after_search
 from pytest_agentopt.gate.lockfile import LockEntry
+from pytest_agentopt.gate.reasons import pytest_words
 from pytest_agentopt.gate.rebase import must_pass_notes, rebase
 from pytest_agentopt.metering.budget import Budget
 from pytest_agentopt.metering.stops import BudgetSpent
-from pytest_agentopt.policies.fit import fit_policy
 from pytest_agentopt.rounds.rounds import Rounds
-from pytest_agentopt.search.current import Side
-from pytest_agentopt.search.group.search import search_group
-from pytest_agentopt.search.loop import run_search
+from pytest_agentopt.runtime.errors import AgentoptError
+from pytest_agentopt.runtime.policy.policy_file import read_locked_policy
+from pytest_agentopt.search.group.side import Side
 from pytest_agentopt.search.result import SearchResult
 
 
-def run(command: Command, rounds: Rounds, history: History) -> Result:
-    problem, locked = command.spec.problem, command.locked
-    assert command.plan is not None
-    search = run_search(
-        command.plan,
-        problem,
-        rounds,
-        incumbent=problem.space.find(locked.combo) if locked else None,
-        warm=history.warm_cells(),
-        propose=command.propose,
-        watch=command.watcher.on_round,
-    )
-    return _concluded(command, rounds, search)
-
-
-def run_group(
+def run(
     commands: Sequence[Command], rounds: Sequence[Rounds], histories: Sequence[History]
 ) -> list[Result]:
     first = commands[0]
     assert first.plan is not None
-    searches = search_group(
-        first.plan,
-        [Side(command.spec.problem, own) for command, own in zip(commands, rounds, strict=True)],
+    sides = [Side(each.spec.problem, own) for each, own in zip(commands, rounds, strict=True)]
+    warm = [each.warm_cells() for each in histories]
+    conclusions = search_and_decide(
+        Searcher(first.plan, sides, warm, first.propose, first.watcher.on_round),
         locked=[each.locked.combo for each in commands if each.locked],
-        warm=[each.warm_cells() for each in histories],
-        propose=first.propose,
-        watch=first.watcher.on_round,
+        samples=list(map(_samples, commands)),
+        policy=_policy_request(first),
     )
-    results = list(map(_concluded, commands, rounds, searches))
-    if not (unlocked := [each.report.problem.name for each in results if not each.entry]):
-        return results
-    note = f"The lockfile is unchanged, because {listed(unlocked)} of its group cannot be locked."
+    typed_ids = [each.typed_id for each in commands]
     return [
-        x._replace(entry=None, report=replace(x.report, lock_notes=[note])) if x.entry else x
-        for x in results
+        _result(command, own, conclusion, typed_ids)
+        for command, own, conclusion in zip(commands, rounds, conclusions, strict=True)
     ]
 
 
-def _concluded(command: Command, rounds: Rounds, search: SearchResult) -> Result:
-    settings, locked = command.settings, command.locked
-    policy = entry = None
-    if settings.policy:
-        policy = fit_policy(settings.policy, search, rounds, log=settings.policy_log)
-    notes = [why] if (why := command.spec.why_not_locked) else []
-    if settings.lock_path and not notes:
-        where, more = settings.lock_path, list[str]()
-        resample = partial(_fresh_baseline, command, rounds, where, more)
+def _samples(command: Command) -> range:
+    """They are bought for a baseline, so a run that locks nothing has none."""
+    spec = command.spec
+    if spec.gate.samples == 1 or spec.why_not_locked or not command.settings.lock_path:
+        return range(0)
+    return repeats_for_a_baseline(spec.problem, spec.gate.samples)
+
+
+def _policy_request(command: Command) -> PolicyRequest | None:
+    settings, locked, document = command.settings, command.locked, None
+    if not settings.policy:
+        return None
+    if locked and locked.policy and settings.lock_path:
+        with suppress(AgentoptError):  # A new search is how a lost or damaged file is replaced.
+            _, document = read_locked_policy(locked.policy, settings.lock_path)
+    return PolicyRequest(settings.policy, settings.policy_log, document)
+
+
+def _result(
+    command: Command, rounds: Rounds, conclusion: Conclusion, typed_ids: Sequence[str]
+) -> Result:
+    lock_path, search, entry = command.settings.lock_path, conclusion.search, None
+    notes, next_command = [why] if (why := command.spec.why_not_locked) else [], ""
+    if lock_path and not notes:
+        more: list[str] = []
+        resample = partial(_fresh_baseline, command, rounds, lock_path, more)
         entry, notes = entry_after_search(
-            search, locked, policy, lock_path=where, resample=resample
+            conclusion, command.locked, lock_path=lock_path, resample=resample
         )
-        if entry and search.chosen is not None:
-            notes += [
-                *more,
-                *must_pass_notes(command.spec.gate, rounds.table.trials_of(search.chosen)),
-            ]
+        if entry:
+            notes += [*more, *must_pass_notes(command.spec.gate, conclusion.chosen_trials)]
+            is_unproven = conclusion.decision and conclusion.decision.advice is Advice.UNPROVEN
+            flag = "--agentopt-accept" if is_unproven else "--agentopt-gate"
+            next_command = shlex.join([*pytest_words(typed_ids, lock_path), flag])
     report = command.report(
         rounds,
         search.proposal_spent_usd,
         search=search,
-        policy=policy,
+        policy=conclusion.fitted_policy,
+        current=conclusion.current,
+        decision=conclusion.decision,
+        group_decision=conclusion.group_decision,
         failure=_failure_of(search, command.budget),
         lock_notes=notes,
+        next_command=next_command,
     )
     return Result(report, entry, ending=search.ending)
 
@@ -105,10 +111,8 @@ def _fresh_baseline(
 
 
 def _failure_of(result: SearchResult, budget: Budget) -> str:
-    if result.current and result.current.stays:
-        return ""
     if result.ending is Ending.COMPLETE:
-        return result.unmeasured_rival if result.chosen is not None else result.why
+        return result.unmeasured_rival or (result.why if result.chosen is None else "")
     # Spending the budget is a way to end a search. A price that it lacks is for the user to fix.
     if result.ending is Ending.BUDGET and result.chosen is not None:
         try:

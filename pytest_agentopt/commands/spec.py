@@ -49,7 +49,7 @@ class EvalSpec:
 
 @dataclass(frozen=True, kw_only=True)
 class CommandSettings:
-    mode: str | None  # "search", "estimate", "gate", "rebase" or "discover".
+    mode: str | None  # "search", "estimate", "gate", "rebase", "accept" or "discover".
     cache: str
     store_dir: Path
     lock_path: Path | None = None  # Without one, nothing is locked.

@@ -62,6 +62,10 @@ class Objective:
         return bool(self.latency_weight) or self.max_latency is not None
 
     @property
+    def has_constraints(self) -> bool:
+        return any(x is not None for x in (self.min_score, self.max_cost, self.max_latency))
+
+    @property
     def weighted(self) -> bool:
         return bool(self.cost_weight or self.latency_weight)
 

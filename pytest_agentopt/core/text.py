@@ -5,6 +5,7 @@ import re
 import shlex
 import unicodedata
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
 
 UNKNOWN = "unknown"
 AS_IT_STANDS = "the agent as it stands"
@@ -44,6 +45,11 @@ def usd(amount: float | None) -> str:
         return f"${amount:,.2f}"
     whole, _, decimals = f"{amount:.{2 - math.floor(math.log10(amount))}f}".partition(".")
     return f"${whole}.{decimals.rstrip('0').ljust(2, '0')}"
+
+
+def decimal(number: float, digits: int = 6) -> str:
+    """Write a number to so many significant digits, and never in exponent form."""
+    return format(Decimal(f"{number:.{digits}g}"), "f")
 
 
 def usd_within(amount: float | None, bounds: tuple[float, float] | None) -> str:

@@ -1,11 +1,11 @@
 """What there is to export: the chosen evals, and the models behind their labels."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pytest_agentopt.core.text import listed
+from pytest_agentopt.core.text import count, listed
 from pytest_agentopt.export import providers
 from pytest_agentopt.gate.baseline import Baseline
 from pytest_agentopt.gate.lockfile import LockEntry, read_lock
@@ -175,7 +175,7 @@ class Export:
                     f"the evals differ in their fallbacks for {role}, so it gets them all: "
                     f"{listed(each.label for each in fallbacks)}. --eval NAME takes one's."
                 )
-        if not roles:
+        if not roles and not all(each.entry.is_as_it_stands for each in self.evals):
             raise AgentoptError("there is nothing to export, as no role is a model.")
         return roles
 
@@ -186,19 +186,35 @@ class Export:
                 yield tuple(dict.fromkeys([entry.combo[role], *labels]))
 
 
-def read_evals(lock: Path, names: Sequence[str]) -> list[Eval]:
-    """Those named, or else all that have a combo."""
+def read_export(
+    lock: Path, names: Sequence[str], path: Path, slots: Mapping[str, str], *, all_fallbacks: bool
+) -> Export:
+    """Return the evals that are named, or else all that have had models to choose from."""
     document = read_document(lock)
     entries = read_lock(lock, document).evals
-    evals = []
-    for name in dict.fromkeys(names) or [name for name in entries if entries[name].combo]:
+    export = Export([], path, slots)
+    for name in dict.fromkeys(names) or [
+        x for x in entries if entries[x].combo or entries[x].swaps
+    ]:
         if name not in entries:
             raise AgentoptError(f"{lock}: {unknown_name('eval', name, entries)}")
-        if not (entry := entries[name]).combo:
-            raise AgentoptError(f"{name} is the agent as it stands, so it has nothing to export.")
+        entry = entries[name]
+        if not (entry.combo or entry.swaps):
+            raise AgentoptError(
+                f"{name} has no models to choose from, so it has nothing to export."
+            )
+        if entry.is_as_it_stands:
+            export.notes.append(f"{name} keeps the agent's own models, so none is exported for it.")
+        held_back = [each for each in entry.fallbacks if each in entry.failover_only]
+        if held_back and not all_fallbacks:
+            entry = replace(entry, fallbacks=[x for x in entry.fallbacks if x not in held_back])
+            export.notes.append(
+                f"{name} has {count(len(held_back), 'fallback')} that may score past the "
+                "tolerance. Such ones are left out, unless you give --all-fallbacks."
+            )
         is_edited = entry.baseline and entry.baseline.combo != entry.combo
         measured = document["evals"][name].part("measured")
-        evals.append(Eval(name, entry, {} if is_edited else measured))
-    if not evals:
+        export.evals.append(Eval(name, entry, {} if is_edited else measured))
+    if not export.evals:
         raise AgentoptError(f"{lock} has nothing to export: no eval in it has chosen any models.")
-    return evals
+    return export

@@ -40,7 +40,7 @@ def with_results(
     new: dict[str, list[float]] = {key: [] for key in (*verdict.added, *verdict.edited)}
     for trial in sound:
         new.get(trial.datapoint, []).append(trial.score or 0.0)
-    is_rebase = verdict.mode == "rebase"
+    is_rebase = verdict.mode != "gate"
     return replace(
         verdict,
         ran=len({trial.datapoint for trial in trials}),
@@ -53,7 +53,7 @@ def with_results(
         missing=sorted({trial.datapoint for trial in pairing.missing}),
         calls=len(calls),
         replayed_calls=sum(call.replayed for call in calls),
-        notes=[*_notes(problem, entry), *_note_on_bounds(pairing)],
+        notes=[*_notes(problem, entry, verdict.mode), *_note_on_bounds(pairing)],
         new_scores={key: fmean(scores) for key, scores in new.items() if scores},
         metrics=metric_means(sound),
         flakiness=Flakiness.among(sound) if is_rebase else _flakiness(pairing.baseline),
@@ -75,7 +75,7 @@ def _note_on_bounds(pairing: Pairing) -> Iterator[str]:
         )
 
 
-def _notes(problem: Problem, entry: LockEntry) -> Iterator[str]:
+def _notes(problem: Problem, entry: LockEntry, mode: str) -> Iterator[str]:
     if problem.deselected:
         yield (
             f"Filtered: {len(problem.deselected):,} datapoints were deselected. This verdict is "
@@ -83,7 +83,9 @@ def _notes(problem: Problem, entry: LockEntry) -> Iterator[str]:
         )
     if (baseline := entry.baseline) is None:
         return
-    if baseline.policy != (entry.policy.sha256 if entry.policy else ""):
+    if mode == "accept":
+        yield f"It is compared with the baseline of {described(baseline.combo)}."
+    elif baseline.policy != (entry.policy.sha256 if entry.policy else ""):
         yield "The locked policy was edited: the baseline is of what was locked before."
     elif baseline.combo != entry.combo and not entry.policy:
         was = described(baseline.combo)

@@ -1,4 +1,4 @@
-"""What a search or a rebase makes of an eval's lock entry."""
+"""Writes a search's conclusion, or a rebase's trials, into an eval's lock entry."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -6,18 +6,19 @@ from hashlib import sha256
 from pathlib import Path
 from statistics import fmean, median
 
-from pytest_agentopt.core.metrics import breaches, metric_means
 from pytest_agentopt.core.problem import Combo, Problem, Space
 from pytest_agentopt.core.statistics import known_mean
 from pytest_agentopt.core.text import described, usd
 from pytest_agentopt.core.trial import End, Ending, Trial
+from pytest_agentopt.decision.fallbacks import within_tolerance
+from pytest_agentopt.decision.result import Conclusion, policy_to_serve
 from pytest_agentopt.gate.baseline import Baseline, Rivals, Row, baseline_from, lacks_a_cost
+from pytest_agentopt.gate.challenger import with_challenger, without_stale_challenger
 from pytest_agentopt.gate.changes import LATENCY_JITTER_S
 from pytest_agentopt.gate.locked_run import with_checks_charged
 from pytest_agentopt.gate.lockfile import LockEntry
 from pytest_agentopt.gate.statistics.selection_bias import rivals_of
 from pytest_agentopt.policies.fallbacks import fallbacks_for
-from pytest_agentopt.policies.result import PolicyResult
 from pytest_agentopt.runtime.policy.policy_file import policy_reference
 from pytest_agentopt.search.result import SearchResult
 
@@ -27,9 +28,8 @@ _SEARCH_JITTER_SHARE = 0.25
 
 
 def entry_after_search(
-    result: SearchResult,
+    conclusion: Conclusion,
     previous: LockEntry | None,
-    policy: PolicyResult | None,
     *,
     lock_path: Path,
     resample: Callable[[LockEntry], Baseline | None] = lambda entry: None,
@@ -38,32 +38,34 @@ def entry_after_search(
 
     `resample` may give a baseline of fresh samples, in place of the search's own trials.
     """
+    result, policy = (
+        conclusion.search,
+        policy_to_serve(conclusion.decision, conclusion.fitted_policy),
+    )
     problem, winner = result.problem, result.chosen
     if winner is None or result.ending is not Ending.COMPLETE:
         why = "named no winner" if result.ending is Ending.COMPLETE else "did not finish"
         return None, [f"{lock_path.name} is left as it was: the search {why}."]
     if result.unmeasured_rival:
         return None, [f"{lock_path.name} is left as it was: a rival could not be measured."]
-    trials = result.table.trials_of(winner)
+    trials = conclusion.chosen_trials
     if flaw := _flaw(problem, trials):
         return None, [f"{lock_path.name} is left as it was: {flaw}."]
 
-    combo = problem.space.by_role(winner)
     reference = document = None
-    notes = []
-    if policy and policy.pays and (why := _policy_breach(problem, policy)):
-        notes.append(f"The {policy.kind} is not locked: {why}.")
-    elif policy and policy.pays and policy.document:
+    if policy and policy.document:
         document = policy.document
         reference = policy_reference(document, problem.name, lock_path)
         trials = with_checks_charged(policy.baseline)
+    entry = LockEntry(problem.labels_of(winner), None, document, policy=reference)
+    entry = _as_the_marker_has_it(problem, entry)
     old = previous.baseline if previous else None
     baseline = replace(
-        baseline_from(problem, combo, trials, reference.sha256 if reference else ""),
+        _baseline_of(problem, entry, trials),
         candidates=_digest(problem.space),
         rivals=_most_rivals(rivals_of(result, winner), _luck_carried(old, trials)),
     )
-    if fresh := resample(LockEntry(combo, None, document, policy=reference)):
+    if fresh := resample(entry):
         baseline = replace(fresh, candidates=baseline.candidates)
     fallbacks = [problem.space.by_role(each) for each in fallbacks_for(result)]
     if previous and old and _same_but_for_latency(old, baseline):
@@ -73,25 +75,32 @@ def entry_after_search(
         if abs(now - before) <= max(_SEARCH_JITTER_S, _SEARCH_JITTER_SHARE * before):
             baseline = _with_rows_kept(old, baseline)
         baseline = replace(baseline, rivals=old.rivals)
-    entry = LockEntry(combo, baseline, document, fallbacks=tuple(fallbacks), policy=reference)
-    entry = _as_the_marker_has_it(problem, entry)
-    notes += [*_what_changed(previous, entry, lock_path.name), *unknown_cost_notes(trials)]
-    return entry, notes
+    combos = [found for each in fallbacks if (found := problem.space.find(each))]
+    live = [problem.space.by_role(each) for each in within_tolerance(conclusion, combos)]
+    failover_only = tuple(each for each in fallbacks if each not in live)
+    entry = replace(entry, baseline=baseline, fallbacks=(*fallbacks,), failover_only=failover_only)
+    entry = _as_the_marker_has_it(problem, with_challenger(entry, conclusion, lock_path))
+    return entry, [*what_changed(previous, entry, lock_path.name), *unknown_cost_notes(trials)]
 
 
-def _policy_breach(problem: Problem, policy: PolicyResult) -> str:
-    return next(breaches(problem.metric_ranges, metric_means(policy.baseline)), "")
+def _baseline_of(
+    problem: Problem, entry: LockEntry, trials: Sequence[Trial], repeats: range | None = None
+) -> Baseline:
+    combo = {} if entry.is_as_it_stands else entry.combo
+    policy = entry.policy.sha256 if entry.policy else ""
+    return baseline_from(problem, combo, trials, policy, repeats)
 
 
 def entry_after_rebase(
     problem: Problem, entry: LockEntry, trials: Sequence[Trial], repeats: range, *, keeps_rows: bool
 ) -> LockEntry:
     """With `keeps_rows`, a row stays as it was unless more than noise has changed it."""
-    old, policy = entry.baseline, entry.policy.sha256 if entry.policy else ""
+    old = entry.baseline
     baseline = replace(
-        baseline_from(problem, entry.combo, trials, policy, repeats),
+        _baseline_of(problem, entry, trials, repeats),
         candidates=old.candidates if old else "",
         rivals={} if repeats.start else _luck_carried(old, trials),
+        challenger_rivals=old.challenger_rivals if old else {},
     )
     if old and keeps_rows and _setting(old) == _setting(baseline):
         baseline = _with_rows_kept(old, baseline)
@@ -101,7 +110,9 @@ def entry_after_rebase(
     swaps = problem.swaps.items()
     servable = (x for x in entry.fallbacks if all(x.get(r) in s.candidates for r, s in swaps))
     fallbacks = tuple(each for each in servable if each != entry.combo)
-    return _as_the_marker_has_it(problem, replace(entry, baseline=baseline, fallbacks=fallbacks))
+    failover_only = tuple(each for each in entry.failover_only if each in fallbacks)
+    entry = replace(entry, baseline=baseline, fallbacks=fallbacks, failover_only=failover_only)
+    return _as_the_marker_has_it(problem, without_stale_challenger(entry, problem))
 
 
 def unknown_cost_notes(trials: Sequence[Trial]) -> list[str]:
@@ -203,19 +214,20 @@ def _digest(space: Space) -> str:
 
 
 def _as_the_marker_has_it(problem: Problem, entry: LockEntry) -> LockEntry:
-    pairs = {pair for each in (entry.combo, *entry.fallbacks) for pair in each.items()}
+    combos = (entry.combo, *entry.fallbacks, entry.challenger or {})
+    pairs = {pair for each in combos for pair in each.items()}
     values = {pair: x for pair, x in problem.values.items() if pair in pairs}
     swaps, children = problem.swaps, problem.children and bool(problem.swaps)
     return replace(entry, values=values, swaps=swaps, children=children, group=problem.group)
 
 
-def _what_changed(previous: LockEntry | None, entry: LockEntry, file: str) -> Iterator[str]:
+def what_changed(previous: LockEntry | None, entry: LockEntry, file: str) -> Iterator[str]:
     if previous == entry:
         yield f"{file} is unchanged: the search found what was locked."
         return
-    if previous is None or (entry.combo and not previous.combo):
-        yield f"{file}: locked {described(entry.combo)}."
-    elif previous.combo == entry.combo:
+    if previous is None or previous.is_as_it_stands != entry.is_as_it_stands:
+        yield f"{file}: locked {described({} if entry.is_as_it_stands else entry.combo)}."
+    elif previous.combo == entry.combo or entry.is_as_it_stands:
         yield f"{file}: kept the locked combo."
     else:
         swaps = (

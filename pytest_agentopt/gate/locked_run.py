@@ -34,7 +34,8 @@ class LockedRun:
         self.halt: Halt | None = None
         self.rounds = rounds
         self._phase = phase
-        self._combo = _find(problem.space, entry.combo)
+        is_unused = entry.policy and entry.is_as_it_stands
+        self._combo = () if is_unused else _find(problem.space, entry.combo)
         self._policy = None
         if entry.policy and entry.policy_document:  # It is not written yet.
             self._policy = from_document(entry.policy_document, entry.policy.file)
@@ -72,6 +73,15 @@ class LockedRun:
             return with_checks_charged(policy_trials(policy, batch, rounds.table, repeats))
         found = (rounds.table.by_repeat(*cell) for cell in cells)
         return [each[repeat] for each in found for repeat in repeats if repeat in each]
+
+
+def as_it_is_served(
+    problem: Problem, entry: LockEntry, rounds: Rounds
+) -> tuple[Problem, LockEntry, Rounds]:
+    """An agent that is locked as it stands runs as an eval with no roles, so nothing is swapped."""
+    if entry.policy or not problem.swaps or problem.combo_of(entry.combo) != ():
+        return problem, entry, rounds
+    return replace(problem, space=Space({}), swaps={}), LockEntry({}, entry.baseline), rounds.of(())
 
 
 def all_failed(trials: Sequence[Trial]) -> bool:

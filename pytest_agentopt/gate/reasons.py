@@ -9,7 +9,7 @@ from pathlib import Path
 from pytest_agentopt.core.metrics import breaches, metric_means
 from pytest_agentopt.core.problem import Problem
 from pytest_agentopt.core.statistics import known_mean, p95
-from pytest_agentopt.core.text import count, listed, rerun_command
+from pytest_agentopt.core.text import count, decimal, listed, rerun_command
 from pytest_agentopt.core.trial import End, Ending, Trial
 from pytest_agentopt.core.trial_table import mean_cost_range
 from pytest_agentopt.gate.baseline import lacks_a_cost
@@ -31,6 +31,12 @@ _CRASHES = (End.AGENT_ERROR, End.OVER_LIMIT)
 _trials = partial(count, noun="trial")
 
 
+def pytest_words(node_ids: Sequence[str], lock_path: Path) -> list[str]:
+    """Return the start of a command that touches these evals and this lockfile alone."""
+    lock = [f"--agentopt-lock={_from_here(lock_path)}"] if lock_path.name != LOCK_NAME else []
+    return ["pytest", *filter(None, node_ids), *lock]
+
+
 class Reasons:
     def __init__(
         self, problem: Problem, limits: GateLimits, lock_path: Path, mode: str, node_id: str
@@ -38,9 +44,7 @@ class Reasons:
         self._problem = problem
         self._limits = limits
         self._lock_path = lock_path
-        words = ["pytest", node_id] if node_id else ["pytest"]
-        if lock_path.name != LOCK_NAME:
-            words.append(f"--agentopt-lock={_from_here(lock_path)}")
+        words = pytest_words([node_id], lock_path)
         self._again, self._rebase, self._search = (
             shlex.join([*words, f"--agentopt-{option}"])
             for option in (mode, "rebase", "selector=auto" if problem.space.roles else "rebase")
@@ -170,7 +174,7 @@ class Reasons:
             if was and now and was.match == now.match and entry.children == problem.children:
                 both = was.candidates.keys() & now.candidates.keys()
                 served = both if entry.policy else {x.get(role) for x in entry.fallbacks} & both
-                labels = {*served, entry.combo[role]} & now.candidates.keys()
+                labels = {*served, entry.combo.get(role, "")} & now.candidates.keys()
                 if all(was.candidates.get(label) == now.candidates[label] for label in labels):
                     continue
             text = f"The swap of {role} is not the lockfile's, so `apply` would serve another."
@@ -307,8 +311,8 @@ class Reasons:
             yield Reason(Cause.HARD_LIMIT, text, advice, self._search)
         cost, most = mean_cost_range(sound), objective.max_cost
         if most is not None and cost and _over(cost.low, most):
-            amount = f"{'' if cost.low == cost.high else 'at least '}${cost.low:.4g}"
-            text = f"The mean cost of {amount} is over max_cost={most:g}."
+            amount = f"{'' if cost.low == cost.high else 'at least '}${decimal(cost.low, 4)}"
+            text = f"The mean cost of {amount} is over max_cost={decimal(most)}."
             ranges = (cost_range_at(old_prices, trial) for trial in sound)
             before = known_mean([each.low if each else None for each in ranges])
             if before is not None and not _over(before, most):
@@ -317,8 +321,8 @@ class Reasons:
         elif most is not None and cost and _over(cost.high, most) and cost.high < math.inf:
             why = next(trial.unknown_cost for trial in sound if trial.cost_bounds).rstrip(".")
             text = (
-                f"The mean cost is ${cost.low:.4g} to ${cost.high:.4g}, so it may be over "
-                f"max_cost={most:g}: {why}."
+                f"The mean cost is ${decimal(cost.low, 4)} to ${decimal(cost.high, 4)}, so it may "
+                f"be over max_cost={decimal(most)}: {why}."
             )
             yield Reason(Cause.UNKNOWN_COST, text, "When that is mended, run", self._again)
         times = [trial.latency_s for trial in sound if trial.latency_s is not None]

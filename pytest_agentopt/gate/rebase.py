@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from pytest_agentopt.core.flakiness import has_passed
@@ -13,7 +14,7 @@ from pytest_agentopt.gate.baseline import Baseline, repeats_for_a_baseline
 from pytest_agentopt.gate.changes import Comparison
 from pytest_agentopt.gate.limits import GateLimits
 from pytest_agentopt.gate.lock_update import entry_after_rebase, unknown_cost_notes
-from pytest_agentopt.gate.locked_run import FIRST_LOOK, LockedRun, all_failed
+from pytest_agentopt.gate.locked_run import FIRST_LOOK, LockedRun, all_failed, as_it_is_served
 from pytest_agentopt.gate.lockfile import LockEntry
 from pytest_agentopt.gate.pairing import Pairing, diff_dataset
 from pytest_agentopt.gate.reasons import Reasons
@@ -31,15 +32,22 @@ def rebase(
     limits: GateLimits | None = None,
     node_id: str = "",
     phase: str = "baseline",
+    mode: str = "rebase",
 ) -> tuple[Verdict, LockEntry | None]:
     """Accepts any change, but not a run that is incomplete or that breaks a hard limit."""
     limits = limits or GateLimits()
-    why = Reasons(problem, limits, lock_path, "rebase", node_id)
+    why = Reasons(problem, limits, lock_path, mode, node_id)
     if not problem.space.roles:  # There is nothing to choose, so no search need come first.
         entry = LockEntry({}, entry.baseline if entry else None)
-    verdict = describe.blank(problem, entry, "rebase")
     if entry is None or problem.deselected:
-        return replace(verdict, reasons=[why.filtered() if entry else why.not_locked()]), None
+        reason = why.filtered() if entry else why.not_locked()
+        return replace(describe.blank(problem, entry, mode), reasons=[reason]), None
+    to_lock = partial(entry_after_rebase, problem, entry)
+    problem, entry, rounds = as_it_is_served(problem, entry, rounds)
+    why, verdict = (
+        Reasons(problem, limits, lock_path, mode, node_id),
+        describe.blank(problem, entry, mode),
+    )
     repeats = repeats_for_a_baseline(problem, limits.samples)
     try:
         run = LockedRun(problem, entry, rounds, lock_path, phase, repeats)
@@ -80,7 +88,7 @@ def rebase(
     verdict = replace(verdict, notes=[*verdict.notes, *notes, *must_pass_notes(limits, trials)])
     is_for_the_dataset = bool(diff.added or diff.edited or diff.removed)
     keeps_rows = is_for_the_dataset and not comparison.has_moved()
-    return verdict, entry_after_rebase(problem, entry, trials, repeats, keeps_rows=keeps_rows)
+    return verdict, to_lock(trials, repeats, keeps_rows=keeps_rows)
 
 
 def must_pass_notes(limits: GateLimits, trials: Sequence[Trial]) -> list[str]:

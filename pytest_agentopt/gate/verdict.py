@@ -99,7 +99,7 @@ class PriceChange:
 @dataclass(frozen=True)
 class Verdict:
     name: str
-    mode: str = "gate"  # Or "rebase".
+    mode: str = "gate"  # Or "rebase", or "accept".
     combo: Mapping[str, str] = field(default_factory=dict)
     policy: str = ""  # The kind of locked policy that ran in place of the combo.
     reasons: Sequence[Reason] = ()

@@ -2,6 +2,7 @@
 
 import threading
 
+from pytest_agentopt.core.text import decimal
 from pytest_agentopt.metering.stops import BudgetSpent
 
 _ROUNDING_USD = 1e-12  # Ten calls of $0.10 must use up $1, whatever their float sum.
@@ -32,9 +33,10 @@ class Budget:
         aside = ""
         if self.set_aside_usd > _ROUNDING_USD:
             aside = (
-                f", counting ${self.set_aside_usd:.3g} that unfinished calls, or calls with no "
-                "sure price, may have cost"
+                f", counting ${decimal(self.set_aside_usd, 3)} that unfinished calls, or calls "
+                "with no sure price, may have cost"
             )
         raise BudgetSpent(
-            f"the budget of ${self.limit_usd:g} is spent{aside}. Raise --agentopt-budget to go on."
+            f"the budget of ${decimal(self.limit_usd)} is spent{aside}. "
+            "Raise --agentopt-budget to go on."
         )

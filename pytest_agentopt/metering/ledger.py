@@ -14,6 +14,7 @@ from numbers import Number
 from typing import NamedTuple, NoReturn, cast
 
 from pytest_agentopt.core.calls import AGENT, Bounds, Call, Refusal
+from pytest_agentopt.core.text import decimal
 from pytest_agentopt.metering.cache.replays import Replays
 from pytest_agentopt.metering.cache.tape import Taped
 from pytest_agentopt.metering.clock import TrialClock
@@ -286,7 +287,8 @@ class Ledger:
         limit = self.scope.limits.usd
         if limit is not None and self._used_usd > limit + _ROUNDING_USD:
             self.stop = self.stop or LimitPassed(
-                f"the trial passed its limit of ${limit:g}: it cost ${self._used_usd:.4g}"
+                f"the trial passed its limit of ${decimal(limit)}: "
+                f"it cost ${decimal(self._used_usd, 4)}"
             )
 
     def _check_seconds(self) -> None:

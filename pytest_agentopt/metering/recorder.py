@@ -120,6 +120,7 @@ class TrialRecorder:
         score = 0.0 if end in _SCORED_ZERO else scores.get(end)
         if end in scores and self._score is not None:
             score = self._score
+            end = end if score else End.WRONG  # A grade of zero is no pass, whatever the asserts.
         crashed_first = end is End.AGENT_ERROR and bill.cost_usd is None and not bill.calls
         return Trial(
             self._job.combo,

@@ -12,8 +12,8 @@ from pytest_agentopt.core.statistics import Floats
 from pytest_agentopt.core.summary import summarise_combo
 from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.core.trial_table import outcome_of
-from pytest_agentopt.policies.margin import standard_error
 from pytest_agentopt.policies.result import Point
+from pytest_agentopt.policies.tuning import standard_error
 
 Cells = Sequence[Sequence[Trial]]
 """Each datapoint's repeats. Everything that is compared lists the same datapoints in order."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from pytest_agentopt.core.objective import Standing
 from pytest_agentopt.core.problem import Combo, Datapoint
+from pytest_agentopt.core.text import decimal
 from pytest_agentopt.core.trial import Cell, End, Ending, Halt, Trial
 from pytest_agentopt.policies.cascade.attempts import answers_come_too_late
 from pytest_agentopt.policies.measure import answer_of
@@ -154,4 +155,4 @@ def _shortage(
         return f"{lack} Add datapoints, or skip fewer."
     missing = _missing(cells, rounds)
     cost = sum(standings[cell.combo].cost_usd or 0.0 for cell in missing)
-    return f"{lack} The {len(missing):,} missing trials would cost about ${cost:,.3g}."
+    return f"{lack} The {len(missing):,} missing trials would cost about ${decimal(cost, 3)}."

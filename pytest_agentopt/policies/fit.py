@@ -32,6 +32,10 @@ def check_policy(kind: str, problem: Problem, log: Path | None = None) -> None:
         read_log(log)
 
 
+def policy_tolerance(problem: Problem) -> float:
+    return problem.objective.tolerance or DEFAULT_TOLERANCE
+
+
 def fit_policy(
     kind: str, result: SearchResult, rounds: Rounds, log: Path | None = None
 ) -> PolicyResult:
@@ -42,7 +46,7 @@ def fit_policy(
     from pytest_agentopt.policies.learner import Learner
 
     problem = result.problem
-    tolerance = problem.objective.tolerance or DEFAULT_TOLERANCE
+    tolerance = policy_tolerance(problem)
     spent_before = rounds.spent_usd
     notes: list[str] = []
     try:

@@ -1,18 +1,17 @@
-"""Scores a way of fitting on held-out datapoints, and decides whether its policy is locked."""
+"""Scores a way of fitting on held-out datapoints, and checks that its policy beats chance."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pytest_agentopt.core.objective import ROUNDING, Objective, Standing
+from pytest_agentopt.core.objective import ROUNDING
 from pytest_agentopt.core.problem import Combo, Datapoint
 from pytest_agentopt.core.text import rounded_up
 from pytest_agentopt.core.trial import Halt, Trial
 from pytest_agentopt.policies.comparison import Cells, Comparison, compare, point_of
 from pytest_agentopt.policies.learner import Learner
-from pytest_agentopt.policies.margin import LEAST_SAVING
 from pytest_agentopt.policies.measure import measure_policy, policy_trials
-from pytest_agentopt.policies.result import Point, PolicyResult
+from pytest_agentopt.policies.result import PolicyResult
 from pytest_agentopt.policies.router.regression import folds_of
 from pytest_agentopt.policies.wording import points, rules_of, score_change
 from pytest_agentopt.rounds.rounds import Rounds
@@ -26,7 +25,7 @@ _LEAD_IN_STANDARD_ERRORS = 1.96
 def judge(
     learner: Learner, datapoints: Sequence[Datapoint], chosen: Combo, rounds: Rounds, seed: int
 ) -> PolicyResult:
-    kind, objective = learner.kind, learner.problem.objective
+    kind = learner.kind
     plan, why_none = learner.fit(datapoints)
     if plan.kind != kind:
         return PolicyResult(kind, False, f"A {kind} does not pay. {why_none}", fixed_combo=chosen)
@@ -49,6 +48,8 @@ def judge(
         held_out=held_out,
         fixed_combo=chosen,
         fixed=fixed,
+        best_fixed_score=max(fixed.score, point_of(rows[plan.fixed]).score),
+        held_out_trials=served,
         mix=comparison.mix,
         oracle=comparison.oracle,
         escalation_rate=escalated / len(served),
@@ -59,11 +60,7 @@ def judge(
         },
         rules=rules_of(plan),
     )
-    best = max(fixed, point_of(rows[plan.fixed]), key=lambda point: point.score)
-    objection = _against_fixed(held_out, fixed, best, learner.tolerance, objective) or _against_mix(
-        comparison, len(datapoints)
-    )
-    if objection:
+    if objection := _against_mix(comparison, len(datapoints)):
         return replace(result, why=f"The {kind} does not pay: on held-out datapoints {objection}")
     return _with_baseline(result, plan, learner, rounds, comparison)
 
@@ -93,25 +90,6 @@ def _missed(trial: Trial, last_resort: Combo, learner: Learner) -> bool:
         other.repeat == trial.repeat and (other.score or 0.0) > (trial.score or 0.0)
         for other in learner.table.row(last_resort)[trial.datapoint]
     )
-
-
-def _against_fixed(
-    policy: Point, chosen: Point, best: Point, tolerance: float, objective: Objective
-) -> str:
-    if policy.score < best.score - tolerance - ROUNDING:
-        return (
-            f"it scores {points(best.score - policy.score)} below the best fixed combo, and the "
-            f"tolerance is {points(tolerance)}."
-        )
-    if policy.cost_usd >= (1 - LEAST_SAVING) * chosen.cost_usd:
-        return f"it is not {LEAST_SAVING:.0%} cheaper than the chosen combo."
-    if breaches := objective.breaches(_standing(policy)):
-        return f"it does not meet {' and '.join(breaches)}."
-    if objective.weighted and (
-        objective.merit(_standing(policy)) <= objective.merit(_standing(chosen))
-    ):
-        return "it is no better than the chosen combo by the marker's weights."
-    return ""
 
 
 def _against_mix(comparison: Comparison, datapoints: int) -> str:
@@ -144,13 +122,9 @@ def _with_baseline(
     assert result.held_out is not None
     assert result.fixed is not None
     why = (
-        f"The {kind} pays: on held-out datapoints it costs {result.saving:.0%} less than the "
-        f"chosen combo, {score_change(result.held_out.score - result.fixed.score)}, "
+        f"The {kind} pays: on held-out datapoints it costs {result.saving or 0:.0%} less than "
+        f"the fixed combo, {score_change(result.held_out.score - result.fixed.score)}, "
         f"and beats a random mix at its cost by {points(comparison.lead)}."
     )
     document = to_document(replace(plan, values=learner.problem.values))
     return replace(result, pays=True, why=why, document=document, baseline=baseline)
-
-
-def _standing(point: Point) -> Standing:
-    return Standing((), point.score, point.cost_usd, point.latency_s, point.latency_p95_s)

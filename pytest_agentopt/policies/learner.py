@@ -13,9 +13,9 @@ from pytest_agentopt.policies import shortlist
 from pytest_agentopt.policies.cascade.attempts import Attempts
 from pytest_agentopt.policies.cascade.fit import fit_stages
 from pytest_agentopt.policies.logged_decisions import LoggedDecision
-from pytest_agentopt.policies.margin import LEAST_SAVING
 from pytest_agentopt.policies.router.fit import fit_routes
 from pytest_agentopt.policies.router.training_data import gather
+from pytest_agentopt.policies.tuning import LEAST_SAVING
 from pytest_agentopt.runtime.policy.plan import Plan
 
 

@@ -34,13 +34,14 @@ class PolicyResult:
     """
 
     kind: str  # "router" or "cascade".
-    pays: bool  # Whether it is to be locked. If so, `document` and `baseline` are there.
+    pays: bool  # Whether it is worth serving. If so, `document` and `baseline` are there.
     why: str  # One sentence: what it saves, why it does not pay, or what is missing.
     tolerance: float = 0.0
     datapoints: int = 0  # How many the points below are means over.
     held_out: Point | None = None  # The policy.
     fixed_combo: Combo | None = None  # The fixed combo that it has to beat.
     fixed: Point | None = None
+    best_fixed_score: float = 0.0  # Of that combo, or of the policy's last resort if it is better.
     mix: Point | None = None  # The best random mix of fixed combos that costs no more.
     oracle: Point | None = None  # With hindsight, each datapoint's cheapest best combo.
     escalation_rate: float | None = None  # The share of datapoints that got the strongest combo.
@@ -50,6 +51,7 @@ class PolicyResult:
     spent_usd: float = 0.0  # On trials that the search had not run.
     notes: Sequence[str] = ()
     document: Mapping[str, Any] | None = None  # The policy file's content.
+    held_out_trials: Sequence[Trial] = ()  # Those behind `held_out`.
     baseline: Sequence[Trial] = ()  # What `measure_policy` gives on this run's trials.
 
     @property

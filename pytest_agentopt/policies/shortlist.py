@@ -7,7 +7,7 @@ from pytest_agentopt.core.objective import Objective, Standing
 from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.summary import summarise_combo
 from pytest_agentopt.core.trial_table import TrialTable
-from pytest_agentopt.policies.margin import LEAST_SAVING
+from pytest_agentopt.policies.tuning import LEAST_SAVING
 
 MOST_CANDIDATES = 12
 

@@ -10,6 +10,7 @@ from pytest_agentopt.core.calls import Call
 from pytest_agentopt.core.problem import Problem
 from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.core.trial_table import TrialTable
+from pytest_agentopt.decision.result import Current, Decision
 from pytest_agentopt.discovery.roles import Discovery
 from pytest_agentopt.gate.verdict import Verdict
 from pytest_agentopt.policies.result import PolicyResult
@@ -30,16 +31,24 @@ class EvalReport:
     lock_notes: Sequence[str] = ()  # What the run changed in the lockfile, or why nothing.
     discarded_calls: Sequence[Call] = ()  # Of unknown cost, in tries that the table lacks.
     discovery: Discovery | None = None
+    current: Current | None = None
+    decision: Decision | None = None
+    group_decision: Decision | None = None
+    next_command: str = ""  # What to run once the lockfile is written.
 
     @property
     def as_it_stands(self) -> TrialTable | None:
         """The trials of the agent with nothing swapped, where that is none of the combos."""
-        current = self.search.current if self.search else None
+        current = self.current
         return current.table if current and current.table is not self.table else None
 
     @property
     def trials(self) -> list[Trial]:
         return [*self.table, *(self.as_it_stands or ())]
+
+    def unlocked(self, why: str) -> Self:
+        """Return the report of a run whose lock entry was not written after all."""
+        return replace(self, lock_notes=[why], next_command="")
 
     def after(self, discarded: EvalReport) -> Self:
         """With what was paid for a first go at the eval, whose results are of no use."""
@@ -55,7 +64,7 @@ class EvalReport:
 
 @dataclass(frozen=True)
 class RunReport:
-    mode: str  # "search", "gate", "rebase", "estimate" or "discover".
+    mode: str  # "search", "gate", "rebase", "accept", "estimate" or "discover".
     evals: Sequence[EvalReport]
     spent_usd: float  # All that the run paid, unowned calls included.
     budget_usd: float | None = None

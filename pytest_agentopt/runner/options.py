@@ -9,7 +9,7 @@ from pytest_agentopt.runtime.errors import unknown_name
 from pytest_agentopt.search.selectors.registry import BUILT_IN
 
 PREFIX = "--agentopt-"
-_COMMANDS = ("estimate", "selector", "gate", "rebase", "discover")
+_COMMANDS = ("estimate", "selector", "gate", "rebase", "accept", "discover")
 
 
 class _Option(NamedTuple):
@@ -31,6 +31,12 @@ _OPTIONS = (
     ),
     _Option("gate", None, "run each locked combo and fail on a regression", ini=False),
     _Option("rebase", None, "run each locked combo and accept it as the baseline", ini=False),
+    _Option(
+        "accept",
+        None,
+        "lock the challenger that a search left unproven, and measure its baseline",
+        ini=False,
+    ),
     _Option("estimate", None, "print a search's trials, dollars and time, and stop", ini=False),
     _Option(
         "discover",
@@ -114,7 +120,7 @@ def refuse_misspelt_flags(args: list[str]) -> None:
 
 
 def mode_of(config: pytest.Config) -> str | None:
-    """Which command was given: "search", "estimate", "gate", "rebase", "discover", or none."""
+    """Which of the commands was given, if any. That of a selector is "search"."""
     given = [name for name in _COMMANDS if config.getoption(key_of(name)) is not None]
     if given == ["estimate", "selector"]:
         return "estimate"

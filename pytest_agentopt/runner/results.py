@@ -20,6 +20,10 @@ _NO_EVAL = (
     "No eval ran. Check the paths, -k, -m and skip markers with"
     " `pytest --agentopt-{flag} --collect-only`."
 )
+_NO_CHALLENGER = (
+    "There is nothing to accept: no selected eval has a challenger in the lockfile. A search "
+    "leaves one when it says that a switch is unproven."
+)
 _INTERRUPTED = "The lockfile is unchanged, because the run was interrupted."
 
 
@@ -35,7 +39,7 @@ class ResultWriter:
         paths = list(self._settings.report_paths.values())
         if len({*paths, self._settings.lock_path}) <= len(paths):
             raise AgentoptError("two of the reports and the lockfile have the same path")
-        if self._settings.mode in ("search", "rebase"):
+        if self._settings.mode in ("search", "rebase", "accept"):
             paths.append(self._settings.lock_path)
         for path in paths:
             folder = next(parent for parent in path.parents if parent.exists())
@@ -65,7 +69,9 @@ class ResultWriter:
         if not run.evals:
             flag = f"selector={settings.selector}" if settings.mode == "search" else settings.mode
             no_eval = _NO_EVAL.format(flag=flag) if ended_well else "No eval ran."
-            if settings.mode == "gate":
+            if settings.mode == "accept":
+                run = replace(run, problems=[_NO_CHALLENGER if ended_well else no_eval])
+            elif settings.mode == "gate":
                 run = replace(run, problems=[no_eval])
             else:
                 # An earlier run's reports are worth more than empty ones.
@@ -85,7 +91,8 @@ class ResultWriter:
 
             terminalreporter.section("agentopt")
             colour = self._config.get_terminal_writer().hasmarkup
-            shown = terminal.render(self._run, width=_REPORT_WIDTH, colour=colour)
+            verbose = self._config.get_verbosity() > 0
+            shown = terminal.render(self._run, width=_REPORT_WIDTH, colour=colour, verbose=verbose)
             terminalreporter.write_line(shown.rstrip("\n"))
 
     def _write_lockfile(self) -> None:
@@ -103,7 +110,7 @@ class ResultWriter:
     def _withdraw_lock_notes(self, note: str) -> None:
         entries = self._eval_session.new_entries
         evals = [
-            replace(each, lock_notes=[note]) if each.problem.name in entries else each
+            each.unlocked(note) if each.problem.name in entries else each
             for each in self._run.evals
         ]
         self._run = replace(self._run, evals=evals)

@@ -73,7 +73,7 @@ class EvalSession:
         """Finds what is wrong with any eval before the first one spends."""
         if self.settings.mode == "discover":
             return
-        if self.settings.mode in ("gate", "rebase"):
+        if self.settings.mode in ("gate", "rebase", "accept"):
             names = {spec.problem.name for spec in specs}
             if idle := [name for name in self._lock.evals if name not in names]:
                 self.note(f"In the lockfile, but not in this run: {', '.join(idle)}.")
@@ -105,25 +105,34 @@ class EvalSession:
 
     def run(self, specs: Sequence[EvalSpec], backend: Backend) -> None:
         running = sum(not spec.skipped for spec in specs)
-        batches = self._by_group(specs) if self.settings.mode == "search" else [[x] for x in specs]
+        goes_by_group = self.settings.mode in ("search", "accept")
+        batches = self._by_group(specs) if goes_by_group else [[spec] for spec in specs]
         upcoming = iter([spec for batch in batches for spec in batch][1:])
         for batch in batches:
             if batch[0].skipped:
                 self.note(f"{batch[0].problem.name} was skipped by its marker, and not measured.")
-            failures = [""] if batch[0].skipped else self._run_batch(batch, backend, running)
+            due = [spec for spec in batch if not spec.skipped and self._has_work(spec)]
+            failures = self._run_batch(due, backend, running) if due else {}
             if self.interrupted:
                 return
-            for spec, failure in zip(batch, failures, strict=True):
+            for spec in batch:
                 if not backend.stop_reason:
+                    failure = failures.get(spec.problem.name, "")
                     backend.conclude(spec, failure, next(upcoming, None))
             if backend.stop_reason:
                 return
+
+    def _has_work(self, spec: EvalSpec) -> bool:
+        entry = self._lock.evals.get(spec.problem.name)
+        return self.settings.mode != "accept" or bool(entry and entry.challenger is not None)
 
     def _by_group(self, specs: Sequence[EvalSpec]) -> list[list[EvalSpec]]:
         locked = {name: entry.group for name, entry in self._lock.evals.items()}
         return in_batches(specs, locked, _is_narrowed(self._config))
 
-    def _run_batch(self, batch: Sequence[EvalSpec], backend: Backend, running: int) -> list[str]:
+    def _run_batch(
+        self, batch: Sequence[EvalSpec], backend: Backend, running: int
+    ) -> dict[str, str]:
         started = real_time.monotonic()
         results = run_commands([self._command(spec, backend, running) for spec in batch])
         was_slow = real_time.monotonic() - started > _SLOW_SERIAL_RUN_S
@@ -134,7 +143,7 @@ class EvalSession:
             self.interrupted |= ending is Ending.INTERRUPTED and not backend.stop_reason
             if was_slow and len(report.table) > 1 and self.settings.concurrency == 1:
                 self.note("Trials ran one at a time. --agentopt-concurrency=20 would overlap them.")
-        return [each.report.failure for each in results]
+        return {each.report.problem.name: each.report.failure for each in results}
 
     def _command(self, spec: EvalSpec, backend: Backend, evals_in_run: int) -> Command:
         name, typed_id = spec.problem.name, _as_typed(self._config, spec)

@@ -54,6 +54,10 @@ class SelectionResults:
         self._candidates = candidates
         self.results = [model_result(search, each) for each in search.combos]
         self.complete = search.ending is Ending.COMPLETE and not search.unmeasured_rival
+        decision = run.evals[0].decision
+        self.advice = decision.advice.value if decision else None
+        challenger = decision and decision.challenger
+        self.challenger = challenger.labels if challenger else None
         self.selection_wall_time_seconds = seconds
         calls = (*run.unowned_calls, *(call for trial in search.table for call in trial.calls))
         calls += tuple(call for each in run.evals for call in each.discarded_calls)
@@ -68,11 +72,15 @@ class SelectionResults:
         return len(self.results)
 
     def __repr__(self) -> str:
-        return terminal.render(self._run, width=shutil.get_terminal_size((100, 24)).columns)
+        return self._report(verbose=False)
 
-    def print_summary(self) -> None:
-        """Prints the report that pytest would."""
-        print(self)
+    def print_summary(self, *, verbose: bool = False) -> None:
+        """Prints the report that pytest would, or with `verbose` what `-v` would."""
+        print(self._report(verbose))
+
+    def _report(self, verbose: bool) -> str:
+        width = shutil.get_terminal_size((100, 24)).columns
+        return terminal.render(self._run, width=width, verbose=verbose)
 
     def get_best(self, attribute: str | None = None) -> ModelResult | None:
         """The chosen combo's results. Unless the search is `complete`, the best so far."""

@@ -58,6 +58,8 @@ class ModelSelector:
         node_descriptions: Mapping[str, str] | None = None,
         proposer_client: Any = None,
         params: Mapping[str, Any] | None = None,
+        current: Mapping[str, Any] | None = None,
+        monthly_volume: float | None = None,
         repeats: int = 1,
         seed: int | None = None,
         budget: float | None = None,
@@ -74,8 +76,13 @@ class ModelSelector:
         _check_takes("eval_fn", eval_fn, "expected", "actual")
         _check_positive(repeats=repeats, max_trial_calls=max_trial_calls, whole=True)
         _check_positive(
-            budget=budget, max_trial_cost=max_trial_cost, max_trial_seconds=max_trial_seconds
+            budget=budget,
+            max_trial_cost=max_trial_cost,
+            max_trial_seconds=max_trial_seconds,
+            monthly_volume=monthly_volume,
         )
+        if not isinstance(current, Mapping | None):
+            raise AgentoptError(f"current takes a mapping of role to label, not {current!r:.80}")
         if cache not in CACHE_MODES:
             raise AgentoptError(unknown_name("cache mode", cache, CACHE_MODES))
         self._agent = agent
@@ -106,6 +113,8 @@ class ModelSelector:
             list_prices=self._candidates.list_prices(self._scope.prices.list_price),
             model_names=self._candidates.model_names,
             description="\n".join([getdoc(agent) or "", *roles, wish]).strip(),
+            current=self._candidates.current(current),
+            monthly_volume=monthly_volume,
         )
         others = [*OBJECTIVE_FIELDS, *signature(ModelSelector).parameters.keys() - {"settings"}]
         options = selector_options(method, settings, len(self._problem.space), others)

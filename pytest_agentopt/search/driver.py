@@ -52,10 +52,10 @@ class Driver:
                     "It must return no cells to end the search.",
                 )
 
-    def complete(self, combo: Combo, width: int | None = None, phase: str = "baseline") -> None:
+    def complete(self, combo: Combo, width: int | None = None) -> None:
         cells = self.selector.evidence.up_to([combo], width or len(self.selector.order))
         if len(cells):
-            self.run(cells, phase, len(cells))
+            self.run(cells, "baseline", len(cells))
 
     def run(self, cells: Iterable[Cell], phase: str, size: int) -> None:
         if self._watch:

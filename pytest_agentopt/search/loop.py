@@ -12,12 +12,11 @@ from pytest_agentopt.metering.stops import BudgetSpent, CacheMiss
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.search import reasons
-from pytest_agentopt.search.choice import Choice, explain, settle
-from pytest_agentopt.search.current import Side, Today
 from pytest_agentopt.search.driver import Driver
 from pytest_agentopt.search.plan import SearchPlan, no_client
-from pytest_agentopt.search.result import Current, Progress, SearchResult
+from pytest_agentopt.search.result import Progress, SearchResult
 from pytest_agentopt.search.unmeasured import doubts
+from pytest_agentopt.search.winner import Choice, explain, settle
 
 Propose = Callable[[str, str], tuple[str, float]]
 """From a model's name and a prompt to its reply and what that cost in USD."""
@@ -46,24 +45,20 @@ def run_search(
     problem: Problem,
     rounds: Rounds,
     *,
-    incumbent: Combo | None = None,
+    aim: Problem | None = None,
     warm: Sequence[Cell] = (),
     propose: Propose | None = None,
     watch: Callable[[Progress], None] | None = None,
-    sides: Sequence[Side] = (),
 ) -> SearchResult:
-    """Searches, then completes the winner's row. If cut short, gives the best combo so far.
+    """Search, then complete the winner's row. If cut short, give the best combo so far.
 
-    `sides` are the evals that `problem` stands for, if it is a group's.
+    `aim` is the problem with a narrower objective, which the selector then gets in its place.
     """
     proposer = _Proposer(propose or no_client)
-    order, held_out = plan.split(problem)
-    today = Today(problem, rounds, order, sides)
-    aim = replace(problem, objective=today.aim())
+    held_out = plan.split(problem)[1]
+    aim = aim or problem
     selector = plan.start(aim, proposer)
     driver = Driver(selector, rounds, watch)
-    if incumbent is not None and incumbent not in problem.space:
-        incumbent = None
     choice: Choice | None = None
     halt = Halt(Ending.COMPLETE, "")
     try:
@@ -71,9 +66,7 @@ def run_search(
         while True:
             known = len(driver.limits.ruled_out)
             driver.search(selector.ask)
-            if current := today.combo:
-                driver.complete(current, phase="current")
-            choice = settle(driver, incumbent or current, "locked" if incumbent else "current")
+            choice = settle(driver)
             if not _was_misled(driver, choice, known):
                 break
             # It starts again with all that has been paid for, and without those combos.
@@ -81,8 +74,6 @@ def run_search(
             driver = Driver(selector, rounds, watch, driver.limits.ruled_out)
         if choice.chosen is not None and held_out:
             driver.run([Cell(choice.chosen, id_) for id_ in held_out], "holdout", len(held_out))
-        if choice.chosen is not None:
-            today.measure()
     except Halt as raised:
         halt = raised
     except KeyboardInterrupt:
@@ -100,13 +91,9 @@ def run_search(
     open_rival = ""
     if (chosen := choice.chosen) is not None and halt.ending is Ending.COMPLETE:
         winner = selector.evidence.row(chosen).standing()
-        flaw, open_rival = doubts(aim, rounds.table, winner, incumbent)
-        choice = Choice(None, flaw) if flaw else choice
+        flaw, open_rival = doubts(aim, rounds.table, winner)
+        choice = Choice(None, flaw, is_inconclusive=True) if flaw else choice
     is_settled = halt.ending is Ending.COMPLETE and not open_rival
-    is_answered = is_settled and (choice.chosen is not None or choice.nearest is not None)
-    in_production = today.against(choice.chosen, is_answered)
-    if is_from_current := aim.objective != problem.objective:
-        choice = replace(choice, why=_why_from_current(choice, problem, in_production))
     findings = selector.findings(choice.chosen)
     holdout = _on_holdout(rounds, choice.chosen, held_out)
     return SearchResult(
@@ -121,8 +108,8 @@ def run_search(
         ending=halt.ending,
         ending_message=str(halt),
         nearest=choice.nearest,
-        kept_incumbent=incumbent is not None and choice.chosen == incumbent,
-        confidence=findings.confidence if is_settled and not is_from_current else None,
+        is_inconclusive=choice.is_inconclusive,
+        confidence=findings.confidence if is_settled and aim is problem else None,
         classes=findings.classes,
         holdout=holdout,
         held_out=frozenset(held_out),
@@ -131,21 +118,20 @@ def run_search(
         notes=(*findings.notes, *_notes(problem, driver, choice, holdout)),
         unmeasured_rival=open_rival,
         ruled_out=dict(driver.limits.ruled_out),
-        current=in_production,
     )
 
 
-def _why_from_current(choice: Choice, problem: Problem, current: Current | None) -> str:
-    """The selector was given the tolerance as a least score, and its reasons are in those terms."""
-    within = f"within {100 * problem.objective.tolerance:g} points of the current combo's score"
-    if choice.chosen is not None:
-        return choice.why if choice.is_kept else f"It is the cheapest {within}, or above it."
-    if choice.nearest is None:
-        return choice.why
-    if current and current.stays:
-        nearest = problem.space.describe(choice.nearest)
-        return f"No candidate is {within} and meets the constraints. The nearest is {nearest}."
-    return f"{choice.why} Here min_score also keeps a combo {within}."
+def with_later_trials(result: SearchResult, rounds: Rounds, chosen: Combo | None) -> SearchResult:
+    """Return the result with `chosen` as its choice, and with every trial that has run since."""
+    return replace(
+        result,
+        rounds=tuple(rounds.history),
+        combos=summarise(rounds.table, without=result.held_out, stopped=rounds.stopped),
+        chosen=chosen,
+        confidence=result.confidence if chosen == result.chosen else None,
+        holdout=_on_holdout(rounds, chosen, sorted(result.held_out)),
+        refused=dict(rounds.refused),
+    )
 
 
 def _was_misled(driver: Driver, choice: Choice, known: int) -> bool:
@@ -169,7 +155,7 @@ def _on_holdout(
 ) -> ComboSummary | None:
     if chosen is None:
         return None
-    row = rounds.table.row(chosen)
+    row = rounds.of(chosen).table.row(chosen)
     cells = [row[id_] for id_ in held_out if id_ in row]
     return summarise_combo(chosen, cells) if cells else None
 
@@ -178,13 +164,14 @@ def _notes(
     problem: Problem, driver: Driver, choice: Choice, holdout: ComboSummary | None
 ) -> Iterator[str]:
     objective, ruled_out = problem.objective, driver.limits.ruled_out
-    if choice.chosen is not None and not problem.group:
+    is_narrowed = driver.selector.problem is not problem
+    if choice.chosen is not None and not (problem.group or is_narrowed):
         yield from reasons.too_small_to_tell(choice.chosen, driver.selector.evidence)
     if driver.selector.uses_priors:
         yield from prior_notes(problem)
     elif problem.priors:
         yield "The prior was not used: only the selectors auto and pareto take one."
-    if choice.chosen is not None and ruled_out:
+    if choice.chosen is not None and ruled_out and not (problem.group and is_narrowed):
         best = max(ruled_out, key=lambda combo: driver.selector.evidence.row(combo).score)
         yield (
             f"Limits on metrics ruled out {count(len(ruled_out), 'combo')}. With "

@@ -2,14 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from pytest_agentopt.core.objective import ROUNDING, Objective, Standing
 from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.statistics import score_change_interval
-from pytest_agentopt.core.text import count
+from pytest_agentopt.core.text import count, decimal, usd
 from pytest_agentopt.core.trial import End
 from pytest_agentopt.core.trial_table import mean_cost_range
 from pytest_agentopt.rounds.rounds import Rounds
@@ -25,11 +25,7 @@ _USUAL_FIX = {
 def why_chosen(chosen: Standing, standings: Sequence[Standing], objective: Objective) -> str:
     eligible = objective.eligible(standings)
     measure = "score net of weighted cost and latency" if objective.weighted else "score"
-    limited = any(
-        limit is not None
-        for limit in (objective.min_score, objective.max_cost, objective.max_latency)
-    )
-    among = " among the combos that meet the constraints" if limited else ""
+    among = " among the combos that meet the constraints" if objective.has_constraints else ""
     if len(standings) == 1:
         return "It is the only combo with a score."
     if objective.tolerance:
@@ -43,13 +39,6 @@ def why_chosen(chosen: Standing, standings: Sequence[Standing], objective: Objec
             f"It is one of {len(ties)} tied for the best {measure}{among}, not all of known cost."
         )
     return f"It is the cheapest of {len(ties)} tied for the best {measure}{among}."
-
-
-def why_kept(winner: Standing, rounds: Rounds, kind: str) -> str:
-    return (
-        f"It is the {kind} combo, and no other is clearly better or as good and clearly cheaper "
-        f"(closest: {rounds.space.describe(winner.combo)})."
-    )
 
 
 def too_small_to_tell(chosen: Combo, evidence: Evidence) -> Iterator[str]:
@@ -95,17 +84,17 @@ def why_none(
 def describe_breaches(standing: Standing, objective: Objective) -> str:
     facts = {
         "min_score": f"score {standing.score:.4g} is under",
-        "max_cost": f"cost {_amount('${:.4g}', standing.cost_usd)}",
-        "max_latency": f"p95 latency {_amount('{:.4g} s', standing.latency_p95_s)}",
+        "max_cost": f"cost {_amount(usd, standing.cost_usd)}",
+        "max_latency": f"p95 latency {_amount('{:.4g} s'.format, standing.latency_p95_s)}",
     }
     return " and ".join(
-        f"its {facts[name]} {name}={getattr(objective, name):g}"
+        f"its {facts[name]} {name}={decimal(getattr(objective, name))}"
         for name in objective.breaches(standing)
     )
 
 
-def _amount(form: str, value: float | None) -> str:
-    return "is unknown, so it cannot meet" if value is None else f"{form.format(value)} is over"
+def _amount(form: Callable[[float], str], value: float | None) -> str:
+    return "is unknown, so it cannot meet" if value is None else f"{form(value)} is over"
 
 
 def unknown_measure(lacking: Sequence[Standing], objective: Objective, rounds: Rounds) -> str:
@@ -124,7 +113,7 @@ def unknown_measure(lacking: Sequence[Standing], objective: Objective, rounds: R
 def why_cost_is_open(combo: Combo, rounds: Rounds) -> str:
     trials = rounds.table.trials_of(combo)
     low, high = mean_cost_range(trials) or (0.0, math.inf)
-    amount = f"at least ${low:.3g}" if high == math.inf else f"${low:.3g} to ${high:.3g}"
+    amount = f"at least {usd(low)}" if high == math.inf else f"{usd(low)} to {usd(high)}"
     cause = next((trial.unknown_cost for trial in trials if trial.cost_bounds), "")
     return f"{rounds.space.describe(combo)} costs {amount}: {cause.rstrip('.')}."
 

@@ -23,16 +23,6 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class Current:
-    """What is in production today."""
-
-    combo: Combo  # Empty for the agent as it stands, where that is none of the combos.
-    table: TrialTable  # The one that has its trials.
-    is_measured: bool
-    stays: bool = False  # The search found nothing to switch to.
-
-
-@dataclass(frozen=True)
 class SearchResult:
     problem: Problem
     selector: str
@@ -45,7 +35,8 @@ class SearchResult:
     ending: Ending = Ending.COMPLETE
     ending_message: str = ""
     nearest: Combo | None = None  # Where no combo meets the constraints.
-    kept_incumbent: bool = False  # The locked combo stayed, as no other is really better.
+    # No combo was chosen for want of evidence, such as a price, and not because all fell short.
+    is_inconclusive: bool = False
     confidence: float | None = None  # How sure the selector is of its choice, if it can say.
     classes: Mapping[Combo, str] = field(default_factory=dict)  # From `threshold_se`.
     holdout: ComboSummary | None = None  # The winner on datapoints that the search never saw.
@@ -55,13 +46,13 @@ class SearchResult:
     notes: Sequence[str] = ()
     unmeasured_rival: str = ""  # Why another combo may be better than `chosen`, unknown to us.
     ruled_out: Mapping[Combo, str] = field(default_factory=dict)  # By a limit on a metric.
-    current: Current | None = None
     group: "SearchResult | None" = None  # The one search of its group, of which this is a side.
 
     @property
-    def counts_from_current(self) -> bool:
-        """Whether the tolerance did, and not from the best."""
-        return bool(self.problem.objective.tolerance and self.current and self.current.is_measured)
+    def is_settled(self) -> bool:
+        """Whether the search ran to its end, and left no doubt that a rerun could clear up."""
+        is_open = self.is_inconclusive or self.unmeasured_rival
+        return self.ending is Ending.COMPLETE and not is_open
 
 
 @dataclass(frozen=True)

@@ -10,48 +10,45 @@ from pytest_agentopt.core.statistics import known_mean, p95, score_interval
 from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.core.trial_table import TrialTable, outcome_of
 from pytest_agentopt.rounds.not_called import why_not_called
-from pytest_agentopt.wire.blame import Fault
 
-_MOST_UNMEASURED = 0.1  # Of a combo's trials, as a gate allows by default.
+MOST_UNMEASURED = 0.1  # Of a combo's trials, as a gate allows by default.
 
 
-def doubts(
-    problem: Problem, table: TrialTable, winner: Standing, incumbent: Combo | None
-) -> tuple[str, str]:
+def doubts(problem: Problem, table: TrialTable, winner: Standing) -> tuple[str, str]:
     """Why the winner is none after all, and why another combo may be better. Mostly empty."""
     space = problem.space
     if flaw := why_not_called(problem, table) or _why_ungraded(table, winner.combo, space):
         return flaw, ""
-    return "", _why_a_rival_is_open(table, winner, incumbent, problem.objective, space)
+    return "", _why_a_rival_is_open(table, winner, problem.objective, space)
 
 
 def _why_ungraded(table: TrialTable, winner: Combo, space: Space) -> str:
     trials = table.trials_of(winner)
     ungraded = [trial for trial in trials if trial.end is End.UNGRADED]
-    if len(ungraded) <= _MOST_UNMEASURED * len(trials):
+    if len(ungraded) <= MOST_UNMEASURED * len(trials):
         return ""
     return (
-        f"{space.describe(winner)} leads, but {_account(ungraded, len(trials))}, which is too many "
-        "for a verdict."
+        f"{space.describe(winner)} leads, but {account_of_lost(ungraded, len(trials))}, which is "
+        "too many for a verdict."
     )
 
 
 def _why_a_rival_is_open(
-    table: TrialTable, winner: Standing, incumbent: Combo | None, objective: Objective, space: Space
+    table: TrialTable, winner: Standing, objective: Objective, space: Space
 ) -> str:
     """Empty unless some combo could have won, had its lost trials gone as well as they might."""
-    if incumbent and (why := _why_shut_out(table, incumbent, winner.combo, space)):
-        return why
     winners_scores = {id_: each.score or 0.0 for id_, each in table.outcomes(winner.combo).items()}
     failing_anyway = {t.datapoint for t in table.trials_of(winner.combo) if t.failed_alone}
     for combo in table.combos:
         trials = [trial for trial in table.trials_of(combo) if trial.end is not End.SKIPPED]
         lost = _lost(trials, failing_anyway)
-        if combo == winner.combo or len(lost) <= _MOST_UNMEASURED * len(trials):
+        if combo == winner.combo or len(lost) <= MOST_UNMEASURED * len(trials):
             continue
         hope = _at_best(trials, lost, winner, winners_scores)
         if objective.choose([winner, hope]) is hope:
-            return f"{space.describe(combo)} may be better, but {_account(lost, len(trials))}."
+            return (
+                f"{space.describe(combo)} may be better, but {account_of_lost(lost, len(trials))}."
+            )
     return ""
 
 
@@ -60,24 +57,6 @@ def _lost(trials: Sequence[Trial], failing_anyway: Set[str]) -> list[Trial]:
     alone = {trial.datapoint for trial in trials if trial.failed_alone} - failing_anyway
     excused = alone if len(alone) > 1 else set()
     return [t for t in trials if t.is_unmeasured or (t.failed_alone and t.datapoint in excused)]
-
-
-def _why_shut_out(table: TrialTable, incumbent: Combo, winner: Combo, space: Space) -> str:
-    """A locked model has worked before, so only word that it is gone may unseat it unmeasured."""
-    locked = space.by_role(incumbent)
-    if incumbent == winner:
-        return ""
-    if (own := table.trials_of(incumbent)) and all(trial.end is End.BROKEN for trial in own):
-        return f"The locked {space.describe(incumbent)} may be better, but its trials broke."
-    for trial in table:
-        if (refusal := trial.refusal) and refusal.fault is not Fault.MODEL:
-            labels = space.by_role(trial.combo)
-            if refusal.roles and all(labels[role] == locked[role] for role in refusal.roles):
-                return (
-                    f"The locked {space.describe(incumbent)} may be better, but the provider "
-                    f"refused it ({refusal.message.partition(':')[0]})."
-                )
-    return ""
 
 
 def _at_best(
@@ -105,7 +84,7 @@ def _at_best(
     return Standing(combo, min(winner.score + gap, 1.0), cost, known_mean(times), slow)
 
 
-def _account(lost: Sequence[Trial], among: int) -> str:
+def account_of_lost(lost: Sequence[Trial], among: int) -> str:
     kinds = {"ungraded" if t.end is End.UNGRADED else "failed by the provider" for t in lost}
     cause = Counter(trial.cause for trial in lost).most_common(1)[0][0]
     return f"{len(lost):,} of its {among:,} trials were {' or '.join(sorted(kinds))} ({cause})"

@@ -1,7 +1,7 @@
 import numpy as np
+from pytest_agentopt.report.analysis.saving import saving_of
 
 from benchmarks.selector_tables import equal_combos, recorded
-from pytest_agentopt.report.analysis.saving import saving_of
 
 
 def test_the_selector_benchmark_reads_a_recorded_table(tmp_path):

@@ -3,9 +3,9 @@
 import pytest
 
 from pytest_agentopt import AgentoptError
+from pytest_agentopt.commands.rehearsal import estimate_search
 from pytest_agentopt.core.calls import JUDGE, Call
 from pytest_agentopt.core.trial_table import TrialTable
-from pytest_agentopt.search.estimate import estimate_search
 from pytest_agentopt.search.plan import plan_search
 from pytest_agentopt.wire.outcome import CallStatus
 from tests.search.worlds import World, refused, share

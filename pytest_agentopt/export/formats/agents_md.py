@@ -29,13 +29,16 @@ def _blocks(each: Eval) -> Iterator[str]:
     combos = [each.picks(combo) for combo in (entry.combo, *entry.fallbacks)]
     header = ["Role", "Use", *(f"Fallback {n}" for n in range(1, len(combos)))]
     cells = ([code(role), *(_cell(x.get(role)) for x in combos)] for role in entry.combo)
-    yield table(header, cells)
+    if entry.combo:
+        yield table(header, cells)
+    if entry.is_as_it_stands:
+        yield "The agent keeps the models that its code names. No other was shown to be better."
     if entry.policy:
         yield (
             f"A {code(entry.policy.kind)} is locked too: `load_policy` serves some queries with "
             "other combos, and the evidence is the policy's."
         )
-    if entry.swaps:
+    if entry.swaps and not entry.is_as_it_stands:
         yield "`apply` swaps these in as calls leave, so the agent's code may name other models."
     datapoints, score, cost = (
         x if isinstance(x := each.measured.get(key), int | float) and 0 <= x < 1e9 else None

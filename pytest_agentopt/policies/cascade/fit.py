@@ -9,7 +9,7 @@ import numpy as np
 
 from pytest_agentopt.core.statistics import Flags, Floats
 from pytest_agentopt.policies.cascade.attempts import NO_ANSWER, Attempts, Judged
-from pytest_agentopt.policies.margin import Options, standard_error, worth_another_combo
+from pytest_agentopt.policies.tuning import Options, standard_error, worth_another_combo
 from pytest_agentopt.runtime.policy.cascade import Stage
 
 _MOST_EARLIER_STAGES = 3

@@ -9,16 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pytest_agentopt.core.statistics import Floats
-from pytest_agentopt.policies.margin import (
+from pytest_agentopt.policies.router.regression import Features, Regression, folds_of
+from pytest_agentopt.policies.router.training_data import TrainingData
+from pytest_agentopt.policies.shortlist import MOST_CANDIDATES, promise
+from pytest_agentopt.policies.tuning import (
     LEAST_SAVING,
     NEGLIGIBLE_SAVING,
     Options,
     more_data_advice,
     worth_another_combo,
 )
-from pytest_agentopt.policies.router.regression import Features, Regression, folds_of
-from pytest_agentopt.policies.router.training_data import TrainingData
-from pytest_agentopt.policies.shortlist import MOST_CANDIDATES, promise
 from pytest_agentopt.policies.wording import score_change
 from pytest_agentopt.runtime.policy.plan import Plan
 from pytest_agentopt.runtime.policy.router import Router, text_key

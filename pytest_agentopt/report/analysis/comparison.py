@@ -100,7 +100,7 @@ def well_measured(result: SearchResult, rows: Rows) -> set[Combo]:
 
 def working(result: SearchResult, combo: Combo) -> bool:
     return not result.refused or not any(
-        pair in result.refused for pair in zip(result.table.roles, combo, strict=True)
+        pair in result.refused for pair in zip(result.table.roles, combo, strict=bool(combo))
     )
 
 
@@ -153,7 +153,7 @@ def dearest_combo(result: SearchResult, rows: Rows) -> Combo | None:
 
     Parameters stay as chosen.
     """
-    if result.chosen is None:
+    if not result.chosen:
         return None
     space, prices = result.problem.space, result.problem.list_prices
     dearest = []

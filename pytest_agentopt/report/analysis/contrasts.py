@@ -29,11 +29,9 @@ def contrasts(digest: Digest, search: SearchResult) -> list[Contrast]:
     """The cheapest tie against the best; the choice against the locked and the dearest."""
     if search.chosen is None:
         return []
-    found = [
-        _tie_contrast(digest, search),
-        _lock_contrast(digest),
-        _dearest_contrast(digest, search),
-    ]
+    # Beside advice, these two would read as other advice on weaker evidence.
+    found = [] if digest.advice else [_tie_contrast(digest, search), _lock_contrast(digest)]
+    found.append(_dearest_contrast(digest, search))
     return [each for each in found if each]
 
 
@@ -59,8 +57,7 @@ def _tie_contrast(digest: Digest, search: SearchResult) -> Contrast | None:
         detail += f"; the best is {digest.describe(tie.other)}"
         said += f" The best scorer is {digest.describe(tie.other)}."
     summary = digest.summary(tie.combo)
-    scored = summary and summary.score is not None and summary.standing
-    if scored and (breaches := search.problem.objective.breaches(scored)):
+    if summary and (breaches := digest.broken_constraints(summary)):
         detail += f"; it misses {' and '.join(breaches)}"
         said += f" {subject} misses {' and '.join(breaches)}."
     return Contrast("tie", title, said, name, tie.cost_text, detail)

@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import inf
 
-from pytest_agentopt.core.metrics import breaches, metric_means
+from pytest_agentopt.core.metrics import breaches
 from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.summary import ComboSummary, summarise
 from pytest_agentopt.core.text import beside_chosen, excerpt, listed, percent
 from pytest_agentopt.core.trial import End, Ending
+from pytest_agentopt.core.trial_table import TrialTable
+from pytest_agentopt.decision.result import Advice, policy_to_serve
 from pytest_agentopt.policies.result import PolicyResult
 from pytest_agentopt.report.analysis import comparison
+from pytest_agentopt.report.analysis.advice import AdviceText
 from pytest_agentopt.report.analysis.findings.finding import Finding
 from pytest_agentopt.report.analysis.findings.gather import gather
-from pytest_agentopt.report.analysis.saving import Saving, saving_of
 from pytest_agentopt.report.analysis.spend import Spend, price_of_finding_out
 from pytest_agentopt.report.analysis.steps import StepUse, step_uses
 from pytest_agentopt.report.analysis.troubles import Trouble, troubles
@@ -42,6 +45,18 @@ class Digest:
         return comparison.rows_of(self.report.table)
 
     @cached_property
+    def table(self) -> TrialTable:
+        """Every trial. Those of the agent as it stands are the empty combo's."""
+        table = self.report.table
+        return TrialTable(table.roles, self.report.trials) if self.report.as_it_stands else table
+
+    @cached_property
+    def all_rows(self) -> comparison.Rows:
+        """`rows`, and that of the agent as it stands."""
+        own = self.report.as_it_stands
+        return {**self.rows, **comparison.rows_of(own)} if own else self.rows
+
+    @cached_property
     def spend(self) -> Spend:
         return Spend(self.report)
 
@@ -50,10 +65,12 @@ class Digest:
         return troubles(self.report, self.include_outputs)
 
     @cached_property
-    def saving(self) -> Saving | None:
-        if (search := self.report.search) is None:
+    def advice(self) -> AdviceText | None:
+        """A group's search pays for itself as a whole, so its evals have no payback time."""
+        if (decision := self.report.decision) is None:
             return None
-        return saving_of(search, None if search.group else price_of_finding_out([self.report]))
+        is_grouped = self.report.group_decision is not None
+        return AdviceText(decision, None if is_grouped else price_of_finding_out([self.report]))
 
     @cached_property
     def combos(self) -> Sequence[ComboSummary]:
@@ -64,12 +81,11 @@ class Digest:
         ]
 
     def _summaries(self) -> Sequence[ComboSummary]:
-        search, table = self.report.search, self.report.table
+        search, table = self.report.search, self.table
         if search is None:
             return summarise(table)
-        if self.report.policy is None and not any(trial.is_extra for trial in table):
+        if table is search.table and not any(trial.is_extra for trial in table):
             return search.combos
-        # More trials have been run since the search summed up its own.
         return summarise(
             table, without=search.held_out, stopped=lambda c: not comparison.working(search, c)
         )
@@ -87,12 +103,19 @@ class Digest:
     @cached_property
     def locked(self) -> Combo | None:
         before = self.report.locked_before
-        return self.report.problem.space.find(before) if before is not None else None
+        return self.report.problem.combo_of(before) if before is not None else None
 
     @property
     def current(self) -> Combo | None:
-        search = self.report.search
-        return search.current.combo if search and search.current else None
+        report = self.report
+        if report.decision:
+            return report.decision.unchanged.option.combo
+        return report.current.combo if report.current else None
+
+    @property
+    def challenger(self) -> Combo | None:
+        change = self.report.decision.challenger if self.report.decision else None
+        return change.option.combo if change and not change.option.policy else None
 
     @property
     def chosen(self) -> Combo | None:
@@ -105,18 +128,42 @@ class Digest:
     @cached_property
     def featured(self) -> list[Combo]:
         """The combos that a reader looks at first: the choice, and then its rivals."""
-        tie = (self.tie.combo, self.tie.other) if self.tie else ()
+        tie = (self.tie.combo, self.tie.other) if self.tie and not self.advice else ()
         best = [each.combo for each in self.combos if each.combo not in self.thin][:2]
-        named = dict.fromkeys([self.chosen, self.current, self.locked, *tie, *best])
+        named = dict.fromkeys(
+            [self.chosen, self.challenger, self.current, self.locked, *tie, *best]
+        )
         return [combo for combo in named if combo is not None and self.summary(combo)]
 
     @property
     def policy_to_use(self) -> PolicyResult | None:
         """The policy that is to run in place of the chosen combo."""
-        policy, limits = self.report.policy, self.report.problem.metric_ranges
-        if policy and policy.pays and not any(breaches(limits, metric_means(policy.baseline))):
-            return policy
-        return None
+        return policy_to_serve(self.report.decision, self.report.policy)
+
+    def marks(self, summary: ComboSummary) -> list[str]:
+        """Return what a table says of a combo: its part in the advice, and what it breaks."""
+        parts = {
+            "chosen": self.chosen,
+            "current": self.current,
+            "challenger": self.challenger,
+            "locked before": None if self.locked in (self.chosen, self.current) else self.locked,
+        }
+        named = [name for name, combo in parts.items() if combo == summary.combo]
+        return [*named, *(f"breaks {name}" for name in self.broken_constraints(summary))]
+
+    def broken_constraints(self, summary: ComboSummary) -> list[str]:
+        """An unknown cost or latency is a trouble of its own, and is not counted here."""
+        if summary.score is None or not self.report.search:
+            return []
+        problem, standing = self.report.problem, summary.standing
+        if summary.cost_bounds:
+            standing = standing._replace(cost_usd=summary.cost_bounds.low)
+        missed = [name for name, by in problem.objective.breaches(standing).items() if by < inf]
+        ranges = (x for x in problem.metric_ranges.items() if x[0] in summary.metrics)
+        metrics = (
+            name for name, limits in ranges if any(breaches({name: limits}, summary.metrics))
+        )
+        return [*missed, *(f"the limit on {name}" for name in metrics)]
 
     @cached_property
     def thin(self) -> set[Combo]:
@@ -125,9 +172,8 @@ class Digest:
 
     @cached_property
     def tie(self) -> comparison.Comparison | None:
-        return (
-            comparison.cheapest_tie(self.report.search, self.rows) if self.report.search else None
-        )
+        search = self.report.search
+        return comparison.cheapest_tie(search, self.rows) if search else None
 
     @cached_property
     def dearest(self) -> Combo | None:
@@ -144,14 +190,25 @@ class Digest:
         space = self.report.problem.space
         return beside_chosen(space.by_role(combo), space.by_role(self.chosen or combo))
 
+    def answer(self, combo: Combo) -> str:
+        """Name what is to be served, where `combo` is the chosen one."""
+        policy = self.policy_to_use
+        return f"the {policy.kind}" if policy else self.describe(combo)
+
+    @property
+    def next_step(self) -> str:
+        """The words that lead up to the report's `next_command`."""
+        decision = self.report.decision
+        if decision and decision.advice is Advice.UNPROVEN:
+            return "To take the risk and switch now:"
+        return "Commit the lockfile, and gate pull requests with:"
+
     def summary(self, combo: Combo | None) -> ComboSummary | None:
         return next((each for each in self.combos if each.combo == combo), None)
 
     def headline(self, search: SearchResult) -> tuple[str, Combo | None]:
         """What to call the search's answer, and that answer."""
         stop = _STOPS.get(search.ending)
-        if search.chosen is None and self.saving:
-            return "No candidate will do", None
         if search.chosen is None:
             return (f"No winner ({stop})" if stop else "No winner"), None
         if stop:
@@ -163,6 +220,8 @@ class Digest:
         return "Chosen", search.chosen
 
     def why(self, search: SearchResult) -> str:
+        if self.advice:
+            return f"{self.advice.headline} {search.why}".rstrip()
         quotes_a_failure = search.chosen is None and any(t.end is End.BROKEN for t in search.table)
         if quotes_a_failure and not self.rows and not self.include_outputs:
             return "No combo worked."
@@ -170,11 +229,13 @@ class Digest:
 
     def reasons(self, search: SearchResult) -> list[str]:
         """Why this combo, and how sure that is."""
-        said = [self.why(search)] if search.why else []
+        said = [self.why(search)] if search.why and not self.advice else []
+        if (policy := self.policy_to_use) and not self.advice and search.chosen:
+            said = [policy.why, f"The fixed combo is {self.describe(search.chosen)}.", *said]
         if search.unmeasured_rival:
             said.append(
-                f"{search.unmeasured_rival} Search again when that has passed, or take the "
-                "candidate out."
+                f"{search.unmeasured_rival} Search again when that has passed, or take it out of "
+                "the marker."
             )
         if search.ending_message and search.ending_message not in search.why:
             private = search.ending in (Ending.ERROR, Ending.UNCACHED) and not self.include_outputs
@@ -182,7 +243,7 @@ class Digest:
                 said.append(f"Stopped: {excerpt(search.ending_message, 1500).rstrip('.')}.")
         if search.confidence is not None and search.chosen is not None:
             said.append(_how_sure(search))
-        if search.holdout and search.holdout.score_interval:
+        if search.holdout and search.holdout.score_interval and not self.advice:
             low, high = search.holdout.score_interval
             said.append(
                 f"Holdout: {percent(search.holdout.score)} ({percent(low)} to {percent(high)}) on "
@@ -205,8 +266,12 @@ def _how_sure(search: SearchResult) -> str:
     where = "in the mean over the group's evals" if search.group else "on this dataset"
     if search.selector not in ("auto", "pareto"):
         return f"The search is {sure} sure of this choice, {where}."
-    beyond = " plus the tolerance" if (search.group or search).problem.objective.tolerance else ""
+    problem = (search.group or search).problem
+    beyond = " plus the tolerance" if problem.objective.tolerance else ""
+    is_limited = problem.objective.has_constraints or problem.metric_ranges
+    others = "combo that meets the constraints" if is_limited else "other combo"
+    weights = ", net of the weights," if problem.objective.weighted else ""
     return (
-        f"The search is {sure} sure that no other combo beats this one by more than 1 point"
+        f"The search is {sure} sure that no {others} beats this one{weights} by more than 1 point"
         f"{beyond} {where}."
     )

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pytest_agentopt.core.text import count, described, percent, points, usd, usd_within
+from pytest_agentopt.report.analysis.advice import AdviceText
 from pytest_agentopt.report.analysis.digest import Digest
-from pytest_agentopt.report.analysis.saving import Saving, advice, joint_saving, saving_sentences
 from pytest_agentopt.report.analysis.spend import price_of_finding_out
 from pytest_agentopt.search.result import SearchResult
 
@@ -31,26 +31,25 @@ class GroupDigest:
         return sum(each.spend.spent_usd for each in self.sides)
 
     @cached_property
-    def saving(self) -> Saving | None:
-        savings = [each.saving for each in self.sides if each.saving]
-        if len(savings) < len(self.sides):
-            return None
-        return joint_saving(savings, price_of_finding_out([each.report for each in self.sides]))
+    def advice(self) -> AdviceText | None:
+        reports = [each.report for each in self.sides]
+        decision = reports[0].group_decision
+        return AdviceText(decision, price_of_finding_out(reports)) if decision else None
 
     @property
     def headline(self) -> str:
-        if self.saving:
-            return advice(self.saving)
+        if self.advice:
+            return self.advice.headline
         title, _ = self.sides[0].headline(self.search)
         return f"{title}." if self.chosen is None else f"{title}: {described(self.chosen)}."
 
     @property
     def sentences(self) -> list[str]:
-        return list(saving_sentences(self.saving)) if self.saving else []
+        return self.advice.sentences if self.advice else self.sides[0].reasons(self.search)
 
     @property
     def rows(self) -> list[list[str]]:
-        """The chosen combo in each eval, under a row of titles. Empty if there is none."""
+        """Each eval's side of the advice, under a row of titles. Empty if there is none."""
         rows = [dict(_side(each)) for each in self.sides]
         titles = list(dict.fromkeys(title for row in rows for title in row))
         return [titles, *([row.get(x, "") for x in titles] for row in rows)] if titles[1:] else []
@@ -66,11 +65,13 @@ def groups_among(digests: Sequence[Digest]) -> list[GroupDigest]:
 
 def _side(digest: Digest) -> Iterator[tuple[str, str]]:
     yield "eval", digest.report.problem.name
-    if summary := digest.summary(digest.chosen):
+    change = digest.report.decision.subject if digest.report.decision else None
+    if summary := digest.summary(change.option.combo if change else digest.chosen):
         yield "score", percent(summary.score)
         yield "cost", usd_within(summary.cost_usd, summary.cost_bounds)
-    if (saving := digest.saving) and saving.switch:
-        low, high = map(points, saving.score_interval)
-        yield "points against today", f"{points(saving.score_change)} ({low} to {high})"
-        if saving.monthly_volume:
-            yield "saved a month", usd(saving.monthly_saving_usd)
+    if change and not change.is_same:
+        yield "points against today", points(change.score_change)
+        yield "could lose", f"{100 * change.worst_loss:.1f}"
+        yield "tolerance", f"{100 * digest.report.problem.objective.tolerance:g}"
+        if change.monthly_volume:
+            yield "saved a month", usd(change.monthly_saving_usd)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pytest_agentopt.core.calls import AGENT, Call, Unowned
 from pytest_agentopt.core.text import count, listed, percent, usd
 from pytest_agentopt.core.trial import Ending
+from pytest_agentopt.decision.result import Current
 from pytest_agentopt.gate.verdict import Verdict
 from pytest_agentopt.report.analysis.brute_force import (
     brute_force_trials,
@@ -42,7 +43,9 @@ class Spend:
         uncached = [uncached_usd(trial) for trial in report.trials]
         self.uncached_usd = None if None in uncached else sum(filter(None, uncached))
         self.judges_usd = sum(call.cost_usd or 0.0 for call in calls if call.purpose != AGENT)
-        self.parts_usd = _parts(search) if search else {}  # Outside the search proper, by phase.
+        self.parts_usd = (
+            _parts(search, report.current) if search else {}
+        )  # Outside the search proper, by phase.
         self.parts_usd |= {"policy": report.policy.spent_usd} if report.policy else {}
         self.brute_force_usd = brute_force_usd(search) if search else None
         self.brute_force_trials = brute_force_trials(search) if search else None
@@ -67,14 +70,14 @@ def price_of_finding_out(reports: Sequence[EvalReport]) -> float | None:
     return sum(report.spent_usd for report in reports) + sum(filter(None, earlier.values()))
 
 
-def _parts(search: SearchResult) -> dict[str, float]:
+def _parts(search: SearchResult, current: Current | None) -> dict[str, float]:
     """Completing the row of a combo that then lost was searching, as `replay` counts it."""
     phases = {each.number: each.phase for each in search.rounds}
     parts = {"baseline": 0.0, "holdout": 0.0, "proposal": search.proposal_spent_usd}
     for trial in search.table:
         if trial.combo == search.chosen and (phase := phases.get(trial.round)) in parts:
             parts[phase] += trial.spent_usd
-    if current := search.current:
+    if current:
         own = current.table.trials_of(current.combo)
         measured = (x for x in own if not current.combo or phases.get(x.round) == "current")
         parts["current"] = sum(trial.spent_usd for trial in measured)
@@ -96,12 +99,7 @@ def spend_sentences(report: EvalReport, spend: Spend) -> list[str]:
                 else f"; without it these trials cost {usd(spend.uncached_usd)}."
             )
         )
-    if failed := _unpriced(report.discarded_calls):
-        most = sum(call.held_usd for call in failed)
-        sentences.append(
-            f"{count(len(failed), 'call')} in tries that were not kept may have been billed too, "
-            f"for up to about {usd(most)}."
-        )
+    sentences += perhaps_billed(report)
     if abs(spend.warmed_usd) > _WORTH_SAYING * (spend.uncached_usd or 0.0):
         way = "less" if spend.warmed_usd > 0 else "more"
         sentences.append(
@@ -116,6 +114,15 @@ def spend_sentences(report: EvalReport, spend: Spend) -> list[str]:
     if scored and spend.brute_force_trials and spend.trials < spend.brute_force_trials:
         sentences.append(_against_brute_force(report, spend, spend.brute_force_trials))
     return sentences
+
+
+def perhaps_billed(report: EvalReport) -> Iterator[str]:
+    if failed := _unpriced(report.discarded_calls):
+        most = sum(call.held_usd for call in failed)
+        yield (
+            f"{count(len(failed), 'call')} in tries that were not kept may have been billed too, "
+            f"for up to about {usd(most)}."
+        )
 
 
 def _monthly_bill(verdict: Verdict, volume: float) -> Iterator[str]:

@@ -51,8 +51,7 @@ def _of_the_current(report: EvalReport, include_outputs: bool) -> Iterator[Troub
         own = EvalReport(replace(report.problem, space=Space({})), table, 0.0)
         for each in (*_refusals(own), *_failures(own, include_outputs), *_unknown_costs(own)):
             yield replace(each, text=f"With nothing swapped: {each.text}")
-    search = report.search
-    if search and search.current and search.chosen is not None and not search.current.is_measured:
+    if report.current and report.current.is_gone:
         text = "The current combo could not be measured, so the choice is not compared with it."
         yield Trouble("current_unmeasured", text, 0)
 

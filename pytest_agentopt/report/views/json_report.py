@@ -9,13 +9,14 @@ from pytest_agentopt.core.calls import Rates, Unowned
 from pytest_agentopt.core.flakiness import Flakiness
 from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.summary import ComboSummary
+from pytest_agentopt.decision.result import Advice
 from pytest_agentopt.discovery.roles import Discovery
 from pytest_agentopt.gate.verdict import Verdict
 from pytest_agentopt.policies.result import Point, PolicyResult
+from pytest_agentopt.report.analysis.advice import AdviceText
 from pytest_agentopt.report.analysis.comparison import Comparison
 from pytest_agentopt.report.analysis.digest import Digest
 from pytest_agentopt.report.analysis.groups import GroupDigest, groups_among
-from pytest_agentopt.report.analysis.saving import Saving
 from pytest_agentopt.report.analysis.steps import StepUse
 from pytest_agentopt.report.model import RunReport
 from pytest_agentopt.report.views.columns import COLUMNS
@@ -85,8 +86,13 @@ def _eval(digest: Digest) -> dict[str, Any]:
             {"kind": each.kind, "text": each.text, **each.data} for each in digest.findings
         ],
         "troubles": [_fields(each, "kind text trials rerun_id") for each in digest.troubles],
-        "combos": [_summary(digest, summary) for summary in digest.combos],
+        "combos": [_summary(digest, each) for each in digest.combos if _is_a_combo(digest, each)],
     }
+
+
+def _is_a_combo(digest: Digest, summary: ComboSummary) -> bool:
+    """The agent as it stands has no label for a role, so it is only in `against_current`."""
+    return len(summary.combo) == len(digest.report.table.roles)
 
 
 def _search(digest: Digest, search: SearchResult) -> dict[str, Any]:
@@ -96,7 +102,7 @@ def _search(digest: Digest, search: SearchResult) -> dict[str, Any]:
         "why": digest.why(search),
         "confidence": search.confidence,
         "unmeasured_rival": search.unmeasured_rival or None,
-        "kept_locked": search.kept_incumbent,
+        "kept_locked": search.chosen is not None and search.chosen == digest.locked,
         "nearest": _combo(digest, search.nearest),
         "holdout": _summary(digest, search.holdout) if search.holdout else None,
         "classes": [
@@ -104,7 +110,7 @@ def _search(digest: Digest, search: SearchResult) -> dict[str, Any]:
             for combo, name in search.classes.items()
         ],
         "cheapest_tie": _comparison(digest, digest.tie),
-        "against_current": _saving(digest.saving),
+        "against_current": _against_current(digest.advice),
         "against_locked": _comparison(digest, digest.chosen_against(digest.locked)),
         "against_dearest": _comparison(digest, digest.chosen_against(digest.dearest)),
         "brute_force_usd": digest.spend.brute_force_usd,
@@ -122,16 +128,28 @@ def _group(group: GroupDigest) -> dict[str, Any]:
         "evals": [each.report.problem.name for each in group.sides],
         "chosen": group.chosen,
         "spent_usd": group.spent_usd,
-        "against_current": _saving(group.saving),
+        "against_current": _against_current(group.advice),
     }
 
 
-def _saving(saving: Saving | None) -> dict[str, Any] | None:
+def _against_current(text: AdviceText | None) -> dict[str, Any] | None:
+    if text is None:
+        return None
+    decision, challenger = text.decision, text.decision.challenger
     names = (
-        "switch current datapoints current_score score_change score_interval current_cost_usd "
-        "cost_usd cost_change monthly_volume monthly_saving_usd payback_days"
+        "datapoints current_score score_change score_interval worst_loss fresh_score "
+        "current_cost_usd cost_usd cost_change monthly_volume monthly_saving_usd "
+        "monthly_saving_interval"
     )
-    return _fields(saving, names) if saving else None
+    policy = challenger.option.policy if challenger else None
+    return {
+        "switch": decision.advice is Advice.SWITCH,
+        **_fields(decision, "advice current datapoints_needed price_to_settle_usd"),
+        "challenger": challenger.labels if challenger else None,
+        "challenger_policy": policy.kind if policy else None,
+        **_fields(decision.subject, names),
+        "payback_days": text.payback_days,
+    }
 
 
 def _steps(use: StepUse) -> dict[str, Any]:
@@ -218,6 +236,7 @@ def _combo(digest: Digest, combo: Combo | None) -> dict[str, str] | None:
 def _summary(digest: Digest, summary: ComboSummary) -> dict[str, Any]:
     names = " ".join(f"{each.field} {each.interval} {each.bounds}" for each in COLUMNS)
     figures = _fields(summary, f"{names} pareto datapoints latency_p95_s metrics")
+    figures["breaks"] = digest.broken_constraints(summary)
     return {"combo": _combo(digest, summary.combo), **figures, **_flakiness(summary.flakiness)}
 
 

@@ -10,7 +10,6 @@ from pytest_agentopt.policies.result import PolicyResult
 from pytest_agentopt.report.analysis.contrasts import contrasts
 from pytest_agentopt.report.analysis.digest import Digest
 from pytest_agentopt.report.analysis.groups import GroupDigest, groups_among
-from pytest_agentopt.report.analysis.saving import advice, saving_sentences
 from pytest_agentopt.report.analysis.spend import run_sentences, spend_sentences
 from pytest_agentopt.report.model import EvalReport, RunReport
 from pytest_agentopt.report.views import discovery_words, wording
@@ -105,6 +104,8 @@ def _eval(digest: Digest) -> Iterator[str]:
         yield from _policy(report.policy, report.problem.space)
     spent = spend_sentences(report, digest.spend) if report.table or report.spent_usd else []
     yield bullets([*(each.text for each in digest.steps), *report.lock_notes, " ".join(spent)])
+    if report.next_command:
+        yield f"{inline(digest.next_step)} {code(report.next_command)}"
     yield folded(
         count(len(digest.troubles), "warning"),
         "\n".join(
@@ -152,19 +153,20 @@ def _changes(title: str, changes: Iterable[Change], verdict: Verdict) -> str:
 
 
 def _search(digest: Digest, search: SearchResult) -> Iterator[str]:
-    if digest.saving:
-        yield _lead(advice(digest.saving), saving_sentences(digest.saving))
     title, combo = digest.headline(search)
-    answer = ".**" if combo is None else f":** {code(digest.describe(combo))}."
-    yield f"**{title}{answer} {inline(' '.join(digest.reasons(search)))}"
-    named = (digest.chosen, digest.current, digest.locked, search.nearest)
+    if advice := digest.advice:
+        yield _lead(advice.headline, advice.sentences)
+    else:
+        answer = ".**" if combo is None else f":** {code(digest.answer(combo))}."
+        yield f"**{title}{answer} {inline(' '.join(digest.reasons(search)))}"
+    named = (digest.chosen, digest.challenger, digest.current, digest.locked, search.nearest)
     shown = [each for each in digest.combos if each.pareto or each.combo in named]
     shown.sort(key=lambda each: (each.combo not in named, each.combo in digest.thin))
-    marks = {digest.locked: "locked before", digest.current: "current", digest.chosen: "**chosen**"}
+    as_it_stands = ["as it stands"] * len(search.table.roles)
     rows = [
         [
-            marks.get(each.combo, "thinly measured" if each.combo in digest.thin else ""),
-            *map(code, each.combo),
+            _marks(digest, each),
+            *(map(code, each.combo) if each.combo else as_it_stands),
             *(cell for _, cell in _figures(each, shown)),
         ]
         for each in shown[:_MOST_COMBOS]
@@ -177,6 +179,11 @@ def _search(digest: Digest, search: SearchResult) -> Iterator[str]:
     )
     findings = (finding.text for finding in digest.findings if finding.brief)
     yield bullets([*against, *digest.classes(search, most=6), *search.notes, *findings])
+
+
+def _marks(digest: Digest, summary: ComboSummary) -> str:
+    marks = [*digest.marks(summary), *["thinly measured"] * (summary.combo in digest.thin)]
+    return ", ".join("**chosen**" if each == "chosen" else inline(each) for each in marks)
 
 
 def _figures(summary: ComboSummary, among: list[ComboSummary]) -> Iterator[tuple[str, str]]:

@@ -18,7 +18,6 @@ from pytest_agentopt.gate.verdict import Flip
 from pytest_agentopt.report.analysis.contrasts import contrasts
 from pytest_agentopt.report.analysis.digest import Digest
 from pytest_agentopt.report.analysis.groups import groups_among
-from pytest_agentopt.report.analysis.saving import advice, saving_sentences
 from pytest_agentopt.report.analysis.spend import like_for_like, run_sentences, spend_sentences
 from pytest_agentopt.report.model import RunReport
 from pytest_agentopt.report.views import discovery_words, verdict_words, wording
@@ -36,8 +35,8 @@ _MOST_METRICS = 12
 
 def render(run: RunReport) -> str:
     digests = [Digest(report, run.include_outputs) for report in run.evals]
-    trials = sum(len(report.table) + 1 for report in run.evals)
-    views = [_view(each, (len(each.report.table) + 1) / trials) for each in digests]
+    trials = sum(len(each.table) + 1 for each in digests)
+    views = [_view(each, (len(each.table) + 1) / trials) for each in digests]
     style = _asset("page.css")
     # Without the last line, which would send a browser's tools looking for a source map.
     library = _asset("chartjs/chart.umd.min.js").partition("//# sourceMappingURL")[0]
@@ -73,8 +72,6 @@ def _environment() -> jinja2.Environment:
         wording=wording,
         discovery_words=discovery_words,
         verdict_words=verdict_words,
-        advice=advice,
-        saving_sentences=saving_sentences,
         contrasts_of=contrasts,
         like_for_like=like_for_like,
         run_sentences=run_sentences,
@@ -97,7 +94,7 @@ def _view(digest: Digest, share: float) -> dict[str, Any]:
     summaries = _combos_that_fit(digest, max(int(_MOST_COMBOS * share), 100))
     combos = [each.combo for each in summaries]
     labels = [
-        list(dict.fromkeys([*declared, *(combo[role] for combo in combos)]))
+        list(dict.fromkeys([*declared, *(combo[role] for combo in combos if combo)]))
         for role, declared in enumerate(space.candidates.values())
     ]
     columns = columns_for(summaries, _MOST_METRICS)
@@ -131,9 +128,10 @@ def _combos_that_fit(digest: Digest, most: int) -> list[ComboSummary]:
     named = digest.featured
     by_claim = sorted(digest.combos, key=lambda s: (s.combo not in named, not s.pareto, -s.trials))
     kept = {each.combo for each in by_claim[:most]}
+    first = {digest.current: 2, digest.challenger: 1, digest.chosen: 0}
     return sorted(
         (each for each in digest.combos if each.combo in kept),
-        key=lambda each: (each.combo != digest.chosen, each.combo in digest.thin),
+        key=lambda each: (first.get(each.combo, 3), each.combo in digest.thin),
     )
 
 
@@ -145,7 +143,9 @@ def _combo(
     optional: dict[str, Any] = {
         "chosen": summary.combo == digest.chosen,
         "current": summary.combo == digest.current,
+        "challenger": summary.combo == digest.challenger,
         "locked": summary.combo == digest.locked,
+        "marks": list(map(plain, digest.marks(summary))),
         "pareto": summary.pareto and search is not None,
         "class": search.classes.get(summary.combo) if search else None,
         **{f"{_key(each)}Interval": each.interval_of(summary) for each in COLUMNS},
@@ -154,7 +154,7 @@ def _combo(
         optional |= {"costInterval": bounds, "costAtWorst": True}
         figures["cost"] = bounds.high
     return {
-        "picks": [each.index(label) for each, label in zip(labels, summary.combo, strict=True)],
+        "picks": [each.index(label) for each, label in zip(labels, summary.combo, strict=False)],
         "datapoints": summary.datapoints,
         "thin": summary.combo in digest.thin,
         **figures,

@@ -12,6 +12,7 @@ from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.text import count, plain, rerun_command
 from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.report.analysis.digest import Digest
+from pytest_agentopt.report.analysis.role_names import RoleNames
 from pytest_agentopt.report.views.page_conversations import Conversations, pack_conversations
 from pytest_agentopt.report.views.page_packing import Numbered, short, size_of
 from pytest_agentopt.wire.outcome import CallStatus
@@ -33,7 +34,7 @@ class Packed:
 
 def pack_trials(digest: Digest, combos: Sequence[Combo], most_bytes: int) -> Packed:
     """Gives up the ends of the longest texts and call lists first, and says so."""
-    featured = {digest.chosen, digest.locked}
+    featured = {digest.chosen, digest.challenger, digest.locked}
     by_claim = _by_claim(digest, combos)
     names = Numbered({"": 0})
     scores = _scores_that_fit(digest, by_claim, names, int(most_bytes * _FOR_SCORES))
@@ -46,12 +47,14 @@ def pack_trials(digest: Digest, combos: Sequence[Combo], most_bytes: int) -> Pac
     outputs = outputs if digest.include_outputs else np.zeros(len(trials))
     calls = np.array([len(trial.calls) for trial in trials]) * _BYTES_PER_CALL
     room -= said.size
+    roles = RoleNames(digest.table)
     while True:
         for_calls = min(calls.sum(), max(room * 0.6, room - outputs.sum()))
         packer = _Packer(
             digest,
             names,
             said,
+            roles,
             most_chars=_fair_share(outputs, weights, room - for_calls),
             most_calls=_fair_share(calls, weights, for_calls) / _BYTES_PER_CALL,
         )
@@ -62,7 +65,7 @@ def pack_trials(digest: Digest, combos: Sequence[Combo], most_bytes: int) -> Pac
             break
         room = min(room, outputs.sum() + calls.sum()) * min(0.9, (most_bytes / size) ** 1.5)
     notes = [*said.notes(), *packer.notes()]
-    if left_out := len(digest.report.table) - len(trials):
+    if left_out := len(digest.table) - len(trials):
         notes.append(f"{count(left_out, 'trial')} are not listed; --agentopt-csv has them all.")
     return Packed(data, notes)
 
@@ -80,8 +83,8 @@ def _scores_that_fit(
     A score's place is its datapoint's number among the names, and `[n]` jumps to place n.
     """
     packed: dict[Combo, list[object]] = {}
-    for combo in combos if digest.report.search and len(digest.rows) > 1 else ():
-        scores = {plain(key): each.score for key, each in digest.rows.get(combo, {}).items()}
+    for combo in combos if digest.report.search and len(digest.all_rows) > 1 else ():
+        scores = {plain(key): each.score for key, each in digest.all_rows.get(combo, {}).items()}
         room -= size_of([key for key in scores if key not in names])
         if room < 0:
             break
@@ -97,7 +100,7 @@ def _scores_that_fit(
 def _rows_that_fit(digest: Digest, combos: Sequence[Combo], most: int) -> dict[Combo, list[Trial]]:
     rows = {}
     for combo in combos:
-        table = digest.report.table
+        table = digest.table
         cells = (table.by_repeat(combo, key) for key in {**table.row(combo), **table.extras(combo)})
         rows[combo] = [trial for cell in cells for trial in cell.values()][:most]
         most -= len(rows[combo])
@@ -122,6 +125,7 @@ class _Packer:
         digest: Digest,
         names: Numbered[str],
         said: Conversations,
+        roles: RoleNames,
         most_chars: float,
         most_calls: float,
     ) -> None:
@@ -130,6 +134,7 @@ class _Packer:
         self._most_calls = most_calls
         self._names = names
         self._said = said
+        self._roles = roles
         self._texts = Numbered(said.texts)
         self._shortened = 0
         self._summed = 0
@@ -166,7 +171,8 @@ class _Packer:
     def _trial(self, trial: Trial) -> list[object]:
         """The order of fields is that of data.js."""
         digest, names = self._digest, self._names
-        weight = _FEATURED_WEIGHT if trial.combo in (digest.chosen, digest.locked) else 1
+        is_featured = trial.combo in (digest.chosen, digest.challenger, digest.locked)
+        weight = _FEATURED_WEIGHT if is_featured else 1
         command = plain(rerun_command(trial.rerun_id)) if trial.rerun_id else ""
         # The start is the datapoint's and the end is the combo's, so both are shared.
         roles = digest.report.table.roles
@@ -203,7 +209,7 @@ class _Packer:
         whole = int(min(len(calls), most))
         later: dict[str, list[Call]] = defaultdict(list)
         for call in calls[whole:]:
-            later[_kind(call)].append(call)
+            later[self._kind(call)].append(call)
         self._summed += len(later) < len(calls) - whole
         groups = [*([call] for call in calls[:whole]), *later.values()]
         return [self._call(group) for group in groups]
@@ -212,7 +218,7 @@ class _Packer:
         used = [call.tokens for call in calls if call.tokens]
         costs = [call.cost_usd for call in calls if call.cost_usd is not None]
         row: list[object] = [
-            self._names[_kind(calls[0])],
+            self._names[self._kind(calls[0])],
             sum(each.input for each in used) if len(used) == len(calls) else None,
             sum(each.output for each in used) if len(used) == len(calls) else None,
             short(sum(costs)) if len(costs) == len(calls) else None,
@@ -225,8 +231,7 @@ class _Packer:
             row.pop()
         return row
 
-
-def _kind(call: Call) -> str:
-    role = (call.role or "unknown") if call.purpose == AGENT else call.purpose
-    notes = [call.status != CallStatus.OK and call.status, call.replayed and "replayed"]
-    return f"{plain(role)}\n{plain(call.model)}\n{', '.join(str(n) for n in notes if n)}"
+    def _kind(self, call: Call) -> str:
+        role = self._roles.of(call) if call.purpose == AGENT else call.purpose
+        notes = [call.status != CallStatus.OK and call.status, call.replayed and "replayed"]
+        return f"{plain(role)}\n{plain(call.model)}\n{', '.join(str(n) for n in notes if n)}"

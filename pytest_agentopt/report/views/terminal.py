@@ -17,14 +17,20 @@ from pytest_agentopt.core.text import (
     rerun_command,
     without_ci_commands,
 )
+from pytest_agentopt.decision.result import Advice
 from pytest_agentopt.discovery.roles import Discovery
 from pytest_agentopt.gate.verdict import Verdict
 from pytest_agentopt.policies.result import PolicyResult
 from pytest_agentopt.report.analysis.contrasts import contrasts
 from pytest_agentopt.report.analysis.digest import Digest
-from pytest_agentopt.report.analysis.groups import groups_among
-from pytest_agentopt.report.analysis.saving import advice, saving_sentences
-from pytest_agentopt.report.analysis.spend import price_phrases, run_sentences, spend_sentences
+from pytest_agentopt.report.analysis.groups import GroupDigest, groups_among
+from pytest_agentopt.report.analysis.spend import (
+    perhaps_billed,
+    price_phrases,
+    run_sentences,
+    spend_sentences,
+)
+from pytest_agentopt.report.analysis.troubles import Trouble
 from pytest_agentopt.report.model import RunReport
 from pytest_agentopt.report.views import discovery_words, verdict_words, wording
 from pytest_agentopt.report.views.terminal_table import aligned, frontier_table
@@ -35,23 +41,33 @@ _WIDTHS = (40, 100)
 _MOST_OF_A_KIND = 4
 _MOST_FINDINGS = 7
 _MOST_PRICES = 12
+_BRIEF_ROWS, _FULL_ROWS = 6, 15
+_BRIEF_TROUBLES = 3
+_ADVICE_STYLES = {Advice.SWITCH: "bold green", Advice.UNPROVEN: "bold yellow", Advice.KEEP: "bold"}
+_MORE = "-v adds findings, more combos and the spend in detail. --agentopt-html=PATH has it all."
 
 
-def render(run: RunReport, *, width: int = 100, colour: bool = False) -> str:
-    """Lines fit `width`, but for commands, which stay whole so that they can be pasted."""
+def render(run: RunReport, *, width: int = 100, colour: bool = False, verbose: bool = False) -> str:
+    """Lines fit `width`, but for commands, which stay whole so that they can be pasted.
+
+    Unless it is `verbose`, a search gets one screen: its answer, a short table and what to run.
+    """
     screen = _Screen(min(max(width, _WIDTHS[0]), _WIDTHS[1]), colour)
     digests = [Digest(report, run.include_outputs) for report in run.evals]
+    groups = groups_among(digests)
+    grouped = {id(each) for group in groups for each in group.sides}
+    for group in groups:
+        _group(screen, group, verbose)
     for digest in digests:
-        _eval(screen, digest)
-        screen.gap()
-    for group in groups_among(digests):
-        screen.say(group.title, "bold")
-        screen.say(group.headline, "bold")
-        screen.say_each(f"  {line}" for line in [*group.sentences, *aligned(group.rows)])
-        screen.gap()
+        if id(digest) not in grouped:
+            _eval(screen, digest, verbose)
+            _next(screen, digest)
     screen.say_each(run_sentences(run))
-    screen.say_each(run.notes)
     screen.say_each(run.problems, "red")
+    screen.say_each(run.notes)
+    screen.say_each(dict.fromkeys(tip for x in digests if x.advice for tip in x.advice.tips), "dim")
+    if not verbose and any(each.report.search for each in digests):
+        screen.say(_MORE, "dim")
     return "\n".join(screen.lines).rstrip()
 
 
@@ -87,10 +103,50 @@ class _Screen:
             self.lines.append("")
 
 
-def _eval(screen: _Screen, digest: Digest) -> None:
+def _group(screen: _Screen, group: GroupDigest, verbose: bool) -> None:
+    screen.say(group.title, "bold")
+    advice = group.advice
+    screen.say(group.headline, _ADVICE_STYLES[advice.decision.advice] if advice else "bold")
+    screen.say_each(f"  {line}" for line in group.sentences)
+    screen.gap()
+    screen.say_each(f"  {line}" for line in aligned(group.rows))
+    for digest in group.sides:
+        screen.gap()
+        if verbose:
+            _eval(screen, digest, verbose)
+        else:
+            screen.say(f"{digest.report.problem.name}:", "bold")
+            _in_brief(screen, digest)
+    _next(screen, group.sides[0])
+
+
+def _next(screen: _Screen, digest: Digest) -> None:
+    if command := digest.report.next_command:
+        screen.say(digest.next_step, "bold")
+        screen.whole(f"  {command}")
+    screen.gap()
+
+
+def _in_brief(screen: _Screen, digest: Digest) -> None:
+    """Say what went wrong, what was spent and what was locked."""
+    report = digest.report
+    if report.policy and not report.policy.pays:
+        screen.say(wording.policy_headline(report.policy))
+    _troubles(screen, digest.troubles[:_BRIEF_TROUBLES])
+    if left_out := len(digest.troubles[_BRIEF_TROUBLES:]):
+        screen.say(f"-v shows {count(left_out, 'more warning')}.", "yellow")
+    screen.say(f"Spent {digest.spend.text} on {count(digest.spend.trials, 'trial')}.")
+    screen.say_each([*perhaps_billed(report), *report.lock_notes])
+
+
+def _eval(screen: _Screen, digest: Digest, verbose: bool) -> None:
     report = digest.report
     if report.search:
-        _search(screen, digest, report.search)
+        _answer(screen, digest, report.search, _FULL_ROWS if verbose else _BRIEF_ROWS)
+        if not verbose:
+            _in_brief(screen, digest)
+            return
+        _details(screen, digest, report.search)
     elif report.verdict:
         _verdict(screen, report.verdict, digest.include_outputs)
     elif report.estimate:
@@ -106,7 +162,7 @@ def _eval(screen: _Screen, digest: Digest) -> None:
     if report.policy:
         _policy(screen, report.policy, report.problem.space)
     screen.gap()
-    _troubles(screen, digest)
+    _troubles(screen, digest.troubles)
     screen.gap()
     if report.table or report.spent_usd:
         screen.say_each(spend_sentences(report, digest.spend))
@@ -115,34 +171,37 @@ def _eval(screen: _Screen, digest: Digest) -> None:
     screen.say_each(report.lock_notes)
 
 
-def _search(screen: _Screen, digest: Digest, search: SearchResult) -> None:
+def _answer(screen: _Screen, digest: Digest, search: SearchResult, most_rows: int) -> None:
     problem = search.problem
     screen.say(
         f"{problem.name}: {search.selector} over {count(len(problem.space), 'combo')} and "
         f"{count(len(problem.datapoints), 'datapoint')}, seed {search.seed}",
         "bold",
     )
-    if digest.saving:
-        screen.say(advice(digest.saving), "bold green")
-        screen.say_each(f"  {line}" for line in saving_sentences(digest.saving))
     title, combo = digest.headline(search)
-    if combo is None:
-        screen.say(f"{title}.", "bold" if digest.saving else "bold red")
+    if advice := digest.advice:
+        screen.say(advice.headline, _ADVICE_STYLES[advice.decision.advice])
+        screen.say_each(f"  {line}" for line in advice.sentences)
+    elif combo is None:
+        screen.say(f"{title}.", "bold red")
     else:
         colour = "green" if title == "Chosen" else "yellow"
-        screen.say(f"{title}: {digest.describe(combo)}", f"bold {colour}")
+        screen.say(f"{title}: {digest.answer(combo)}", f"bold {colour}")
     screen.say_each(f"  {reason}" for reason in digest.reasons(search))
     screen.gap()
-    for line, style in frontier_table(digest, screen.width):
+    for line, style in frontier_table(digest, screen.width, most_rows):
         screen.say(line, style)
     screen.gap()
+    screen.say_each(digest.classes(search, most=6))
+    screen.say_each(search.notes)
+
+
+def _details(screen: _Screen, digest: Digest, search: SearchResult) -> None:
     for contrast in contrasts(digest, search):
         figures = ", ".join(filter(None, [contrast.figure, contrast.detail]))
         screen.say(f"{contrast.title}: {contrast.combo or figures}")
         if contrast.combo:
             screen.say(f"  {figures}")
-    screen.say_each(digest.classes(search, most=6))
-    screen.say_each(search.notes)
     screen.gap()
     brief = [finding for finding in digest.findings if finding.brief]
     screen.say_each(f"- {finding.text}" for finding in brief[:_MOST_FINDINGS])
@@ -178,9 +237,9 @@ def _policy(screen: _Screen, policy: PolicyResult, space: Space) -> None:
     screen.say_each(f"  {line}" for line in wording.policy_sentences(policy, space))
 
 
-def _troubles(screen: _Screen, digest: Digest) -> None:
+def _troubles(screen: _Screen, troubles: Iterable[Trouble]) -> None:
     said: Counter[str] = Counter()
-    for trouble in digest.troubles:
+    for trouble in troubles:
         said[trouble.kind] += 1
         if said[trouble.kind] <= _MOST_OF_A_KIND:
             screen.say(trouble.text, "yellow")

@@ -5,26 +5,26 @@ from collections.abc import Iterator, Sequence
 from rich.cells import cell_len, set_cell_size
 
 from pytest_agentopt.core.summary import ComboSummary
-from pytest_agentopt.core.text import count, listed, plain, score_range
+from pytest_agentopt.core.text import AS_IT_STANDS, count, listed, plain, score_range
 from pytest_agentopt.report.analysis.digest import Digest
 from pytest_agentopt.report.views.columns import Column, columns_for
 
-_MOST_ROWS = 15
 _MOST_THIN_ROWS = 6
-_MOST_STACKED_LINES = 36
+_STACKED_LINES_A_ROW = 2.4
 _MOST_METRICS = 3
 _GAP = "  "
+_MARKS = {">": "chosen", "=": "current", "?": "challenger"}
 
 
-def frontier_table(digest: Digest, width: int) -> Iterator[tuple[str, str]]:
+def frontier_table(digest: Digest, width: int, most_rows: int) -> Iterator[tuple[str, str]]:
     """Yields lines, each with its style."""
     roles = digest.report.table.roles
-    varied = [i for i in range(len(roles)) if len({s.combo[i] for s in digest.combos}) > 1]
+    varied = [i for i in range(len(roles)) if len({_label(s, i) for s in digest.combos}) > 1]
     varied = varied or list(range(len(roles)))
-    shown = _shown(digest, _MOST_ROWS)
+    shown = _shown(digest, most_rows)
     if not shown:
         return
-    names = aligned([[roles[i] for i in varied], *([s.combo[i] for i in varied] for s in shown)])
+    names = aligned([[roles[i] for i in varied], *([_label(s, i) for i in varied] for s in shown)])
     numbers = _numbers(shown)
     if 2 + cell_len(names[0] + _GAP + numbers[0]) <= width:
         header, *lines = (name + _GAP + number for name, number in zip(names, numbers, strict=True))
@@ -32,6 +32,8 @@ def frontier_table(digest: Digest, width: int) -> Iterator[tuple[str, str]]:
     else:
 
         def stacked(summary: ComboSummary) -> list[str]:
+            if not summary.combo:
+                return [AS_IT_STANDS]
             chosen = digest.chosen or summary.combo
             differing = [i for i in varied if summary.combo[i] != chosen[i]]
             brief = bool(differing) and len(varied) - len(differing) > 1
@@ -41,7 +43,7 @@ def frontier_table(digest: Digest, width: int) -> Iterator[tuple[str, str]]:
             return _packed(["as chosen, but", *parts] if brief else parts, width - 2)
 
         height = 1 + max(len(stacked(summary)) for summary in shown)
-        shown = _shown(digest, min(_MOST_ROWS, _MOST_STACKED_LINES // height))
+        shown = _shown(digest, min(most_rows, int(_STACKED_LINES_A_ROW * most_rows / height)))
         numbers = _numbers(shown)
         indent = " " * min(6, width - 2 - cell_len(numbers[0]))
         header, *lines = (indent + number for number in numbers)
@@ -53,14 +55,21 @@ def frontier_table(digest: Digest, width: int) -> Iterator[tuple[str, str]]:
             yield "  Thinly measured, so their means do not compare with those above:", "dim"
         for row, line in enumerate(block):
             yield f"{' ' if row else _mark(digest, summary)} {line}", _style(digest, summary)
+        if broken := digest.broken_constraints(summary):
+            yield f"    That one breaks {' and '.join(broken)}.", "yellow"
     for line in _key(digest, shown):
         yield f"  {line}", "dim"
 
 
+def _label(summary: ComboSummary, role: int) -> str:
+    return summary.combo[role] if summary.combo else "(as it stands)"
+
+
 def _shown(digest: Digest, most: int) -> list[ComboSummary]:
     """Combos that the text names, then the frontier, then others where there are few in all."""
-    search, tie = digest.report.search, digest.tie
-    named = {digest.chosen, digest.current, digest.locked, search.nearest if search else None}
+    search, tie = digest.report.search, None if digest.advice else digest.tie
+    named = {digest.chosen, digest.challenger, digest.current, digest.locked}
+    named |= {search.nearest if search else None}
     named |= {tie.combo, tie.other} if tie else set()
     scored = [each for each in digest.combos if each.score is not None]
     scored.sort(key=lambda each: _set_apart(digest, each))
@@ -129,9 +138,8 @@ def _packed(parts: Sequence[str], width: int) -> list[str]:
 
 
 def _mark(digest: Digest, summary: ComboSummary) -> str:
-    if summary.combo == digest.chosen:
-        return ">"
-    return "=" if summary.combo == digest.current else "*" if summary.pareto else " "
+    marks = {digest.chosen: ">", digest.challenger: "?", digest.current: "="}
+    return marks.get(summary.combo, "*" if summary.pareto else " ")
 
 
 def _style(digest: Digest, summary: ComboSummary) -> str:
@@ -141,8 +149,8 @@ def _style(digest: Digest, summary: ComboSummary) -> str:
 
 
 def _key(digest: Digest, shown: Sequence[ComboSummary]) -> Iterator[str]:
-    has_current = any(_mark(digest, each) == "=" for each in shown)
-    marks = "> chosen, " * (digest.chosen is not None) + "= current, " * has_current
+    used = {_mark(digest, each) for each in shown}
+    marks = "".join(f"{mark} {name}, " for mark, name in _MARKS.items() if mark in used)
     failures = " Provider: its failures." if any(each.provider_errors for each in shown) else ""
     yield f"{marks}* Pareto frontier. Means per trial, with 95% intervals.{failures}"
     if len(names := sorted({name for each in shown for name in each.metrics})) > _MOST_METRICS:

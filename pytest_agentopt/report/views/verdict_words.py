@@ -33,6 +33,8 @@ _MOST_ROLE_CHANGES = 6
 def outcome(verdict: Verdict) -> str:
     if verdict.mode == "rebase":
         return "new baseline accepted" if verdict.passed else "rebase FAILED, lockfile unchanged"
+    if verdict.mode == "accept":
+        return "challenger accepted" if verdict.passed else "accept FAILED, lockfile unchanged"
     if verdict.passed:
         return "gate passed"
     causes = {reason.cause for reason in verdict.reasons}

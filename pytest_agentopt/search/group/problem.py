@@ -14,7 +14,10 @@ _FEWEST_BUNDLES = 20  # Or one tiny eval would have the others bought whole, for
 
 
 def joint_problem(members: Sequence[Problem]) -> Problem:
-    """Its mean over all bundles is the mean of the evals' means."""
+    """Return the problem whose means over all bundles are the means of the evals' means.
+
+    It has no tolerance, because each eval keeps its own.
+    """
     name, objectives = members[0].group, [each.objective for each in members]
     try:
         space = _joint_space(members)
@@ -28,7 +31,6 @@ def joint_problem(members: Sequence[Problem]) -> Problem:
         space,
         tuple(Datapoint(str(number)) for number in range(bundles)),
         Objective(
-            tolerance=min((each.tolerance for each in objectives if each.tolerance), default=0.0),
             cost_weight=fmean(each.cost_weight for each in objectives),
             latency_weight=fmean(each.latency_weight for each in objectives),
         ),
@@ -40,6 +42,16 @@ def joint_problem(members: Sequence[Problem]) -> Problem:
         current=current,
         group=name,
     )
+
+
+def traffic_shares(members: Sequence[Problem]) -> list[float]:
+    """Return each eval's weight in the group's cost, which is its share of the monthly volume.
+
+    If no eval gives a volume they count equally. Otherwise one without adds nothing to the bill.
+    """
+    volumes = [each.monthly_volume or 0.0 for each in members]
+    volumes = volumes if any(volumes) else [1.0] * len(members)
+    return [volume / sum(volumes) for volume in volumes]
 
 
 def bundled(order: Sequence[str], number: int, bundles: int) -> dict[str, int]:

@@ -1,19 +1,21 @@
 """Searches once for a group, and gives each eval its side of the result."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from statistics import fmean
 
-from pytest_agentopt.core.problem import Combo, Problem
-from pytest_agentopt.core.summary import summarise, summarise_combo
+from pytest_agentopt.core.problem import Problem
+from pytest_agentopt.core.summary import summarise_combo
 from pytest_agentopt.core.text import listed
 from pytest_agentopt.core.trial import Cell, Ending
 from pytest_agentopt.runtime.errors import AgentoptError
-from pytest_agentopt.search.current import Side
-from pytest_agentopt.search.group.problem import joint_problem, merged
+from pytest_agentopt.search.group.problem import joint_problem
+from pytest_agentopt.search.group.side import Side
 from pytest_agentopt.search.group.trials import JointTrials
-from pytest_agentopt.search.loop import Propose, run_search
+from pytest_agentopt.search.loop import Propose, run_search, with_later_trials
 from pytest_agentopt.search.plan import SearchPlan
 from pytest_agentopt.search.result import Progress, SearchResult
+from pytest_agentopt.search.target import Target
 from pytest_agentopt.search.unmeasured import doubts
 
 
@@ -27,69 +29,62 @@ def search_group(
     plan: SearchPlan,
     sides: Sequence[Side],
     *,
-    locked: Sequence[Mapping[str, str]] = (),
+    target: Target | None = None,
     warm: Sequence[Iterable[Cell]],
     propose: Propose | None = None,
     watch: Callable[[Progress], None] | None = None,
-) -> list[SearchResult]:
-    problem = joint_problem([side.problem for side in sides])
-    trials = JointTrials(problem, sides, plan.seed)
-    incumbent = merged(locked, problem.space) if locked else None
+) -> SearchResult:
+    """Search the evals' joint problem. `side_of` gives each eval's part of the result."""
+    members = [side.problem for side in sides]
+    problem = aim = joint_problem(members)
+    if target:
+        # The cap on cost is for the group's bill, so no single eval is held to it.
+        for_one = target._replace(most_cost_usd=None)
+        members = list(map(for_one.narrowed, members, target.least_scores))
+        aim = target.narrowed(joint_problem(members), fmean(target.least_scores))
+    trials = JointTrials(aim, sides, plan.seed)
+    known = [
+        [*stored, *(Cell(trial.combo, trial.datapoint) for trial in side.rounds.table)]
+        for stored, side in zip(warm, sides, strict=True)
+    ]
+    warm_cells = trials.cells_within(known)
     joint = run_search(
-        plan,
-        problem,
-        trials.rounds,
-        incumbent=incumbent,
-        warm=trials.cells_within(warm),
-        propose=propose,
-        watch=watch,
-        sides=sides,
+        plan, problem, trials.rounds, aim=aim, warm=warm_cells, propose=propose, watch=watch
     )
-    for side in sides:
-        joint = _doubted(joint, side, incumbent)
-    first, *others = (_side_of(joint, side, sides) for side in sides)
-    return [first, *(replace(each, proposal_spent_usd=0.0) for each in others)]
+    for member, side in zip(members, sides, strict=True):
+        joint = _doubted(joint, side._replace(problem=member))
+    return joint
 
 
-def _doubted(joint: SearchResult, side: Side, incumbent: Combo | None) -> SearchResult:
+def _doubted(joint: SearchResult, side: Side) -> SearchResult:
     """Only an eval's own trials show an outage, a failing judge or a role that was never called."""
     if joint.chosen is None or joint.ending is not Ending.COMPLETE:
         return joint
-    roles, table, name = joint.problem.space.roles, side.rounds.table, side.problem.name
-    chosen = side.part(joint.chosen, roles)
+    table, name = side.rounds.table, side.problem.name
+    chosen = side.part(joint.chosen, joint.problem.space.roles)
     winner = summarise_combo(chosen, table.row(chosen).values()).standing
-    flaw, rival = doubts(side.problem, table, winner, incumbent and side.part(incumbent, roles))
-    if not (flaw or rival):
-        return joint
-    joint = replace(joint, confidence=None)
-    if joint.current:
-        joint = replace(joint, current=replace(joint.current, stays=False))
+    flaw, rival = doubts(side.problem, table, winner)
     if flaw:
-        return replace(joint, chosen=None, why=f"In {name}: {flaw}")
-    return replace(joint, unmeasured_rival=f"In {name}: {rival}")
+        why = f"In {name}: {flaw}"
+        return replace(joint, chosen=None, why=why, is_inconclusive=True, confidence=None)
+    if rival:
+        return replace(joint, unmeasured_rival=f"In {name}: {rival}", confidence=None)
+    return joint
 
 
-def _side_of(joint: SearchResult, side: Side, sides: Sequence[Side]) -> SearchResult:
-    roles, rounds = joint.problem.space.roles, side.rounds
-    chosen = None if joint.chosen is None else side.part(joint.chosen, roles)
-    current = None
-    if joint.current:
-        combo = side.part(joint.current.combo, roles)
-        current = replace(joint.current, combo=combo, table=rounds.of(combo).table)
-    names = listed(each.problem.name for each in sides)
-    return replace(
+def side_of(joint: SearchResult, side: Side, sides: Sequence[Side]) -> SearchResult:
+    roles, names = joint.problem.space.roles, listed(each.problem.name for each in sides)
+    chosen = joint.chosen and side.part(joint.chosen, roles)
+    own = replace(
         joint,
         problem=side.problem,
-        table=rounds.table,
-        rounds=tuple(rounds.history),
-        combos=summarise(rounds.table, stopped=rounds.stopped),
+        table=side.rounds.table,
         chosen=chosen,
-        why=f"One search served the group {joint.problem.name} ({names}), by the mean over its "
-        f"evals. {joint.why}",
+        why=f"One search served the group {joint.problem.name} ({names}). {joint.why}".rstrip(),
         nearest=joint.nearest and side.part(joint.nearest, roles),
         classes={},
-        refused=dict(rounds.refused),
         ruled_out={},
-        current=current,
+        proposal_spent_usd=joint.proposal_spent_usd if side is sides[0] else 0.0,
         group=joint,
     )
+    return with_later_trials(own, side.rounds, chosen)

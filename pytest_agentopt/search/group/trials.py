@@ -4,16 +4,22 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
-from statistics import fmean
 
 from pytest_agentopt.core.calls import Bounds
 from pytest_agentopt.core.problem import Combo, Problem
 from pytest_agentopt.core.statistics import p95
 from pytest_agentopt.core.trial import Cell, End, Job, Trial
 from pytest_agentopt.rounds.rounds import Rounds
-from pytest_agentopt.search.current import Side
 from pytest_agentopt.search.evidence import seeded_order
-from pytest_agentopt.search.group.problem import COST, SCORE, SLOW, bundled, metric_name
+from pytest_agentopt.search.group.problem import (
+    COST,
+    SCORE,
+    SLOW,
+    bundled,
+    metric_name,
+    traffic_shares,
+)
+from pytest_agentopt.search.group.side import Side
 
 _FEWEST_AT_ONCE = 40
 _LEAST_COST, _SLACK, _LATENCY = "least cost", "slack", "latency"
@@ -25,6 +31,7 @@ class JointTrials:
         self.rounds = Rounds(problem.space, self._execute)
         self._problem, self._sides = problem, sides
         self._rows: defaultdict[Combo, _Row] = defaultdict(lambda: _Row(len(sides)))
+        self._traffic = traffic_shares([side.problem for side in sides])
         self._stops = 0
         self._turns = list(range(len(sides)))
         count = len(problem.datapoints)
@@ -94,7 +101,8 @@ class JointTrials:
         if not all(means.weights for means in joint.evals):
             return Trial(job.combo, job.datapoint, End.SKIPPED)
         score = joint.next_for_all(SCORE, most=1.0)
-        least, slack, latency = map(joint.next_for_all, (_LEAST_COST, _SLACK, _LATENCY))
+        least, slack = (joint.next_for_all(each, self._traffic) for each in (_LEAST_COST, _SLACK))
+        latency = joint.next_for_all(_LATENCY)
         bounds = Bounds(least, least + slack if slack >= 0 else math.inf) if least >= 0 else None
         causes = (trial.unknown_cost for share in shares for trial, _ in share)
         return Trial(
@@ -151,8 +159,12 @@ class _Row:
         self.evals = [_Means() for _ in range(evals)]
         self._given: dict[str, tuple[int, float]] = {}
 
-    def next_for_all(self, measure: str, most: float = math.inf) -> float:
-        return self.next(measure, fmean(each.of(measure) for each in self.evals), 0.0, most)
+    def next_for_all(
+        self, measure: str, weights: Sequence[float] = (), most: float = math.inf
+    ) -> float:
+        pairs = zip(self.evals, weights or [1 / len(self.evals)] * len(self.evals), strict=True)
+        mean = sum(weight * each.of(measure) for each, weight in pairs if weight)
+        return self.next(measure, mean, 0.0, most)
 
     def next(self, name: str, mean: float, low: float = -math.inf, high: float = math.inf) -> float:
         """The value that brings the row's mean to `mean`.

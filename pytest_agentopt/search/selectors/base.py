@@ -39,6 +39,8 @@ class Selector(ABC):
 
     max_combos: ClassVar[int | None] = None
     uses_priors: ClassVar[bool] = False
+    # Whether it is run again, for a combo that can be proven, when its pick cannot be.
+    seeks_proof: ClassVar[bool] = False
 
     def __init__(self, setup: Setup) -> None:
         self.problem = setup.problem

@@ -20,11 +20,11 @@ def gather(report: EvalReport, rows: Rows, chosen: Combo | None) -> list[Finding
     search = report.search
     found: list[Finding] = []
     if search and chosen and chosen in rows:
-        found += role_findings(search, rows, chosen)
+        found += role_findings(search, rows, chosen, has_advice=report.decision is not None)
     found += idle_roles(report.problem.space, report.table)
     if search:
         found += unsolved(search)
-        is_about_the_best = not (search.group or search.counts_from_current)
+        is_about_the_best = not (search.group or report.decision)
         if chosen and chosen in rows and search.ending is Ending.COMPLETE and is_about_the_best:
             found += more_datapoints(search, rows, chosen)
     if chosen is not None and chosen in rows:

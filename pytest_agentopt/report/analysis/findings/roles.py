@@ -44,16 +44,21 @@ class _Contrast:
         return low > 0 or high < 0
 
 
-def role_findings(result: SearchResult, rows: Rows, chosen: Combo) -> Iterator[Finding]:
+def role_findings(
+    result: SearchResult, rows: Rows, chosen: Combo, *, has_advice: bool = False
+) -> Iterator[Finding]:
     candidates = list(result.problem.space.candidates.values())
     varied = [role for role, labels in enumerate(candidates) if len(labels) > 1]
     if len(varied) < 2 or not any(each.score for each in rows.get(chosen, {}).values()):
         return
     pooled = {role: _contrasts(rows, chosen, role, list(rows)) for role in varied}
     effects, alike = [], []
+    tolerance = result.problem.objective.tolerance
+    # Where the user has said what loss matters, no finding may call a larger one nothing.
+    most = tolerance if tolerance or has_advice else 1.0
     for role in varied:
         alpha = _FALSE_FINDINGS / len(varied) / comb(len(candidates[role]), 2)
-        if found := _any_will_do(result, rows, chosen, role):
+        if found := _any_will_do(result, _reaching(result, rows, role), chosen, role, most):
             alike.append(found)
         elif effect := _effect(pooled[role], alpha):
             effects.append((role, *effect))
@@ -105,7 +110,22 @@ def _effect(contrasts: dict[str, _Contrast], alpha: float) -> tuple[str, float] 
     return max(real.items(), key=lambda item: abs(item[1]), default=None)
 
 
-def _any_will_do(result: SearchResult, rows: Rows, chosen: Combo, role: int) -> Finding | None:
+def _reaching(result: SearchResult, rows: Rows, role: int) -> Rows:
+    """Keep the datapoints that call the role, since every candidate ties on the others."""
+    name = result.table.roles[role]
+    reached = {
+        trial.datapoint
+        for trial in result.table
+        if any(name == call.role or name in call.roles for call in trial.calls)
+    }
+    if not reached:  # It is a parameter, or its calls cannot be told from another role's.
+        return rows
+    return {combo: {x: row[x] for x in row if x in reached} for combo, row in rows.items()}
+
+
+def _any_will_do(
+    result: SearchResult, rows: Rows, chosen: Combo, role: int, most: float
+) -> Finding | None:
     """Needs evidence that every candidate is close. No evidence of a gap is not enough."""
     name = result.table.roles[role]
     others = len(result.problem.space.candidates[name]) - 1
@@ -122,7 +142,8 @@ def _any_will_do(result: SearchResult, rows: Rows, chosen: Combo, role: int) -> 
         contrasts, where = _contrasts(rows, chosen, role, good), "beside good partners"
         if not _alike(contrasts, others):
             return None
-    bound = max(each.bound() for each in contrasts.values())
+    if (bound := max(each.bound() for each in contrasts.values())) > most:
+        return None
     text = (
         f"Any {name} will do: {where}, none is more than {bound * 100:.1f} points "
         f"from {chosen[role]}."
@@ -135,7 +156,7 @@ def _any_will_do(result: SearchResult, rows: Rows, chosen: Combo, role: int) -> 
     if len(costs) > others:
         cheapest = min(costs, key=lambda label: (costs[label], label != chosen[role]))
         saving = "as chosen" if cheapest == chosen[role] else cost_change(costs[cheapest], 1)
-        text += f" Take the cheapest, {cheapest} ({saving if costs[cheapest] else 'free'})."
+        text += f" The cheapest is {cheapest} ({saving if costs[cheapest] else 'free'})."
     return Finding("role_indifferent", text, {"role": name, "within": bound, "cheapest": cheapest})
 
 

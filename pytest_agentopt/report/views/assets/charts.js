@@ -25,6 +25,9 @@ function pointKinds() {
   });
   return {
     chosen: kind("Chosen", "rectRot", 9, "good"),
+    kept: kind("Current, kept", "rectRounded", 9, "good"),
+    current: kind("Current", "rectRounded", 8, "ink", null),
+    challenger: kind("Challenger", "rectRot", 9, "warn", null),
     locked: kind("Locked", "rect", 7, "ink"),
     policy: kind("Policy, held out", "triangle", 8, "warn"),
     frontier: kind("Frontier", "circle", 5, "accent"),
@@ -35,7 +38,8 @@ function pointKinds() {
 }
 
 function kindOf(point) {
-  const named = ["policy", "chosen", "locked"].find((flag) => point[flag]);
+  if (point.chosen && point.current) return "kept";
+  const named = ["policy", "chosen", "current", "challenger", "locked"].find((flag) => point[flag]);
   if (point.thin) return named ?? (point.pareto ? "thinFrontier" : "thin");
   return named ?? (point.pareto ? "frontier" : "other");
 }
@@ -46,7 +50,7 @@ function details(point) {
     return `${name} ${figureOf(point, key, format)}${interval ? ` (${between(interval, format)})` : ""}`;
   };
   return [
-    ...point.lines, line("Score", "score", percent), line("Cost", "cost", usd),
+    ...(point.lines.length ? point.lines : [point.name]), ...(point.marks ?? []), line("Score", "score", percent), line("Cost", "cost", usd),
     line("Latency", "latency", seconds), counted(point.datapoints, "datapoint"),
   ].join("\n");
 }

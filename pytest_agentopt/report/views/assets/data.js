@@ -30,10 +30,12 @@ function callsOf(data, trial) {
   });
 }
 
-// Each role's last reply, as [role, text].
+// Each role's last reply, as [role, text]. Calls that may be of different roles all keep theirs.
 function repliesOf(data, trial) {
   const answered = trial.said.length ? callsOf(data, trial).filter((call) => call.reply) : [];
-  return [...new Map(answered.map(({ role, reply }) => [role, reply.text || reply.tools.join("\n")]))];
+  const isUnsure = (role) => !data.roles.includes(role) && (role.includes(" or ") || (role === "agent" && data.roles.length > 1));
+  const keyed = answered.map(({ role, reply }, at) => [isUnsure(role) ? at : role, [role, reply.text || reply.tools.join("\n")]]);
+  return [...new Map(keyed).values()];
 }
 
 // A combo's mean score by datapoint, or null if the page had no room for it.

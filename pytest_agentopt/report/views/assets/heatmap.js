@@ -12,8 +12,9 @@ function heatMap(section, { roles, labels }, combos, open) {
     const best = new Map();
     // The chosen combo comes first, then the well measured and the thin, each best first.
     for (const combo of combos) {
-      if (combo.score !== null && !best.has(place(combo))) best.set(place(combo), combo);
+      if (combo.picks.length && combo.score !== null && !best.has(place(combo))) best.set(place(combo), combo);
     }
+    const format = { score: percent, cost: usd, latency: seconds }[key];
     const scale = key === "score" ? (value) => value : Math.log;
     const levels = [...best.values()].filter((c) => c[key] !== null).map((c) => scale(c[key])).filter(Number.isFinite);
     const [low, high] = [Math.min(...levels), Math.max(...levels)];
@@ -21,7 +22,7 @@ function heatMap(section, { roles, labels }, combos, open) {
     function cell(row, column) {
       const combo = best.get(`${row} ${column}`);
       if (!combo) return el("td", { title: "Not measured" }, "–");
-      const text = figureOf(combo, key, { score: percent, cost: usd, latency: seconds }[key]);
+      const text = figureOf(combo, key, format) + (combo.current ? " (current)" : "");
       const className = combo.chosen ? "chosen" : combo.thin ? "thin" : "";
       const onclick = () => open(combo);
       const button = el("button", { type: "button", className, title: details(combo), onclick }, text);
@@ -38,7 +39,11 @@ function heatMap(section, { roles, labels }, combos, open) {
       el("tr", {}, el("th", { scope: "row" }, label), ...columnLabels.map((_, column) => cell(row, column))));
     const table = el("table", { onkeydown: moveFocus }, el("thead", {}, head), el("tbody", {}, ...body));
     const cut = [rows, columns].some((role) => labels[role].length > MOST_HEAT_LABELS);
-    if (cut) table.createCaption().append(`The first ${MOST_HEAT_LABELS} candidates of each role.`);
+    if (cut) table.createCaption().append(`The first ${MOST_HEAT_LABELS} candidates of each role. `);
+    const current = combos.find((combo) => combo.current);
+    if (current && best.get(place(current)) !== current) {
+      table.createCaption().append(`Current, ${current.name}: ${figureOf(current, key, format)}`);
+    }
     (table.querySelector(".chosen") ?? table.querySelector("button"))?.setAttribute("tabindex", 0);
     section.querySelector(".heat").replaceChildren(table);
   }

@@ -12,11 +12,10 @@ function comboTable(section, data, open) {
     return unit === "whole" ? column : { ...column, show };
   });
   const marks = (combo) => [
-    combo.chosen && "chosen", combo.current && "current", combo.locked && "locked",
-    combo.pareto && "frontier", combo.thin && "thin", combo.class,
+    ...(combo.marks ?? []), combo.pareto && "frontier", combo.thin && "thin", combo.class,
   ].filter(Boolean).join(", ");
   const byRole = data.roles.map((title, role) => ({
-    title, className: "text", key: (combo) => data.labels[role][combo.picks[role]],
+    title, className: "text", key: (combo) => data.labels[role][combo.picks[role]] ?? "as it stands",
   }));
   // More names than two would crowd out the figures, so they get a line of their own.
   const labelled = (combo) => byRole.map(({ title, key }) => el("span", {}, el("span", { className: "soft" }, `${title} `), key(combo)));

@@ -7,7 +7,7 @@ const gistColumns = (data, trialOf) =>
 
 function comboPicker(host, title, data, index, onpick) {
   // A policy's gate sends each combo different datapoints, so there a combo's mean says nothing.
-  const about = (combo) => (data.isSearch ? percent(combo.score) + (combo.chosen ? ", chosen" : "") : counted(combo.trials, "trial"));
+  const about = (combo) => (data.isSearch ? [percent(combo.score), ...(combo.marks ?? [])].join(", ") : counted(combo.trials, "trial"));
   const state = picker(host, title, data.combos, (combo) => `${combo.name} (${about(combo)})`, onpick);
   state.set(data.combos[index]);
   host.hidden = data.combos.length < 2;

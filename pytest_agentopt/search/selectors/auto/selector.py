@@ -55,6 +55,7 @@ _TRUSTED_RISE = 28.0
 
 class Auto(Selector):
     uses_priors = True
+    seeks_proof = True
 
     def __init__(self, setup: Setup, *, effort: Positive = 1.0, pareto: bool = False) -> None:
         super().__init__(setup)

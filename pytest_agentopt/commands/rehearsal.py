@@ -15,10 +15,12 @@ from pytest_agentopt.core.problem import Problem, Space
 from pytest_agentopt.core.summary import summarise
 from pytest_agentopt.core.trial import Cell, Halt, Trial
 from pytest_agentopt.core.trial_table import TrialTable
+from pytest_agentopt.decision.current import current_combo
+from pytest_agentopt.decision.procedure import search_and_decide
+from pytest_agentopt.decision.searcher import Searcher
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError
-from pytest_agentopt.search.current import Today
-from pytest_agentopt.search.loop import run_search
+from pytest_agentopt.search.group.side import Side
 from pytest_agentopt.search.plan import SearchPlan
 from pytest_agentopt.search.result import Estimate
 from pytest_agentopt.search.sampling import covering_sample
@@ -64,7 +66,7 @@ def estimate_search(
         raise AgentoptError(
             f"cannot estimate {problem.name}: no trial of the pilot had a score. {cause}".strip()
         )
-    current = Today(problem, rounds, ()).combo
+    current = current_combo(problem, [Side(problem, rounds)])
     if current == ():
         notes.append("Measuring the agent as it stands, once on each datapoint, is not included.")
     if problem.group:
@@ -145,7 +147,7 @@ def _rehearse(
     for _ in range(_REHEARSALS):
         world = make_world(rng)
         rounds = Rounds(space, world, repeats=problem.repeats)
-        run_search(plan, problem, rounds, propose=propose)
+        search_and_decide(Searcher(plan, [Side(problem, rounds)], propose=propose))
         yield _Rehearsal(len(rounds.table), rounds.spent_usd, world.seconds)
         if (rehearsed := rehearsed + len(rounds.table)) >= _ENOUGH_REHEARSED_TRIALS:
             return

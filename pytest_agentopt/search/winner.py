@@ -8,7 +8,6 @@ from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.search import reasons
 from pytest_agentopt.search.driver import Driver
 from pytest_agentopt.search.evidence import HOPEFUL, paired_standings
-from pytest_agentopt.search.incumbent import successor
 
 _MOST_LONG_SHOTS = 3
 
@@ -18,14 +17,11 @@ class Choice:
     chosen: Combo | None
     why: str
     nearest: Combo | None = None
-    is_kept: bool = False  # For being the incumbent.
+    is_inconclusive: bool = False  # See `SearchResult`.
 
 
-def settle(driver: Driver, incumbent: Combo | None, kind: str) -> Choice:
-    """Completes rows until the best combo is one that has a whole row. May raise `Halt`.
-
-    The incumbent, whose `kind` is "locked" or "current", stays unless another is really better.
-    """
+def settle(driver: Driver) -> Choice:
+    """Complete rows until the best combo is one that has a whole row. May raise `Halt`."""
     selector = driver.selector
     leader = selector.leader()
     winner = _confirmed(driver, _after_completing(driver, leader.combo)) if leader else None
@@ -33,8 +29,6 @@ def settle(driver: Driver, incumbent: Combo | None, kind: str) -> Choice:
         if winner or not (long_shot := _long_shot(driver)):
             break
         winner = _confirmed(driver, long_shot)
-    if winner and incumbent and incumbent != winner.combo:
-        return _across_bounds(driver, _against_incumbent(driver, winner, incumbent, kind))
     return _across_bounds(driver, explain(driver, winner))
 
 
@@ -47,7 +41,9 @@ def explain(driver: Driver, winner: Standing | None) -> Choice:
             why = f"{why.removesuffix('.')}, allowing for luck in combos with fewer trials."
         return Choice(winner.combo, why)
     why, nearest = reasons.why_none(standings, driver.selector.evidence, objective, driver.rounds)
-    return Choice(None, why, nearest.combo if nearest else None)
+    has_answers = any(trial.ran_to_its_end for trial in driver.rounds.table)
+    all_lost = has_answers and not any(each.score for each in standings)
+    return Choice(None, why, nearest.combo if nearest else None, not (nearest or all_lost))
 
 
 def _across_bounds(driver: Driver, choice: Choice) -> Choice:
@@ -78,8 +74,9 @@ def _across_bounds(driver: Driver, choice: Choice) -> Choice:
     open_combo = choice.chosen if choice.chosen in slack else max(slack, key=slack.__getitem__)
     why = reasons.why_cost_is_open(open_combo, driver.rounds)
     if objective.needs_cost or at_most is None:
-        return Choice(None, f"The choice depends on a cost that is not known closely enough. {why}")
-    if choice.chosen != at_least:  # The locked combo was kept, and cost only broke a tie.
+        why = f"The choice depends on a cost that is not known closely enough. {why}"
+        return Choice(None, why, is_inconclusive=True)
+    if choice.chosen != at_least:  # Cost only broke a tie between other combos.
         return choice
     driver.complete(at_most)
     if choose(slack) != at_most:
@@ -94,8 +91,8 @@ def _confirmed(driver: Driver, pick: Standing | None) -> Standing | None:
     return pick
 
 
-def _after_completing(driver: Driver, combo: Combo, *, whole: bool = False) -> Standing | None:
-    driver.complete(combo, None if whole else driver.selector.completing(combo))
+def _after_completing(driver: Driver, combo: Combo) -> Standing | None:
+    driver.complete(combo, driver.selector.completing(combo))
     driver.search(driver.selector.follow_up)
     return driver.selector.reconsidered()
 
@@ -106,22 +103,3 @@ def _long_shot(driver: Driver) -> Standing | None:
     hopes = paired_standings(evidence.measured(), HOPEFUL)
     pick = objective.choose(hopes)
     return pick if pick and not evidence.complete(pick.combo) else None
-
-
-def _against_incumbent(driver: Driver, winner: Standing, incumbent: Combo, kind: str) -> Choice:
-    selector = driver.selector
-    evidence, objective = selector.evidence, selector.objective
-    if not evidence.complete(incumbent) and incumbent not in evidence.stopped:
-        confirmed = _confirmed(driver, _after_completing(driver, incumbent, whole=True))
-        if confirmed is None or confirmed.combo == incumbent:
-            return explain(driver, confirmed)
-        winner = confirmed
-    if incumbent in evidence.stopped or not evidence.row(incumbent).scored:
-        return explain(driver, winner)
-    locked = evidence.row(incumbent).standing()
-    heir = successor(locked, winner, selector.standings(), evidence, objective)
-    if heir is None:
-        return Choice(incumbent, reasons.why_kept(winner, driver.rounds, kind), is_kept=True)
-    if heir.combo == winner.combo:
-        return explain(driver, winner)
-    return Choice(heir.combo, f"It is the best of those that clearly improve on the {kind} combo.")

@@ -1,4 +1,7 @@
-"""Choosing among measured options with room for the error in their measurement."""
+"""Tunes a policy's thresholds, with room for the error in their measurement.
+
+This only shapes the policy that is proposed. `decision` says whether it is served.
+"""
 
 import math
 from dataclasses import dataclass

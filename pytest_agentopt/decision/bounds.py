@@ -1,0 +1,87 @@
+"""Confidence bounds on a mean over tasks like the datapoints, which are taken to be independent."""
+
+from math import copysign, sqrt
+from statistics import NormalDist
+
+import numpy as np
+
+from pytest_agentopt.core.objective import ROUNDING
+from pytest_agentopt.core.statistics import Floats
+from pytest_agentopt.core.text import rounded_up
+
+RISK = 0.1
+"""The chance that a bound is wrong, shared among all the combos that could have been picked."""
+
+_NEARLY_SYMMETRIC = 1e-3  # Below this skewness, the gamma curve is the normal one to four digits.
+_POWER_Z = NormalDist().inv_cdf(0.8)  # Sample sizes are planned for the customary 80% power.
+_MOST_DATAPOINTS = 100_000  # The most that a dataset can have.
+_SIZE_STEP = 1.05
+
+
+def upper_bound(values: Floats, worst: float, risk: float, size: float | None = None) -> float:
+    """Return the largest mean that `values` do not rule out, if no value can be over `worst`.
+
+    This is Gaffke's bound: a quantile of the mean of the values and one more of `worst`, under
+    uniform Dirichlet weights. On passes and fails it is the Clopper-Pearson bound, so 30 ties
+    still leave room for 7 points. It narrows with the variance, so it suits graded scores too.
+    The quantile is read from the Pearson type III curve with the same three moments.
+
+    With `size`, it is the bound that so many values, distributed as these are, would give.
+    """
+    from scipy.special import gammaincinv  # It is slow to load, and most runs never get here.
+
+    weight = (size or len(values)) / len(values)
+    total = weight * len(values) + 1
+    mean = float(weight * values.sum() + worst) / total
+    second, third = (
+        float(weight * ((values - mean) ** power).sum() + (worst - mean) ** power) / total
+        for power in (2, 3)
+    )
+    deviation = sqrt(second / (total + 1))
+    if deviation <= ROUNDING * abs(mean):
+        return mean
+    skewness = 2 * third / (total + 1) / (total + 2) / deviation**3
+    if abs(skewness) < _NEARLY_SYMMETRIC:
+        return min(mean + deviation * NormalDist().inv_cdf(1 - risk), worst)
+    shape = 4 / skewness**2
+    quantile = float(gammaincinv(shape, 1 - risk if skewness > 0 else risk))
+    return min(mean + copysign(deviation, skewness) * (quantile - shape) / sqrt(shape), worst)
+
+
+def unbounded_upper_bound(values: Floats, risk: float) -> float:
+    """Return `upper_bound` for amounts with no known limit, such as a rise in cost.
+
+    It assumes that no unseen value is further from the mean than twice the furthest one seen.
+    """
+    mean = float(values.mean())
+    return upper_bound(values, mean + 2 * float(np.abs(values - mean).max()), risk)
+
+
+def standard_error(values: Floats) -> float:
+    return float(values.std(ddof=1)) / sqrt(len(values)) if len(values) > 1 else 0.0
+
+
+def is_clearly_over(losses: Floats, limit: float) -> bool:
+    """Return whether the mean loss is over `limit` by a one-sided z-test at `RISK`.
+
+    One more loss of a whole point is added to the variance, so that a short row is not condemned.
+    """
+    error = sqrt((float(losses.var()) + 1 / len(losses)) / len(losses))
+    return float(losses.mean()) - NormalDist().inv_cdf(1 - RISK) * error > limit
+
+
+def size_to_settle(losses: Floats, worst: float, limit: float, risk: float) -> int | None:
+    """Return about how many datapoints would show whether the mean loss is within `limit`.
+
+    This is a power calculation: the size at which the bound is under the limit 80% of the time, if
+    the losses are as they seem. A mean within one standard error of the limit is taken to be that
+    far from it, since the truth is then as likely to be on either side. None if no size will do.
+    """
+    mean, spread = float(losses.mean()), float(losses.std())
+    room = max(limit - mean, standard_error(losses))
+    size = len(losses) * _SIZE_STEP
+    while size <= _MOST_DATAPOINTS:
+        if upper_bound(losses, worst, risk, size) - mean + _POWER_Z * spread / sqrt(size) <= room:
+            return rounded_up(size)
+        size *= _SIZE_STEP
+    return None

@@ -1,0 +1,212 @@
+"""What serving an option in place of the current combo would change, in score and in dollars."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+
+from pytest_agentopt.core.calls import Bounds
+from pytest_agentopt.core.objective import ROUNDING
+from pytest_agentopt.core.problem import Combo, Problem
+from pytest_agentopt.core.statistics import Floats, Interval
+from pytest_agentopt.decision import bounds
+from pytest_agentopt.decision.paired import Paired
+from pytest_agentopt.policies.result import PolicyResult
+from pytest_agentopt.search.group.problem import traffic_shares
+
+_INTERVAL_TAIL = 0.025  # The score's interval is a 95% one, as are those of the report's table.
+
+
+class Option(NamedTuple):
+    """Something that production could serve. Under a policy, `combo` is what `locked` gives."""
+
+    combo: Combo
+    policy: PolicyResult | None = None
+
+
+class Stake(NamedTuple):
+    """One eval's part in a change."""
+
+    problem: Problem
+    option: Option  # With this eval's own roles.
+    paired: Paired
+
+    @property
+    def tolerance(self) -> float:
+        policy = self.option.policy
+        return policy.tolerance if policy else self.problem.objective.tolerance
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    """A group has a stake for each eval. They count equally in score, and by traffic in cost."""
+
+    option: Option
+    stakes: Sequence[Stake]
+    rivals: float = 1.0  # How many options could have been picked by luck, this one included.
+
+    def of_eval(self, at: int) -> "Change":
+        return replace(self, option=self.stakes[at].option, stakes=[self.stakes[at]])
+
+    @property
+    def labels(self) -> dict[str, str]:
+        by_eval = (each.problem.space.by_role(each.option.combo) for each in self.stakes)
+        return {role: label for labels in by_eval for role, label in labels.items()}
+
+    @property
+    def is_same(self) -> bool:
+        return all(each.paired.is_same for each in self.stakes)
+
+    @property
+    def risk(self) -> float:
+        """Bonferroni's share of the risk."""
+        return bounds.RISK / self.rivals
+
+    @property
+    def datapoints(self) -> int:
+        return sum(len(each.paired.ids) for each in self.stakes)
+
+    @property
+    def current_score(self) -> float:
+        return fmean(each.paired.old_scores.mean() for each in self.stakes)
+
+    @cached_property
+    def score_change(self) -> float:
+        return 0.0 - fmean(each.paired.losses.mean() for each in self.stakes)
+
+    @cached_property
+    def merit_change(self) -> float:
+        """The change in score, less what the objective's weights charge for cost and latency."""
+        return 0.0 - fmean(each.paired.net_losses.mean() for each in self.stakes)
+
+    @property
+    def worst_loss(self) -> float:
+        """The largest loss in any one eval that is not ruled out. It is 0 if a gain is shown."""
+        changed = (each.paired.losses for each in self.stakes if not each.paired.is_same)
+        return max([0.0, *(bounds.upper_bound(each, 1.0, self.risk) for each in changed)])
+
+    @property
+    def score_interval(self) -> Interval:
+        """Only the lower end allows for rivals, because a pick is lucky more often than not."""
+
+        def interval(paired: Paired) -> Interval:
+            low = -bounds.upper_bound(paired.losses, 1.0, _INTERVAL_TAIL / self.rivals)
+            return low, bounds.upper_bound(-paired.losses, 1.0, _INTERVAL_TAIL)
+
+        share = 1 / len(self.stakes)
+        changed = [each.paired for each in self.stakes if not each.paired.is_same]
+        return _sum([_Term(share, each.ids, -each.losses, interval(each)) for each in changed])
+
+    @cached_property
+    def old_cost(self) -> Bounds:
+        return self._mean_cost([each.paired.old_costs for each in self.stakes])
+
+    @cached_property
+    def new_cost(self) -> Bounds:
+        return self._mean_cost([each.paired.new_costs for each in self.stakes])
+
+    @property
+    def current_cost_usd(self) -> float | None:
+        return self.old_cost.low if self.old_cost.low == self.old_cost.high else None
+
+    @property
+    def cost_usd(self) -> float | None:
+        return self.new_cost.low if self.new_cost.low == self.new_cost.high else None
+
+    @property
+    def cost_change(self) -> float | None:
+        if self.is_same:
+            return 0.0
+        ours, theirs = self.cost_usd, self.current_cost_usd
+        return ours / theirs - 1 if ours is not None and theirs else None
+
+    @cached_property
+    def saving_interval(self) -> Interval | None:
+        """A 90% interval on the saving in one task. It holds across the bounds of inexact costs."""
+        terms = []
+        for each, share in zip(self.stakes, self._traffic, strict=True):
+            old, new = each.paired.old_costs, each.paired.new_costs
+            if share and not each.paired.is_same:
+                least, most = old[:, 0] - new[:, 1], old[:, 1] - new[:, 0]
+                if not np.isfinite([least, most]).all():
+                    return None
+                low = -bounds.unbounded_upper_bound(-least, bounds.RISK / 2)
+                high = bounds.unbounded_upper_bound(most, bounds.RISK / 2)
+                terms.append(_Term(share, each.paired.ids, (least + most) / 2, (low, high)))
+        return _sum(terms)
+
+    @property
+    def monthly_volume(self) -> float | None:
+        return sum(each.problem.monthly_volume or 0.0 for each in self.stakes) or None
+
+    @property
+    def monthly_saving_usd(self) -> float | None:
+        ours, theirs = (0.0, 0.0) if self.is_same else (self.cost_usd, self.current_cost_usd)
+        if not self.monthly_volume or ours is None or theirs is None:
+            return None
+        return (theirs - ours) * self.monthly_volume
+
+    @property
+    def monthly_saving_interval(self) -> Interval | None:
+        if not (volume := self.monthly_volume) or not (interval := self.saving_interval):
+            return None
+        return interval[0] * volume, interval[1] * volume
+
+    @property
+    def fresh_score(self) -> float | None:
+        """Its score on the holdout and in the baseline's samples, if it has run any."""
+        scores = [x.paired.fresh_scores.mean() for x in self.stakes if len(x.paired.fresh_scores)]
+        return fmean(scores) if scores else None
+
+    @property
+    def contradiction(self) -> Stake | None:
+        """An eval whose fresh trials lose more than the tolerance by over a standard error."""
+        for each in self.stakes:
+            if len(fresh := each.paired.fresh_losses) and not each.paired.is_same:
+                loss = fresh.mean() + each.paired.penalties.mean()
+                if loss - bounds.standard_error(fresh) > each.tolerance + ROUNDING:
+                    return each
+        return None
+
+    @cached_property
+    def _traffic(self) -> list[float]:
+        return traffic_shares([each.problem for each in self.stakes])
+
+    def _mean_cost(self, costs: Sequence[Floats]) -> Bounds:
+        billed = zip(costs, self._traffic, strict=True)
+        low, high = np.sum([share * x.mean(axis=0) for x, share in billed if share], axis=0)
+        return Bounds(float(low), float(high))
+
+
+class _Term(NamedTuple):
+    weight: float
+    ids: Sequence[str]
+    values: Floats
+    interval: Interval  # Of the values' mean.
+
+
+def _sum(terms: Sequence[_Term]) -> Interval:
+    """Return an interval on the weighted sum of the terms' means.
+
+    Each end's distances from the means are added as correlated errors are (the MOVER method).
+    """
+    if not terms:
+        return 0.0, 0.0
+    by_id = [dict(zip(x.ids, (x.values - x.values.mean()).tolist(), strict=True)) for x in terms]
+    correlations = np.array([[_correlation(a, b) for a in by_id] for b in by_id])
+    reaches = np.array([x.weight * np.abs(np.subtract(x.interval, x.values.mean())) for x in terms])
+    below, above = (math.sqrt(each @ correlations @ each) for each in reaches.T)
+    mean = sum(x.weight * float(x.values.mean()) for x in terms)
+    return mean - below, mean + above
+
+
+def _correlation(first: Mapping[str, float], second: Mapping[str, float]) -> float:
+    """Evals that run the same datapoints share their luck, so it does not average out."""
+    shared = first.keys() & second.keys()
+    if (size := math.hypot(*first.values()) * math.hypot(*second.values())) < ROUNDING**2:
+        return len(shared) / math.sqrt(len(first) * len(second))
+    return max(math.fsum(first[id_] * second[id_] for id_ in shared) / size, 0.0)

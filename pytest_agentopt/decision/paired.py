@@ -1,0 +1,93 @@
+"""One eval's results for two choices, on the datapoints that both ran."""
+
+import math
+from collections import defaultdict
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+
+from pytest_agentopt.core.objective import Objective
+from pytest_agentopt.core.statistics import Floats
+from pytest_agentopt.core.trial import Trial
+from pytest_agentopt.core.trial_table import outcome_of
+
+_UNKNOWN_COST = (0.0, math.inf)
+
+
+class Results:
+    """A choice's means on each datapoint, over every trial of the run that says something of it.
+
+    Trials are fresh if the search could not pick by them: held-out ones, and the gate's samples.
+    """
+
+    def __init__(self, trials: Iterable[Trial], held_out: Container[str]) -> None:
+        cells: defaultdict[str, list[Trial]] = defaultdict(list)
+        for trial in trials:
+            if trial.is_evidence:
+                cells[trial.datapoint].append(trial)
+        self.outcomes = {id_: outcome_of(own) for id_, own in cells.items()}
+        self.grading_usd = fmean([x.grading_usd for own in cells.values() for x in own] or [0.0])
+        fresh = {id_: [x for x in cells[id_] if x.is_extra or id_ in held_out] for id_ in cells}
+        self.fresh_scores = {id_: outcome_of(own).score or 0.0 for id_, own in fresh.items() if own}
+
+
+@dataclass(frozen=True)
+class Paired:
+    """Each array has a place for each of `ids`. "Old" is the choice that is compared against."""
+
+    ids: Sequence[str]
+    old_scores: Floats
+    losses: Floats
+    old_costs: Floats  # Each is the least and the most that it can be.
+    new_costs: Floats
+    penalties: Floats  # How much more the objective's weights take off the new choice's score.
+    fresh_scores: Floats  # These two are only for the datapoints that have a fresh trial.
+    fresh_losses: Floats
+    rerun_usd: float | None  # What running both on one more datapoint would cost.
+    is_same: bool  # Both choices are one and the same in this eval.
+
+    @property
+    def net_losses(self) -> Floats:
+        return self.losses + self.penalties
+
+    @property
+    def worst_net_loss(self) -> float:
+        return max(1 + float(self.penalties.mean()), float(self.net_losses.max()))
+
+
+def pair(old: Results, new: Results, objective: Objective, repeats: int) -> Paired | None:
+    """Return None if no datapoint has a result from both."""
+    if not (ids := sorted(old.outcomes.keys() & new.outcomes.keys())):
+        return None
+    old_scores, new_scores = (np.array([x.outcomes[id_].score for id_ in ids]) for x in (old, new))
+    old_costs, new_costs = (
+        np.array([x.outcomes[id_].cost_range or _UNKNOWN_COST for id_ in ids]) for x in (old, new)
+    )
+    fresh = [at for at, id_ in enumerate(ids) if id_ in new.fresh_scores]
+    fresh_scores = np.array([new.fresh_scores[ids[at]] for at in fresh])
+    both_usd = float((old_costs + new_costs)[:, 1].mean()) + old.grading_usd + new.grading_usd
+    return Paired(
+        ids,
+        old_scores,
+        old_scores - new_scores,
+        old_costs,
+        new_costs,
+        _penalties(old, new, ids, objective),
+        fresh_scores,
+        old_scores[fresh] - fresh_scores,
+        both_usd * repeats if both_usd < math.inf else None,
+        old is new,
+    )
+
+
+def _penalties(old: Results, new: Results, ids: Sequence[str], objective: Objective) -> Floats:
+    """A tolerance is a promise about the score alone, so the weights count only without one."""
+    if objective.tolerance or not objective.weighted:
+        return np.zeros(len(ids))
+    before, after = (
+        np.array([objective.utility(0.0, *x.outcomes[id_][1:3]) for id_ in ids], dtype=float)
+        for x in (old, new)
+    )
+    return np.asarray(np.nan_to_num(before - after))

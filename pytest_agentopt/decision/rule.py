@@ -1,0 +1,155 @@
+"""The one rule that says `switch`, `unproven` or `keep`. It runs no trials."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pytest_agentopt.core.objective import ROUNDING
+from pytest_agentopt.decision import bounds
+from pytest_agentopt.decision.change import Change, Stake
+from pytest_agentopt.decision.result import Advice, Decision
+from pytest_agentopt.policies.tuning import LEAST_SAVING
+
+
+@dataclass(frozen=True)
+class Rule:
+    wants_cheapest: bool  # It does if some eval has a tolerance. If not, the best score is wanted.
+    may_cost_more: bool  # Whether a gain in score can be worth a higher cost.
+    breach: str = ""  # The constraint that the current combo breaks, if it does.
+
+    def decide(
+        self, unchanged: Change, options: Sequence[Change], served_before: Sequence[Change]
+    ) -> Decision | None:
+        """Return None only if the current combo cannot stay, and no option can replace it.
+
+        `options` are measured in full and meet the constraints. `served_before` is what the
+        lockfile serves: its policy, if it has one, and then its combo.
+        """
+        good = sorted(filter(self.looks_good, options), key=self._preference)
+        held = next((each for each in served_before if each in good), None)
+        better = [each for each in good if held is None or self._displaces(each, held)]
+        served = next(filter(self.is_proven, better), held)
+        if served is None and self.breach:
+            if not good:
+                return None
+            served = max(good, key=lambda each: each.merit_change)  # It takes the least risk.
+        rest = [each for each in better if served is None or self._displaces(each, served)]
+        challenger = next((each for each in rest if not self.is_proven(each)), None)
+        if served and (self.breach or self.is_proven(served)):
+            advice = Advice.SWITCH
+        else:
+            advice = Advice.UNPROVEN if challenger else Advice.KEEP
+        before = next(iter(served_before), unchanged)
+        retried = (x for x in options if x is not served and x.fresh_score is not None)
+        refuted = next((x for x in retried if x.contradiction or x not in good), None)
+        return Decision(
+            advice,
+            unchanged,
+            served or unchanged,
+            challenger,
+            [self._size_needed(challenger, each) for each in challenger.stakes]
+            if challenger
+            else (),
+            withdrawn=None if before.is_same or before is held else before,
+            refuted=refuted,
+            breach=self.breach,
+        )
+
+    def looks_good(self, change: Change) -> bool:
+        """Return whether the estimates alone make it a better choice than the current combo."""
+        if change.is_same:
+            return False
+        if self.breach and not self.wants_cheapest:
+            return True
+        if not self._may_use_tolerance(change):
+            is_dearer = change.new_cost.high > change.old_cost.high * (1 + ROUNDING)
+            if change.merit_change <= ROUNDING or (is_dearer and not self.may_cost_more):
+                return False
+        return all(
+            each.paired.net_losses.mean() <= self.allowed_loss(change, each) + ROUNDING
+            for each in change.stakes
+        )
+
+    def could_have_been_picked(self, change: Change) -> bool:
+        """Return whether an option counts among the rivals that share the risk.
+
+        As in Hansen's test of superior predictive ability, one that is clearly past the tolerance
+        is left out, because luck was never going to prove it.
+        """
+        is_dearer = change.new_cost.low > change.old_cost.high
+        if change.is_same or (is_dearer and not (self.may_cost_more or self.breach)):
+            return False
+        return not any(
+            bounds.is_clearly_over(each.paired.net_losses, each.tolerance) for each in change.stakes
+        )
+
+    def is_proven(self, change: Change) -> bool:
+        """Return whether every eval's bound is within its tolerance.
+
+        All have to pass, so the evals of a group need not share the risk (an intersection-union
+        test). Only a saving that is shown too can pay for any loss at all.
+        """
+        interval = change.saving_interval
+        pays = bool(self.breach) or (interval is not None and interval[0] > 0)
+        return not change.contradiction and all(
+            loss_bound(change, each) <= pays * self.allowed_loss(change, each) + ROUNDING
+            for each in change.stakes
+        )
+
+    def allowed_loss(self, change: Change, stake: Stake) -> float:
+        return stake.tolerance if self._may_use_tolerance(change) else 0.0
+
+    def _may_use_tolerance(self, change: Change) -> bool:
+        return bool(self.breach) or _is_cheaper(change.new_cost.high, change.old_cost.high)
+
+    def _preference(self, change: Change) -> tuple[float, ...]:
+        """Lower is better. A policy has already been shown to beat the best fixed combo's cost."""
+        cost, shortfall = float(f"{change.new_cost.high:.9g}"), -round(change.merit_change, 9)
+        if self.wants_cheapest:
+            return cost, shortfall
+        return (0, cost) if change.option.policy else (1, shortfall, cost)
+
+    def _displaces(self, change: Change, held: Change) -> bool:
+        """Return whether it is enough better than what is held, so that the lockfile is steady."""
+        if self._preference(change) >= self._preference(held):
+            return False
+        if _is_cheaper(change.new_cost.high, held.new_cost.high):
+            return True
+        return not (self.wants_cheapest or change.option.policy) and _outscores(change, held)
+
+    def _size_needed(self, change: Change, stake: Stake) -> int | None:
+        paired, limit = stake.paired, self.allowed_loss(change, stake)
+        if change.saving_interval is None and limit and not self.breach:
+            return None  # A price is lacking, and more datapoints would not give it.
+        if loss_bound(change, stake) <= limit + ROUNDING:
+            is_open_elsewhere = any(
+                loss_bound(change, each) > self.allowed_loss(change, each) + ROUNDING
+                for each in change.stakes
+            )
+            return len(paired.ids) if is_open_elsewhere else None
+        return bounds.size_to_settle(paired.net_losses, paired.worst_net_loss, limit, change.risk)
+
+
+def loss_bound(change: Change, stake: Stake) -> float:
+    """Return the largest loss in one eval that is not ruled out, net of any weights."""
+    paired = stake.paired
+    if paired.is_same:
+        return 0.0
+    return bounds.upper_bound(paired.net_losses, paired.worst_net_loss, change.risk)
+
+
+def _is_cheaper(cost: float, before: float) -> bool:
+    return cost < math.inf and cost < before and cost <= (1 - LEAST_SAVING) * before
+
+
+def _outscores(change: Change, other: Change) -> bool:
+    """Return whether it is shown to score more than the other, in the mean over the evals."""
+    gaps = []
+    for ours, theirs in zip(change.stakes, other.stakes, strict=True):
+        before = dict(zip(theirs.paired.ids, theirs.paired.net_losses.tolist(), strict=True))
+        own = zip(ours.paired.ids, ours.paired.net_losses.tolist(), strict=True)
+        losses = np.array([loss - before[id_] for id_, loss in own if id_ in before] or [1.0])
+        gaps.append(bounds.upper_bound(losses, max(1.0, losses.max()), change.risk))
+    return sum(gaps) < 0

@@ -1,0 +1,202 @@
+"""Puts a decision into the words that every view uses. Nothing is decided here."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import ceil
+
+from pytest_agentopt.core.text import cost_change, count, described, percent, points, usd
+from pytest_agentopt.decision.change import Change, Stake
+from pytest_agentopt.decision.result import Advice, Decision
+
+_DAYS_A_MONTH = 30
+
+
+@dataclass(frozen=True)
+class AdviceText:
+    decision: Decision
+    search_usd: float | None = None  # What finding out cost, where that is known.
+
+    @property
+    def badge(self) -> str:
+        return self.decision.advice.capitalize()
+
+    @property
+    def payback_days(self) -> float | None:
+        saved = self.decision.subject.monthly_saving_usd
+        if self.decision.advice is Advice.UNPROVEN or self.search_usd is None:
+            return None
+        return _DAYS_A_MONTH * self.search_usd / saved if saved and saved > 0 else None
+
+    @property
+    def headline(self) -> str:
+        decision, subject = self.decision, self.decision.subject
+        if decision.advice is Advice.KEEP:
+            return f"Keep what you have: {_name(subject)}."
+        if subject.is_same:
+            return f"No change for this eval: {_name(subject)}."
+        if decision.advice is Advice.SWITCH:
+            before, after = _names_of_a_move(decision.unchanged, subject)
+            return f"Switch from {before} to {after}."
+        before, after = _names_of_a_move(decision.served, subject)
+        return f"Unproven: keep {before} for now. The challenger is {after}."
+
+    @property
+    def sentences(self) -> list[str]:
+        decision, subject = self.decision, self.decision.subject
+        if subject.is_same:
+            return [_as_it_is(subject), *self._history(), *self._why_kept()]
+        if decision.advice is Advice.UNPROVEN:
+            return [self._dollars(), self._score(), *self._history(), *self._to_settle()]
+        return [self._dollars(), self._score(), *self._history(), *self._further_saving()]
+
+    @property
+    def tips(self) -> Iterator[str]:
+        subject = self.decision.subject
+        if subject.monthly_volume is None and (subject.cost_change or 0.0) < 0:
+            yield "For the saving in dollars a month, add monthly_volume=."
+
+    def _dollars(self) -> str:
+        subject, would = self.decision.subject, self.decision.advice is Advice.UNPROVEN
+        saved, interval = subject.monthly_saving_usd, subject.monthly_saving_interval
+        month = f"a month at {subject.monthly_volume or 0:,.0f} tasks"
+        if saved is None and interval:
+            return f"Its saving is between {usd(interval[0])} and {usd(interval[1])} {month}."
+        if saved is None or interval is None:
+            return _cost_of_a_task(subject)
+        if saved < 0:
+            extra = _interval(-interval[1], -interval[0])
+            return (
+                f"It {'would cost' if would else 'costs'} about {usd(-saved)} more {month}{extra}."
+            )
+        said = f"It {'would save' if would else 'saves'} about {usd(saved)} {month}"
+        said += _interval(*interval)
+        if (days := self.payback_days) is None:
+            return f"{said}."
+        time = "under a day" if days < 1 else count(ceil(round(days, 6)), "day")
+        paid = f"Finding out cost {usd(self.search_usd)}."
+        return f"{said}, and the search pays for itself in {time}. {paid}"
+
+    def _score(self) -> str:
+        subject = self.decision.subject
+        said = (
+            f"It scores {points(subject.score_change)} points from "
+            f"{percent(subject.current_score)}, on {count(subject.datapoints, 'datapoint')}."
+        )
+        by_eval = map(subject.of_eval, range(len(subject.stakes)))
+        changed = (each for each in by_eval if not each.is_same)
+        nearest = max(changed, key=lambda each: each.worst_loss - each.stakes[0].tolerance)
+        worst, [riskiest] = nearest.worst_loss, nearest.stakes
+        rivals = round(subject.rivals)
+        sure = "At 90% confidence" + f", allowing for luck among {rivals:,} combos" * (rivals > 1)
+        if subject.worst_loss == 0:
+            return f"{said} {sure}, any loss is ruled out."
+        return (
+            f"{said} {sure}, it could lose up to {100 * worst:.1f} points"
+            f"{_where(subject, riskiest)}, and the tolerance is {100 * riskiest.tolerance:g}."
+        )
+
+    def _history(self) -> Iterator[str]:
+        """What else in the run, or in the lockfile, bears on the advice."""
+        decision, subject = self.decision, self.decision.subject
+        if decision.breach:
+            yield f"The current combo cannot stay, because {decision.breach}."
+        if (refuted := decision.refuted) and refuted.option != subject.option:
+            yield (
+                f"The search favoured {_name(refuted)}, but it then scored "
+                f"{percent(refuted.fresh_score)} in fresh trials, against the current "
+                f"{percent(refuted.current_score)}."
+            )
+        if subject.fresh_score is not None:
+            both = percent(subject.current_score + subject.score_change)
+            stops = " They contradict the search." if subject.contradiction else ""
+            yield (
+                f"Its fresh trials scored {percent(subject.fresh_score)}.{stops} With them it has "
+                f"{both}, which the advice uses. The table has only the search's trials."
+            )
+        if withdrawn := decision.withdrawn:
+            back = "returns to the current combo" if decision.served.is_same else "no longer has it"
+            yield (
+                f"The locked {_name(withdrawn)} is no better choice on this evidence "
+                f"({_figures(withdrawn)}), so the lockfile {back}."
+            )
+        if decision.advice is Advice.UNPROVEN and not decision.served.is_same:
+            yield (
+                f"These figures are against the current combo, {_name(decision.unchanged)}. What "
+                f"is locked has {_figures(decision.served)}."
+            )
+        if decision.advice is Advice.KEEP and not subject.is_same:
+            yield f"That is against {_name(decision.unchanged)}. It stays because it is locked."
+
+    def _why_kept(self) -> Iterator[str]:
+        if self.decision.advice is Advice.KEEP and not self.decision.refuted:
+            has_tolerance = any(each.tolerance for each in self.decision.unchanged.stakes)
+            if has_tolerance:
+                yield "No cheaper combo looks to be within the tolerance and the constraints."
+            else:
+                yield "No other combo that meets the constraints looks to be better."
+
+    def _to_settle(self) -> Iterator[str]:
+        decision, subject = self.decision, self.decision.subject
+        if (needed := decision.datapoints_needed) is not None:
+            more, price = needed - subject.datapoints, decision.price_to_settle_usd
+            priced = (
+                "" if price is None else f" Running both on {more:,} more costs about {usd(price)}."
+            )
+            yield f"About {count(needed, 'datapoint')} would settle it.{priced}"
+        elif subject.saving_interval is None:
+            yield "Without both costs, a saving cannot be shown."
+        elif subject.saving_interval[0] <= 0 and (subject.cost_change or 0.0) < 0:
+            yield "Its costs vary so much that the saving itself could be luck."
+        elif strict := next((each for each in subject.stakes if not each.tolerance), None):
+            yield f"No number of datapoints proves a tie{_where(subject, strict)}. Give tolerance=."
+
+    def _further_saving(self) -> Iterator[str]:
+        if challenger := self.decision.challenger:
+            yield (
+                f"The lockfile also names a challenger that is not proven: {_name(challenger)} "
+                f"({_figures(challenger)}, and it could lose {100 * challenger.worst_loss:.1f})."
+            )
+
+
+def _name(change: Change) -> str:
+    policy = change.option.policy
+    return f"the {policy.kind}" if policy else described(change.labels)
+
+
+def _names_of_a_move(old: Change, new: Change) -> tuple[str, str]:
+    """Name only the roles that differ."""
+    differing = [role for role in new.labels if old.labels.get(role) != new.labels[role]]
+    if old.option.policy or new.option.policy or not old.labels:
+        return _name(old), _name(new)
+    before, after = ({role: each.labels[role] for role in differing} for each in (old, new))
+    return described(before), described(after)
+
+
+def _as_it_is(change: Change) -> str:
+    cost, volume = change.current_cost_usd, change.monthly_volume
+    price = "an unknown cost" if cost is None else f"{usd(cost)} a task"
+    if cost is not None and volume:
+        price += f", about {usd(cost * volume)} a month at {volume:,.0f} tasks"
+    return f"It scores {percent(change.current_score)} at {price}."
+
+
+def _cost_of_a_task(change: Change) -> str:
+    ours, theirs = change.cost_usd, change.current_cost_usd
+    if ours is None or theirs is None:
+        return "Its change in cost is not known exactly."
+    ratio = f", which is {cost_change(ours, theirs)}" if ours and theirs else ""
+    return f"It costs {usd(ours)} a task against {usd(theirs)}{ratio}."
+
+
+def _figures(change: Change) -> str:
+    ours, theirs = change.cost_usd, change.current_cost_usd
+    cost = "an unknown cost" if ours is None or theirs is None else cost_change(ours, theirs)
+    return f"{points(change.score_change)} points, {cost}"
+
+
+def _interval(low: float, high: float) -> str:
+    return "" if usd(low) == usd(high) else f" (90% interval: {usd(low)} to {usd(high)})"
+
+
+def _where(change: Change, stake: Stake) -> str:
+    return f" in {stake.problem.name}" if change.stakes[1:] else ""
