@@ -17,6 +17,7 @@ import numpy as np
 from pytest_agentopt.core.objective import Objective
 from pytest_agentopt.core.problem import Datapoint, Problem, Space
 from pytest_agentopt.core.trial import End, Trial
+from pytest_agentopt.decision.result import Conclusion
 from pytest_agentopt.gate.limits import GateLimits
 from pytest_agentopt.gate.lock_update import entry_after_search
 from pytest_agentopt.gate.lockfile import LockEntry
@@ -107,7 +108,7 @@ class Agent:
         rounds = self.rounds(defaultdict(self.draw))
         if searched:
             result = run_search(plan_search(self.scenario.selector, {}, 0), self.problem, rounds)
-            return entry_after_search(result, None, None, lock_path=LOCK)[0]
+            return entry_after_search(Conclusion(result), None, lock_path=LOCK)[0]
         entry = LockEntry(SPACE.by_role(SPACE.combos[0]))
         return rebase(self.problem, entry, rounds, lock_path=LOCK)[1]
 

@@ -17,6 +17,7 @@ from statistics import median
 from pytest_agentopt.core.objective import Objective
 from pytest_agentopt.core.problem import Datapoint, Problem, Space
 from pytest_agentopt.core.readers.trial_table import read_table
+from pytest_agentopt.decision.policy import vetted
 from pytest_agentopt.policies.fit import fit_policy
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.policy.plan import from_document
@@ -54,7 +55,7 @@ def fit(kind, trials, prompts, tolerance, seed, selector="brute_force"):
     rounds = Rounds(space, execute)
     result = run_search(plan_search(selector, {}, seed), problem, rounds)
     problem = replace(problem, objective=Objective(tolerance=tolerance))
-    return fit_policy(kind, replace(result, problem=problem), rounds)
+    return vetted(fit_policy(kind, replace(result, problem=problem), rounds), problem)
 
 
 def show(name, result):

@@ -18,13 +18,16 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 from pytest_agentopt.core.calls import Call, Rates
+from pytest_agentopt.core.objective import Objective
 from pytest_agentopt.core.problem import Datapoint, Problem, Space
 from pytest_agentopt.core.trial import End, Trial
+from pytest_agentopt.decision.procedure import search_and_decide
+from pytest_agentopt.decision.searcher import Searcher
 from pytest_agentopt.report.model import EvalReport, RunReport
 from pytest_agentopt.report.views import terminal
 from pytest_agentopt.report.views.registry import write_reports
 from pytest_agentopt.rounds.rounds import Rounds
-from pytest_agentopt.search.loop import run_search
+from pytest_agentopt.search.group.side import Side
 from pytest_agentopt.search.plan import plan_search
 from pytest_agentopt.wire.formats.base import Tokens
 from pytest_agentopt.wire.formats.transcript import Conversation, Message
@@ -52,7 +55,7 @@ OFFLINE = [
 ]
 
 
-def simulate(datapoints, output_chars, calls_per_role, selector="brute_force", locked=None):
+def simulate(datapoints, output_chars, calls_per_role, selector="brute_force", current=None):
     space = Space({"planner": list(MODELS), "solver": list(MODELS)})
     problem = Problem(
         "test_qa",
@@ -60,6 +63,9 @@ def simulate(datapoints, output_chars, calls_per_role, selector="brute_force", l
         tuple(Datapoint(f"q{number}") for number in range(datapoints)),
         list_prices={name: 5 * model[0] for name, model in MODELS.items()},
         description="Simulated models on simulated questions",
+        objective=Objective(tolerance=0.02 if current else 0.0),
+        current=current,
+        monthly_volume=100_000 if current else None,
     )
     rng = random.Random(0)
     needs = {each.id: (rng.random(), rng.random()) for each in problem.datapoints}
@@ -121,10 +127,14 @@ def simulate(datapoints, output_chars, calls_per_role, selector="brute_force", l
             hand_back(job, trial)
 
     rounds = Rounds(space, execute)
-    result = run_search(plan_search(selector), problem, rounds, incumbent=locked)
-    before = space.by_role(locked) if locked else None
+    [found] = search_and_decide(Searcher(plan_search(selector), [Side(problem, rounds)]))
     report = EvalReport(
-        problem, rounds.table, rounds.spent_usd, search=result, locked_before=before
+        problem,
+        rounds.table,
+        rounds.spent_usd,
+        search=found.search,
+        current=found.current,
+        decision=found.decision,
     )
     return RunReport("search", [report], rounds.spent_usd)
 

@@ -7,15 +7,16 @@ SOLVE = "Solve the question by following the plan. End with 'Answer:' and the nu
 
 
 class Agent:
-    def __init__(self):
+    def __init__(self, model):
         self.client = OpenAI()
+        self.model = model
 
-    def answer(self, question, *, planner, solver):
-        plan = self.ask(planner, PLAN, question)
-        reply = self.ask(solver, SOLVE, f"{question}\n{plan}")
+    def answer(self, question):
+        plan = self.ask(PLAN, question)
+        reply = self.ask(SOLVE, f"{question}\n{plan}")
         return reply.rpartition("Answer:")[2].strip(" *.\n").replace(",", "")
 
-    def ask(self, model, instructions, text):
+    def ask(self, instructions, text):
         messages = [{"role": "system", "content": instructions}, {"role": "user", "content": text}]
-        response = self.client.chat.completions.create(model=model, messages=messages)
+        response = self.client.chat.completions.create(model=self.model, messages=messages)
         return response.choices[0].message.content

@@ -21,20 +21,21 @@ _SIZE_STEP = 1.05
 def upper_bound(values: Floats, worst: float, risk: float, size: float | None = None) -> float:
     """Return the largest mean that `values` do not rule out, if no value can be over `worst`.
 
-    This is Gaffke's bound: a quantile of the mean of the values and one more of `worst`, under
-    uniform Dirichlet weights. On passes and fails it is the Clopper-Pearson bound, so 30 ties
-    still leave room for 7 points. It narrows with the variance, so it suits graded scores too.
-    The quantile is read from the Pearson type III curve with the same three moments.
+    This is Gaffke's bound: a quantile of the mean of the values and one unseen value of `worst`,
+    under Dirichlet weights. On ties and failures it is the Clopper-Pearson bound, so 30 ties still
+    leave room for 7 points. It narrows with the variance, so it suits graded scores too. The
+    quantile is read from the Pearson type III curve with the same three moments.
 
     With `size`, it is the bound that so many values, distributed as these are, would give.
     """
     from scipy.special import gammaincinv  # It is slow to load, and most runs never get here.
 
     weight = (size or len(values)) / len(values)
-    total = weight * len(values) + 1
-    mean = float(weight * values.sum() + worst) / total
+    unseen = _weight_of_the_unseen(values, worst, weight)
+    total = weight * len(values) + unseen
+    mean = float(weight * values.sum() + unseen * worst) / total
     second, third = (
-        float(weight * ((values - mean) ** power).sum() + (worst - mean) ** power) / total
+        float(weight * ((values - mean) ** power).sum() + unseen * (worst - mean) ** power) / total
         for power in (2, 3)
     )
     deviation = sqrt(second / (total + 1))
@@ -46,6 +47,20 @@ def upper_bound(values: Floats, worst: float, risk: float, size: float | None = 
     shape = 4 / skewness**2
     quantile = float(gammaincinv(shape, 1 - risk if skewness > 0 else risk))
     return min(mean + copysign(deviation, skewness) * (quantile - shape) / sqrt(shape), worst)
+
+
+def _weight_of_the_unseen(values: Floats, worst: float, weight: float) -> float:
+    """Return 1, as Gaffke does, unless the values spread well below their median too.
+
+    Wins beside losses make the mean less discrete, and a whole unseen value is then more than the
+    bound needs. The weight falls towards a third, which is the least at which exact sums over
+    wins, ties and losses still give 90% at 100 datapoints (tests/decision/test_bounds.py).
+    """
+    median = float(np.median(values))
+    if worst <= median:
+        return 1.0
+    wins = weight * float((np.minimum(values - median, 0) ** 2).sum()) / (worst - median) ** 2
+    return (1 + 2 / (1 + wins)) / 3
 
 
 def unbounded_upper_bound(values: Floats, risk: float) -> float:

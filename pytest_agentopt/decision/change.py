@@ -48,6 +48,7 @@ class Change:
     option: Option
     stakes: Sequence[Stake]
     rivals: float = 1.0  # How many options could have been picked by luck, this one included.
+    is_unproven: bool = False
 
     def of_eval(self, at: int) -> "Change":
         return replace(self, option=self.stakes[at].option, stakes=[self.stakes[at]])
@@ -85,9 +86,14 @@ class Change:
 
     @property
     def worst_loss(self) -> float:
-        """The largest loss in any one eval that is not ruled out. It is 0 if a gain is shown."""
+        """The largest loss in any one eval that is not ruled out. It is 0 if a gain is shown.
+
+        An unproven option is named only when it looks good, and so mostly after good luck. Its
+        bound takes half of the risk, so that it holds about 90% of the times that it is shown.
+        """
+        risk = self.risk / 2 if self.is_unproven else self.risk
         changed = (each.paired.losses for each in self.stakes if not each.paired.is_same)
-        return max([0.0, *(bounds.upper_bound(each, 1.0, self.risk) for each in changed)])
+        return max([0.0, *(bounds.upper_bound(each, 1.0, risk) for each in changed)])
 
     @property
     def score_interval(self) -> Interval:

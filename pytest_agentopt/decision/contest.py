@@ -70,6 +70,8 @@ class Contest:
         Each search asks for the score at which the last one's pick would have been proven.
         This may raise `Halt`.
         """
+        if not searcher.plan.selector.seeks_proof:
+            return
         rule, decision = self.rule, self.decide()
         unproven = decision.challenger if decision and rule.wants_cheapest else None
         for _ in range(_MOST_SEARCHES_FOR_PROOF):

@@ -1,6 +1,6 @@
 """Takes a search from the current combo's trials to a conclusion for each eval.
 
-What is locked is measured only after the first search. So a rerun asks for the trials that the
+What is locked is measured only after the searching. So a rerun asks for the trials that the
 cache already has, whatever the first run locked.
 """
 
@@ -136,23 +136,20 @@ class _Procedure:
         measurements, current, locked = self.measurements, self._current, self.locked
         if current is None and result.chosen is None:
             return result, None
-        for name, combo in (("current", current), ("locked", locked)):
-            if combo is None or (name == "locked" and combo == result.chosen):
-                continue
-            measurements.run(combo, "current")
-            if (why := measurements.why_unmeasured(combo)) and not measurements.is_gone(combo):
-                what = f"The {name} combo, {measurements.problem.space.describe(combo)},"
-                why = f"{what} could not be measured: {why}."
-                return replace(result, unmeasured_rival=why, confidence=None), None
+        if why := self._unmeasured("current", current):
+            return replace(result, unmeasured_rival=why, confidence=None), None
+        contest = None
         if current is not None and not measurements.is_gone(current):
-            contest = Contest(measurements, current, locked)
             if result.chosen is None and (doubted := self._doubted(result, current)):
                 return doubted, None
-        elif result.chosen and locked and self._can_stay(locked, result.chosen):
+            Contest(measurements, current, None).seek_proof(self.searcher)
+            contest = Contest(measurements, current, locked)
+        if locked != result.chosen and (why := self._unmeasured("locked", locked)):
+            return replace(result, unmeasured_rival=why, confidence=None), None
+        if contest is None:
+            if not (result.chosen and locked and self._can_stay(locked, result.chosen)):
+                return result, None
             contest = Contest(measurements, locked, locked, result.chosen)
-        else:
-            return result, None
-        if self.searcher.plan.selector.seeks_proof:
             contest.seek_proof(self.searcher)
         if self.policy and (fixed := contest.decide()):
             self._enter_policies(contest, result, fixed.served.option.combo)
@@ -166,6 +163,17 @@ class _Procedure:
                 result, chosen=None, why=f"{why} {result.why * (not result.chosen)}"
             ), None
         return result, decision
+
+    def _unmeasured(self, name: str, combo: Combo | None) -> str:
+        """Run the combo, and return why nothing can be compared with it, if that is so."""
+        measurements = self.measurements
+        if combo is None:
+            return ""
+        measurements.run(combo, "current")
+        if not (why := measurements.why_unmeasured(combo)) or measurements.is_gone(combo):
+            return ""
+        described = measurements.problem.space.describe(combo)
+        return f"The {name} combo, {described}, could not be measured: {why}."
 
     def _can_stay(self, locked: Combo, chosen: Combo) -> bool:
         measurements = self.measurements

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -48,7 +48,7 @@ class Rule:
             advice,
             unchanged,
             served or unchanged,
-            challenger,
+            challenger and replace(challenger, is_unproven=True),
             [self._size_needed(challenger, each) for each in challenger.stakes]
             if challenger
             else (),

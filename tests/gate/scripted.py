@@ -7,6 +7,7 @@ from pytest_agentopt.core.calls import Call, Rates
 from pytest_agentopt.core.objective import Objective
 from pytest_agentopt.core.problem import Datapoint, Problem, Space
 from pytest_agentopt.core.trial import End, Trial
+from pytest_agentopt.decision.result import Conclusion
 from pytest_agentopt.gate.limits import GateLimits
 from pytest_agentopt.gate.lock_update import entry_after_search
 from pytest_agentopt.gate.lockfile import LockEntry
@@ -90,7 +91,8 @@ def search(problem, agent, selector="brute_force", seed=0):
 
 
 def searched(problem, agent, previous=None, **options):
-    return entry_after_search(search(problem, agent, **options), previous, None, lock_path=LOCK)
+    conclusion = Conclusion(search(problem, agent, **options))
+    return entry_after_search(conclusion, previous, lock_path=LOCK)
 
 
 def gate(problem, entry, agent=right, *, evals=1, order=iter, **limits):

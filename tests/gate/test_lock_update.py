@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from pytest_agentopt.core.trial import End, Ending
+from pytest_agentopt.decision.result import Conclusion
 from pytest_agentopt.gate.lock_update import entry_after_search
 from pytest_agentopt.gate.lockfile import LockEntry
 from pytest_agentopt.gate.verdict import Cause
@@ -72,7 +73,7 @@ def test_a_search_says_what_it_changes():
 @pytest.mark.parametrize("fields", [{"ending": Ending.BUDGET}, {"chosen": None}])
 def test_an_unfinished_search_earns_no_entry(fields):
     result = replace(search(PROBLEM, skilled()), **fields)
-    entry, (note,) = entry_after_search(result, None, None, lock_path=LOCK)
+    entry, (note,) = entry_after_search(Conclusion(result), None, lock_path=LOCK)
     assert entry is None
     assert "left as it was" in note
 
@@ -84,7 +85,7 @@ def test_an_unsound_row_earns_no_entry(count, fields):
     result = search(PROBLEM, skilled())
     for trial in [each for each in result.table if each.combo == result.chosen][:count]:
         trial.end, trial.score = fields["end"], fields["score"]
-    assert entry_after_search(result, None, None, lock_path=LOCK)[0] is None
+    assert entry_after_search(Conclusion(result), None, lock_path=LOCK)[0] is None
 
 
 def test_an_unknown_cost_is_locked_with_a_warning():

@@ -8,6 +8,7 @@ import pandas as pd
 from pytest_agentopt.core.objective import Objective
 from pytest_agentopt.core.problem import Datapoint, Problem, Space
 from pytest_agentopt.core.trial import End, Trial
+from pytest_agentopt.decision.policy import vetted
 from pytest_agentopt.policies.fit import fit_policy
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.search.loop import run_search
@@ -75,7 +76,7 @@ class World:
         return run_search(plan_search(selector, {}, 0), self.problem, self.rounds)
 
     def fit(self, kind, selector="brute_force", log=None):
-        return fit_policy(kind, self.search(selector), self.rounds, log)
+        return vetted(fit_policy(kind, self.search(selector), self.rounds, log), self.problem)
 
     def _execute(self, jobs, done):
         for job in jobs:

@@ -11,16 +11,18 @@ from pytest_agentopt.core.objective import Objective
 from pytest_agentopt.core.problem import Datapoint, Problem, Space
 from pytest_agentopt.core.summary import summarise
 from pytest_agentopt.core.trial import Cell, Check, End, Trial
+from pytest_agentopt.decision.procedure import PolicyRequest, search_and_decide
+from pytest_agentopt.decision.result import Conclusion
+from pytest_agentopt.decision.searcher import Searcher
 from pytest_agentopt.gate.limits import GateLimits
 from pytest_agentopt.gate.lock_update import entry_after_search
 from pytest_agentopt.gate.run import run_gate
-from pytest_agentopt.policies.fit import fit_policy
 from pytest_agentopt.policies.result import Point, PolicyResult
 from pytest_agentopt.report.analysis.digest import Digest
 from pytest_agentopt.report.model import EvalReport, RunReport
 from pytest_agentopt.report.views import json_report, terminal
 from pytest_agentopt.rounds.rounds import Rounds
-from pytest_agentopt.search.loop import run_search
+from pytest_agentopt.search.group.side import Side
 from pytest_agentopt.search.plan import plan_search
 from pytest_agentopt.search.result import SearchResult
 from pytest_agentopt.wire.formats.base import Tokens
@@ -87,12 +89,20 @@ def search(
 ):
     problem = problem_of(candidates, datapoints, **fields)
     rounds = rounds_of(problem, agent)
-    incumbent = problem.space.find(locked) if locked else None
-    plan = plan_search(selector, options or {}, seed)
-    result = run_search(plan, problem, rounds, incumbent=incumbent)
-    fitted = policy and fit_policy(policy, result, rounds, None)
+    [found] = search_and_decide(
+        Searcher(plan_search(selector, options or {}, seed), [Side(problem, rounds)]),
+        locked=[locked] if locked else [],
+        policy=policy and PolicyRequest(policy),
+    )
     return EvalReport(
-        problem, rounds.table, rounds.spent_usd, search=result, policy=fitted, locked_before=locked
+        problem,
+        rounds.table,
+        rounds.spent_usd,
+        search=found.search,
+        policy=found.fitted_policy,
+        locked_before=locked,
+        current=found.current,
+        decision=found.decision,
     )
 
 
@@ -100,8 +110,8 @@ def run_of(*reports, mode="search", **fields):
     return RunReport(mode, reports, sum(each.spent_usd for each in reports), **fields)
 
 
-def shown(*reports, width=100, colour=False, **fields):
-    return terminal.render(run_of(*reports, **fields), width=width, colour=colour)
+def shown(*reports, width=100, colour=False, verbose=True, **fields):
+    return terminal.render(run_of(*reports, **fields), width=width, colour=colour, verbose=verbose)
 
 
 def said(*reports, **fields):
@@ -125,7 +135,8 @@ def gate(baseline, now, datapoints=60, *, candidates=None, policy=None, **limits
     candidates = {"solver": ["small"]} if candidates is None else candidates
     before = search(candidates, baseline, datapoints, policy=policy)
     path = Path("agentopt.lock.yaml")
-    entry, _ = entry_after_search(before.search, None, before.policy, lock_path=path)
+    conclusion = Conclusion(before.search, fitted_policy=before.policy)
+    entry, _ = entry_after_search(conclusion, None, lock_path=path)
     problem, rounds = before.problem, rounds_of(before.problem, now)
     limits = GateLimits.from_marker(limits)
     verdict = run_gate(problem, limits, entry, rounds, evals_in_run=1, lock_path=path)

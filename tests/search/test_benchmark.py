@@ -1,5 +1,4 @@
 import numpy as np
-from pytest_agentopt.report.analysis.saving import saving_of
 
 from benchmarks.selector_tables import equal_combos, recorded
 
@@ -16,11 +15,11 @@ def test_the_selector_benchmark_reads_a_recorded_table(tmp_path):
 
 
 def test_the_luckiest_of_many_equal_combos_is_not_called_a_gain_on_the_current_one():
-    savings = []
+    changes = []
     for seed in range(12):
         table = equal_combos(None, np.random.default_rng(seed))
-        found = table.search("auto", seed, current=table.combos[seed])
-        savings.append(saving_of(found.result, None))
+        decision, _ = table.decide("auto", seed, table.combos[seed])
+        changes.append(decision.subject)
 
-    assert np.mean([each.score_change for each in savings]) > 0.05
-    assert all(each.score_interval[0] <= 0 <= each.score_interval[1] for each in savings)
+    assert np.mean([each.score_change for each in changes]) > 0.05
+    assert all(each.score_interval[0] <= 0 <= each.score_interval[1] for each in changes)

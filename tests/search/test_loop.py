@@ -1,4 +1,4 @@
-"""What the loop adds to any selector: the locked combo, holdouts, warm starts and plugins."""
+"""What the loop adds to any selector: holdouts, warm starts and plugins."""
 
 import numpy as np
 import pytest
@@ -6,49 +6,7 @@ import pytest
 from pytest_agentopt import AgentoptError, Selector
 from pytest_agentopt.core.trial import Cell, Ending
 from pytest_agentopt.search.evidence import seeded_order
-from tests.search.worlds import World, refused, share
-
-LOCKED = ("locked",)
-
-
-@pytest.mark.parametrize("selector", ["brute_force", "arm_elimination", "auto"])
-@pytest.mark.parametrize(
-    ("rival", "objective", "kept"),
-    [
-        ((share(0.65, shift=7), 1.0), {}, True),
-        ((share(0.95), 1.0), {}, False),
-        ((share(0.6), 0.2), {}, False),
-        ((share(0.6), 0.98), {}, True),
-        ((share(0.55), 0.2), {"tolerance": 0.2}, False),
-        ((share(0.75, shift=7), 3.0), {"tolerance": 0.1}, True),
-        ((share(1.0), 3.0), {"tolerance": 0.1}, False),
-        ((share(0.65, shift=7), 1.0), {"min_score": 0.62}, False),
-        ((share(0.3), 0.2), {"max_cost": 0.5}, False),
-    ],
-)
-def test_the_locked_combo_stays_unless_another_is_really_better(selector, rival, objective, kept):
-    world = World.of(60, locked=(share(0.6), 1.0), rival=rival)
-    result = world.search(selector, incumbent=LOCKED, **objective)
-    assert (result.chosen, result.kept_incumbent) == (LOCKED if kept else ("rival",), kept)
-    assert len(result.table.row(result.chosen)) == 60
-
-
-def test_the_luckiest_of_many_equal_combos_rarely_takes_the_lock():
-    def switches(seed):
-        scores = np.random.default_rng(seed).random((20, 30)) < 0.6
-        world = World(
-            {"model": [str(index) for index in range(20)]},
-            30,
-            lambda combo, number: {"score": float(scores[int(combo[0]), number]), "cost_usd": 1.0},
-        )
-        return not world.search("brute_force", incumbent=("0",)).kept_incumbent
-
-    assert sum(map(switches, range(40))) <= 4
-
-
-def test_a_refused_locked_combo_is_replaced():
-    world = World.of(locked=(refused("locked"),), rival=(share(0.5), 1.0))
-    assert world.search("auto", incumbent=LOCKED).chosen == ("rival",)
+from tests.search.worlds import World, share
 
 
 def test_a_winner_whose_whole_row_breaks_a_limit_gives_way():

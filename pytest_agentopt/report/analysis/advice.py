@@ -154,7 +154,8 @@ class AdviceText:
         if challenger := self.decision.challenger:
             yield (
                 f"The lockfile also names a challenger that is not proven: {_name(challenger)} "
-                f"({_figures(challenger)}, and it could lose {100 * challenger.worst_loss:.1f})."
+                f"({_figures(challenger)}, and it could lose {100 * challenger.worst_loss:.1f}). "
+                "--agentopt-accept takes that risk."
             )
 
 
