@@ -216,7 +216,8 @@ def _carried_over(row: Row, reference: Row, lean: float) -> float:
         if place in reference.scored
     ]
     shared, unseen = len(pairs), len(reference.scored) - len(pairs)
-    if not unseen or not row.score_sum:
+    has_only_hard_ones = bool(pairs) and not any(other for _, other in pairs)
+    if not unseen or not (row.score_sum or has_only_hard_ones):
         return row.score
     if pairs:
         gap = sum(own - other for own, other in pairs) / shared

@@ -26,7 +26,8 @@ def settle(driver: Driver) -> Choice:
     leader = selector.leader()
     winner = _confirmed(driver, _after_completing(driver, leader.combo)) if leader else None
     for _ in range(_MOST_LONG_SHOTS):
-        if winner or not (long_shot := _long_shot(driver)):
+        long_shot = selector.overlooked() if winner else _long_shot(driver)
+        if long_shot is None or selector.evidence.complete(long_shot.combo):
             break
         winner = _confirmed(driver, long_shot)
     return _across_bounds(driver, explain(driver, winner))
@@ -98,8 +99,7 @@ def _after_completing(driver: Driver, combo: Combo) -> Standing | None:
 
 
 def _long_shot(driver: Driver) -> Standing | None:
-    """Before saying that nothing will do: an unfinished row that may yet meet the constraints."""
+    """Before saying that nothing will do, return a row that may yet meet the constraints."""
     evidence, objective = driver.selector.evidence, driver.selector.objective
     hopes = paired_standings(evidence.measured(), HOPEFUL)
-    pick = objective.choose(hopes)
-    return pick if pick and not evidence.complete(pick.combo) else None
+    return objective.choose(hopes)

@@ -43,7 +43,7 @@ def test_a_search_measures_fresh_samples_of_its_winner_alone(project, options):
         return f"answer {question_number(request)}" if is_lucky else by_skill(request)
 
     project.provider.script = lucky_at_first
-    assert "$3.00 on the baseline's fresh samples" in said(project.search(*options))
+    assert "$3.00 on the baseline's fresh samples" in said(project.search("-v", *options))
     assert Counter(x.model for x in project.provider.requests) == {
         "small": 10,
         "medium": 10,

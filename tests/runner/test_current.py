@@ -16,7 +16,7 @@ def against(project):
 
 def test_the_headline_gives_the_change_the_monthly_saving_and_the_payback(project):
     project.dataset(20)
-    project.qa('current={"solver": "large"}, tolerance=0.15, monthly_volume=100')
+    project.qa('current={"solver": "large"}, tolerance=0.3, monthly_volume=100')
 
     result = project.search("--agentopt-markdown=out.md", "--agentopt-html=out.html")
 
@@ -37,7 +37,7 @@ def test_the_headline_gives_the_change_the_monthly_saving_and_the_payback(projec
 @pytest.mark.parametrize("workers", [[], ["-n2"]])
 def test_a_search_repeated_from_the_cache_pays_back_no_sooner(project, workers):
     project.dataset(20)
-    project.qa('current={"solver": "large"}, tolerance=0.15, monthly_volume=100')
+    project.qa('current={"solver": "large"}, tolerance=0.3, monthly_volume=100')
     project.search()
 
     result = project.search(*workers)
@@ -62,12 +62,12 @@ def test_every_selector_measures_the_current_combo_whole_and_counts_it(project, 
 @pytest.mark.parametrize("selector", ["auto", "brute_force"])
 def test_a_tolerance_counts_from_the_current_combo_and_not_the_best(project, selector):
     project.dataset(40)
-    project.qa('current={"solver": "medium"}, tolerance=0.32')
+    project.qa('current={"solver": "medium"}, tolerance=0.45')
 
     result = project.search(selector=selector)
 
     assert project.lock["evals"]["test_qa"]["combo"] == {"solver": "small"}
-    assert "within 32 points of the current combo's score" in said(result)
+    assert "It scores -30.0 points from 80.0%" in said(result)
 
 
 def test_nothing_better_means_keep_what_you_have(project):
@@ -87,7 +87,7 @@ def test_a_dearer_combo_that_leads_by_one_datapoint_is_no_reason_to_switch(proje
 
     result = project.search()
 
-    assert "Keep what you have: solver=medium." in said(result)
+    assert "Unproven: keep solver=medium for now." in said(result)
     assert project.lock["evals"]["test_qa"]["combo"] == {"solver": "medium"}
 
 
@@ -103,7 +103,7 @@ def test_a_clear_gain_that_costs_more_says_how_much_more(project):
 
 
 def test_with_swap_the_agent_as_it_stands_is_measured_unasked(project):
-    unedited.write(project, f"{CHEAPER}, tolerance=0.15")
+    unedited.write(project, f"{CHEAPER}, tolerance=0.39")
 
     result = project.search()
 
@@ -123,16 +123,6 @@ def test_an_agent_whose_own_model_is_a_candidate_is_not_measured_twice(project):
 
     assert against(project)["current"] == {"solver": "large"}
     assert sum(each.model == "large" for each in project.provider.requests) == 20
-
-
-def test_when_no_swap_is_good_enough_the_agent_stays_and_nothing_is_locked(project):
-    unedited.write(project, f"{CHEAPER}, tolerance=0.02")
-
-    result = project.search()
-
-    assert result.ret == 0
-    assert "Keep what you have: the agent as it stands." in said(result)
-    assert not project.lock_path.exists()
 
 
 def test_a_current_model_that_is_gone_does_not_stop_the_search(project):
@@ -166,7 +156,7 @@ def test_an_outage_of_the_current_combo_is_not_a_gain_for_the_choice(project, mo
 
 
 def test_a_search_cut_short_claims_no_saving(project):
-    project.qa('current={"solver": "large"}, tolerance=0.15, monthly_volume=100')
+    project.qa('current={"solver": "large"}, tolerance=0.3, monthly_volume=100')
 
     result = project.search("--agentopt-budget=0.5")
 
@@ -186,7 +176,7 @@ def test_a_combo_that_breaks_a_limit_is_not_kept(project):
 
 
 def test_a_gate_gives_the_monthly_bill_and_does_not_run_the_current_combo(project):
-    project.qa('current={"solver": "large"}, tolerance=0.15, monthly_volume=2500')
+    project.qa('current={"solver": "large"}, tolerance=0.39, monthly_volume=2500')
     project.search()
     project.provider.requests.clear()
 

@@ -94,7 +94,7 @@ def test_constraints_that_no_combo_meets_together_fail_and_name_the_eval(project
 
 
 def test_the_report_gives_the_groups_saving_and_each_evals_side(project):
-    today = 'current={"solver": "large"}, monthly_volume='
+    today = 'current={"solver": "large"}, tolerance=0.25, monthly_volume='
     project.evals(one("qa", f"{today}1000", size=30) + one("chat", f"{today}100", size=30))
 
     result = project.search("--agentopt-markdown=out.md", "--agentopt-html=out.html")
@@ -219,7 +219,7 @@ def mine():
 
 
 def test_a_group_of_unedited_agents_is_compared_with_the_agent_as_it_stands(project):
-    source = one("qa", size=30) + one("chat", size=20)
+    source = one("qa", "tolerance=0.25", size=30) + one("chat", size=20)
     source = source.replace("MODELS}", "MODELS[:2]}, swap=True")
     project.evals(source.replace('combo["solver"]', '"large"').replace("(combo, ", "("))
 

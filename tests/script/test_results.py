@@ -145,7 +145,7 @@ def test_a_second_search_is_free_but_costs_the_same(selector, provider):
 
 
 @pytest.mark.parametrize("field", ["model", "model_name", "id", "name"])
-def test_a_call_goes_to_the_role_whose_client_names_its_model(selector, ask, field):
+def test_a_call_goes_to_the_role_whose_client_names_its_model(selector, ask, field, capsys):
     class Agent:
         def __init__(self, models):
             self.clients = models.values()
@@ -155,7 +155,8 @@ def test_a_call_goes_to_the_role_whose_client_names_its_model(selector, ask, fie
 
     names = {"planner": "small", "solver": "large"}
     models = {role: [SimpleNamespace(**{field: name})] for role, name in names.items()}
-    report = " ".join(str(selector(agent=Agent, models=models).select_best()).split())
+    selector(agent=Agent, models=models).select_best().print_summary(verbose=True)
+    report = " ".join(capsys.readouterr().out.split())
     assert "solver $0.10 (99%), planner $0.001 (1%)" in report
 
 

@@ -1,7 +1,6 @@
 """Small made-up evals whose right answers are known, run through the real loop."""
 
 from collections import Counter
-from dataclasses import replace
 from importlib.util import find_spec
 from itertools import product
 
@@ -13,10 +12,7 @@ from pytest_agentopt.core.objective import Objective
 from pytest_agentopt.core.problem import Datapoint, Problem, Space
 from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.core.trial_table import TrialTable
-from pytest_agentopt.decision.procedure import search_and_decide
-from pytest_agentopt.decision.searcher import Searcher
 from pytest_agentopt.rounds.rounds import Rounds
-from pytest_agentopt.search.group.side import Side
 from pytest_agentopt.search.loop import run_search
 from pytest_agentopt.search.plan import plan_search
 
@@ -121,17 +117,6 @@ class World:
         plan = plan_search(selector, options or {}, seed, extra or {})
         plan.check(problem)
         return run_search(plan, problem, self.rounds(problem.repeats), **given)
-
-    def decide(self, selector="auto", *, current=None, locked=None, samples=1, holdout=0, **rest):
-        """Returns the conclusion of a search. `current` and `locked` name a model each."""
-        problem = replace(self.problem(**rest), current=current and (current,), monthly_volume=1000)
-        plan = plan_search(selector, {"holdout": holdout} if holdout else {}, 0)
-        [conclusion] = search_and_decide(
-            Searcher(plan, [Side(problem, self.rounds(problem.repeats))]),
-            locked=[{"model": locked}] if locked else [],
-            samples=[range(1, samples)],
-        )
-        return conclusion
 
     @property
     def paid_by_model(self):

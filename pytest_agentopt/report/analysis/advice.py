@@ -132,6 +132,8 @@ class AdviceText:
             has_tolerance = any(each.tolerance for each in self.decision.unchanged.stakes)
             if has_tolerance:
                 yield "No cheaper combo looks to be within the tolerance and the constraints."
+            elif self.decision.unchanged.stakes[1:]:
+                yield "No other combo looks to be better without a loss in one of the evals."
             else:
                 yield "No other combo that meets the constraints looks to be better."
 

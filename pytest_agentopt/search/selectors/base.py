@@ -73,7 +73,10 @@ class Selector(ABC):
 
     def leader(self) -> Standing | None:
         """The combo to choose if the search ended now."""
-        standings, racing = self.standings(), set(self.contenders())
+        return self._favouring_contenders(self.standings())
+
+    def _favouring_contenders(self, standings: Sequence[Standing]) -> Standing | None:
+        racing = set(self.contenders())
         among_contenders = self.objective.choose(each for each in standings if each.combo in racing)
         return among_contenders or self.objective.choose(standings)
 
@@ -88,6 +91,16 @@ class Selector(ABC):
     def reconsidered(self) -> Standing | None:
         """Like `leader`, but then: a combo that left the race may be the best after all."""
         return self.objective.choose(self.standings())
+
+    def overlooked(self) -> Standing | None:
+        """Return the choice at face value, where caution may be hiding a cheaper combo.
+
+        With a tolerance and a least score, the combo that is wanted is often close to that score.
+        `standings` marks a short row down, so such a combo would never be run to its end.
+        """
+        if not (self.objective.tolerance and self.objective.min_score):
+            return None
+        return self._favouring_contenders(paired_standings(self.evidence.measured(), lean=0))
 
     def findings(self, chosen: Combo | None) -> Findings:
         return Findings()

@@ -26,7 +26,7 @@ def test_charts_show_the_choice_the_frontier_a_policy_and_details_on_hover(show)
     at = "(canvas) => Chart.getChart(canvas).getDatasetMeta(0).data[0].getCenterPoint()"
     canvas.hover(position=canvas.evaluate(at))
     tip = part(page, "cost").locator(".tip:not(:empty)").inner_text()
-    assert tip.startswith("planner=small\nsolver=large\nScore 90.0% (")
+    assert tip.startswith("planner=small\nsolver=large\nchosen\nScore 90.0% (")
 
 
 def test_tables_sort_and_compare_and_the_heat_map_follows_the_arrow_keys(show):
@@ -161,18 +161,17 @@ def test_the_boxes_are_sentences(show):
     report = search(TWO_ROLES, qa, 100, locked={"planner": "large", "solver": "small"})
     text = words(show(report).locator("article section").first)
     assert "The chosen combo is 2.0x cheaper than the dearest model in every role. It sc" in text
-    assert "It scores 40.0 points higher on the 100 datapoints that both ran" in text
+    assert "It scores +40.0 points from 50.0%, on 100 datapoints." in text
 
 
-def test_an_adaptive_search_gives_its_gain_spend_and_confidence_as_sentences(show):
+def test_an_adaptive_search_gives_its_saving_spend_and_confidence_as_sentences(show):
     def agent(combo, number):
         calls = qa(combo, number)["calls"]
         return qa(combo, number) | {"calls": [replace(each, replayed=True) for each in calls]}
 
-    locked = {"planner": "large", "solver": "small"}
-    report = search(TWO_ROLES, agent, 100, selector="auto", locked=locked)
+    report = search(TWO_ROLES, agent, 100, selector="auto")
     text = words(show(report).locator("article section").first)
-    assert re.search(r"It scores [\d.]+ points higher on the \d+ datapoints that both ran", text)
+    assert re.search(r"cheaper than the dearest model in every role, on \d+ shared", text)
     uncached = usd(sum(trial.cost_usd for trial in report.table))
     assert f"paid $0.00 Without the cache it would have cost {uncached}, and brute force" in text
     assert "% sure that no other combo beats this one by more than 1 point" in text

@@ -10,7 +10,7 @@ from pytest_agentopt.report.views.page_conversations import pack_conversations
 from pytest_agentopt.report.views.page_packing import to_json
 from pytest_agentopt.report.views.page_trials import pack_trials
 from pytest_agentopt.wire.formats.transcript import Conversation, Message
-from tests.report.simulation import CASCADE, TWO_ROLES, call, qa, run_of, search, talking
+from tests.report.simulation import TWO_ROLES, call, checked, qa, run_of, search, talking
 
 
 def words(html):
@@ -26,11 +26,10 @@ def packed(report, most_bytes):
 
 
 def test_the_recommendation_is_a_sentence_that_needs_no_script():
-    report = search(TWO_ROLES, qa, 100, locked={"planner": "large", "solver": "medium"})
+    report = search(TWO_ROLES, qa, 100)
     assert (
         "Use small as planner and large as solver. It scores 90.0% at $0.0101 per datapoint, "
-        "8% cheaper than the locked combo (+10.0 points) and 2.0x cheaper than the dearest model "
-        "in every role (+0.0 points)."
+        "2.0x cheaper than the dearest model in every role (+0.0 points)."
     ) in words(page.render(run_of(report)))
 
 
@@ -111,7 +110,15 @@ def test_a_long_message_loses_its_middle_only_if_the_page_is_full():
 
 
 def test_a_policy_that_breaks_a_limit_on_a_metric_is_not_the_headline():
-    report = replace(search(TWO_ROLES, qa), policy=CASCADE)
-    assert "Use the cascade" in words(page.render(run_of(report)))
-    limited = replace(report.problem, metric_ranges={"turns": (0, 3)})
-    assert "Use the cascade" not in words(page.render(run_of(replace(report, problem=limited))))
+    def headline(most):
+        def agent(combo, number):
+            return checked(combo, number) | {"metrics": {"turns": 9 - 8 * (combo == large)}}
+
+        limits = {"policy": "cascade", "metric_ranges": {"turns": (0, most)}}
+        return words(
+            page.render(run_of(search({"solver": ["small", "large"]}, agent, 60, **limits)))
+        )
+
+    large = {"solver": "large"}
+    assert "Use the cascade" in headline(20)
+    assert "Use the cascade" not in headline(3)

@@ -36,7 +36,8 @@ def test_a_search_names_its_choice_and_tabulates_the_frontier():
 
 def test_the_choice_is_set_against_the_lockfile_and_the_dearest_models():
     text = said(search(TWO_ROLES, qa, 100, locked={"planner": "medium", "solver": "small"}))
-    assert "locked combo: planner=medium, solver=small 9.2x dearer, +40.0 points" in text
+    assert "Switch from planner=medium, solver=small to planner=small, solver=large." in text
+    assert "which is 9.2x dearer. It scores +40.0 points" in text
     assert "every role: planner=large, solver=large 2.0x cheaper, +0.0 points" in text
 
 
@@ -68,8 +69,7 @@ def test_with_many_roles_a_rival_is_named_by_what_differs():
 
     locked = {"a": "cheap", "b": "dear", "c": "cheap"}
     text = said(search({role: ["cheap", "dear"] for role in "abc"}, agent, locked=locked))
-    assert "Chosen: a=cheap, b=cheap, c=cheap" in text
-    assert "Against the locked combo: the chosen combo with b=dear 2.0x cheaper" in text
+    assert "Unproven: keep b=dear for now. The challenger is b=cheap." in text
 
 
 def test_wide_characters_keep_the_columns_in_line():

@@ -210,7 +210,7 @@ def test_an_outage_does_not_make_brute_force_look_free(project):
     project.provider.script = lambda request: Reply("down", 500)
     project.dataset(100)
     project.qa()
-    result = project.search()
+    result = project.search("-v")
     assert "failed 20 trials in a row" in said(result)
     assert "300 trials, at an unknown cost" in said(result)
 

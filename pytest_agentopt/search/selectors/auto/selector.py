@@ -184,6 +184,9 @@ class Auto(Selector):
         row = self.evidence.row(posterior.panel.combos[posterior.pick])
         return row.standing()._replace(score=float(posterior.score[posterior.pick]))
 
+    def overlooked(self) -> None:
+        """Its model already weighs each short row's chance of being the cheapest that will do."""
+
     def reconsidered(self) -> Standing | None:
         return self.leader()
 

@@ -57,13 +57,26 @@ class Race:
         if objective.needs_latency:
             self.out |= (scored & np.isnan(latency)).any(axis=1)
         self.costs[(scored & np.isnan(self._cost)).any(axis=1)] = np.inf
-        self._apply_constraints(latency)
+        self._apply_constraints(latency, evidence)
         self.safe &= ~self.out
 
-    def _apply_constraints(self, latency: Floats) -> None:
+    def _misses(self, min_score: float, evidence: Evidence) -> Flags:
+        """Return those that clearly score under `min_score`.
+
+        The first datapoints may be hard ones. A whole row, such as the current combo's, shows
+        that, so a combo must then fall short in a paired comparison with it too.
+        """
+        misses = self._bound.above(-self._score, -min_score)
+        if whole := [row for row in evidence.measured() if evidence.complete(row.combo)]:
+            known = min(whole, key=lambda row: abs(row.score - min_score))
+            gaps = evidence.block([known.combo], self.width)[0] - self._score
+            misses &= self._bound.above(gaps, known.score - min_score)
+        return misses
+
+    def _apply_constraints(self, latency: Floats, evidence: Evidence) -> None:
         objective = self._objective
         if objective.min_score is not None:
-            self.out |= self._bound.above(-self._score, -objective.min_score)
+            self.out |= self._misses(objective.min_score, evidence)
             # Otherwise, whatever trails a combo that misses the least score misses it too.
             if objective.weighted or objective.tolerance:
                 self.safe &= self._bound.above(self._score, objective.min_score - 1e-6, lowest=0)
