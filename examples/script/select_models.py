@@ -1,4 +1,4 @@
-"""The quickstart's search from a plain script. A notebook cell would be the same."""
+"""A search of the quickstart's models from a plain script. A notebook cell would be the same."""
 
 import json
 import sys

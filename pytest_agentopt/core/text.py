@@ -41,6 +41,7 @@ def usd(amount: float | None) -> str:
         return UNKNOWN
     if amount < 0:
         return f"-{usd(-amount)}"
+    amount = float(f"{amount:.12g}")  # One sum, added in two orders, must round the same way.
     if amount == 0 or amount >= 0.9995:
         return f"${amount:,.2f}"
     whole, _, decimals = f"{amount:.{2 - math.floor(math.log10(amount))}f}".partition(".")

@@ -3,19 +3,25 @@ import yaml
 BEST = {"planner": "simulated-medium", "solver": "simulated-large"}
 
 
-def test_a_copy_of_the_folder_alone_finds_the_best_combo(
+def test_a_copy_of_the_folder_alone_switches_accepts_and_gates(
     pytester, copy_example, provider, monkeypatch
 ):
     folder = copy_example("quickstart")
     (pytester.path / "questions.jsonl").unlink()
     monkeypatch.delenv("PYTHONPATH", raising=False)
 
-    run = pytester.runpytest_subprocess(folder, "--agentopt-selector=arm_elimination")
+    run = pytester.runpytest_subprocess(folder, "--agentopt-selector=auto")
 
     assert run.ret == 0
     run.stdout.fnmatch_lines(["provider: simulated*"])
     lock = yaml.safe_load((folder / "agentopt.lock.yaml").read_text())
     assert lock["evals"]["test_qa"]["combo"] == BEST
+    assert pytester.runpytest_subprocess(folder, "--agentopt-accept").ret == 0
+    accepted = yaml.safe_load((folder / "agentopt.lock.yaml").read_text())
+    assert accepted["evals"]["test_qa"]["combo"] == lock["evals"]["test_qa"]["challenger"]
+    agent = folder / "agent.py"
+    agent.write_text(agent.read_text().replace('f"{question}\\n{plan}"', "question"))
+    pytester.runpytest_subprocess(folder, "--agentopt-gate").stdout.fnmatch_lines(["*gate failed*"])
     assert not provider.requests, "the user's own OPENAI_BASE_URL must not be called"
 
 

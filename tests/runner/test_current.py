@@ -112,6 +112,7 @@ def test_with_swap_the_agent_as_it_stands_is_measured_unasked(project):
     assert found["current_cost_usd"] == pytest.approx(0.2)
     assert found["cost_change"] == pytest.approx(-0.9)
     assert project.json["spent_usd"] == pytest.approx(project.bill)
+    assert project.result["brute_force_usd"] == pytest.approx(project.result["uncached_usd"])
     assert "Switch from the agent as it stands to solver=medium." in said(result)
     assert "add monthly_volume=" in said(result)
 

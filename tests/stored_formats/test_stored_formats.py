@@ -9,7 +9,7 @@ import pytest
 
 from pytest_agentopt import apply, fit_router, load_policy, locked, replay
 from pytest_agentopt.store.trials import TrialStore
-from tests.support.project import said
+from tests.support.project import question_number, said
 
 HERE = Path(__file__).parent
 
@@ -64,3 +64,22 @@ def test_a_lockfile_with_swaps_is_gated_and_applied(project, ask, server):
         plan(), solve()
     assert [each.model for each in server.answers] == ["small", "small", "large"]
     assert server.answers[0].body.keys() == {"model", "messages", "seed"}
+
+
+def small_only_greets(request):
+    number = question_number(request)
+    return f"answer {number}" if request.model != "small" or number % 2 else "no idea"
+
+
+def test_a_lockfile_with_challengers_is_served_gated_and_accepted(project, ask, server):
+    def served():
+        with apply("test_as_it_stands"):
+            ask(model="large")
+        return server.answers[-1].model, load_policy("test_routed").choose("greet a guest")
+
+    shutil.copytree(HERE / "version_3", project.path, dirs_exist_ok=True)
+    project.provider.script = small_only_greets
+    assert served() == ("large", {"solver": "large"})
+    assert project.run("evals.py", "--agentopt-gate").ret == 0
+    assert project.run("evals.py", "--agentopt-accept").ret == 0
+    assert served() == ("medium", {"solver": "small"})

@@ -49,6 +49,12 @@ class Spend:
         self.parts_usd |= {"policy": report.policy.spent_usd} if report.policy else {}
         self.brute_force_usd = brute_force_usd(search) if search else None
         self.brute_force_trials = brute_force_trials(search) if search else None
+        if search and report.current and not report.current.combo:
+            # Brute force would run the agent as it stands too, though it is none of the combos.
+            own = [uncached_usd(trial) for trial in report.current.table.trials_of(())]
+            self.brute_force_trials = (self.brute_force_trials or 0) + len(own)
+            whole = [self.brute_force_usd, *own]
+            self.brute_force_usd = None if None in whole else sum(filter(None, whole))
         self.prices = {call.model: call.rates for call in calls if call.rates}
         # What the provider's prompt cache saved only because other trials ran.
         self.warmed_usd = sum(call.warmed_usd for call in calls)
