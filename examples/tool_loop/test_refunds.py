@@ -25,6 +25,7 @@ def _provider():
     },
     swap=True,
     dataset=[{"id": f"order-{order}", "order": order} for order in range(1000, 1040)],
+    tolerance=0.02,
     prices=PRICES,
 )
 def test_refunds(datapoint):

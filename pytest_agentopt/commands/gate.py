@@ -10,9 +10,9 @@ from pytest_agentopt.commands.spec import Command, Result
 from pytest_agentopt.core.flakiness import has_passed
 from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.core.trial_table import TrialTable
-from pytest_agentopt.gate.challenger import accepted
-from pytest_agentopt.gate.lock_update import what_changed
 from pytest_agentopt.gate.locked_run import as_it_is_served
+from pytest_agentopt.gate.locking.challenger import accepted
+from pytest_agentopt.gate.locking.update import what_changed
 from pytest_agentopt.gate.rebase import rebase
 from pytest_agentopt.gate.run import run_gate
 from pytest_agentopt.gate.verdict import Cause, Verdict

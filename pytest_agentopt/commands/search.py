@@ -13,8 +13,8 @@ from pytest_agentopt.decision.procedure import PolicyRequest, search_and_decide
 from pytest_agentopt.decision.result import Advice, Conclusion
 from pytest_agentopt.decision.searcher import Searcher
 from pytest_agentopt.gate.baseline import Baseline, repeats_for_a_baseline
-from pytest_agentopt.gate.lock_update import entry_after_search
 from pytest_agentopt.gate.lockfile import LockEntry
+from pytest_agentopt.gate.locking.update import entry_after_search
 from pytest_agentopt.gate.reasons import pytest_words
 from pytest_agentopt.gate.rebase import must_pass_notes, rebase
 from pytest_agentopt.metering.budget import Budget

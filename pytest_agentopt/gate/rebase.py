@@ -13,9 +13,9 @@ from pytest_agentopt.gate import describe
 from pytest_agentopt.gate.baseline import Baseline, repeats_for_a_baseline
 from pytest_agentopt.gate.changes import Comparison
 from pytest_agentopt.gate.limits import GateLimits
-from pytest_agentopt.gate.lock_update import entry_after_rebase, unknown_cost_notes
 from pytest_agentopt.gate.locked_run import FIRST_LOOK, LockedRun, all_failed, as_it_is_served
 from pytest_agentopt.gate.lockfile import LockEntry
+from pytest_agentopt.gate.locking.update import entry_after_rebase, unknown_cost_notes
 from pytest_agentopt.gate.pairing import Pairing, diff_dataset
 from pytest_agentopt.gate.reasons import Reasons
 from pytest_agentopt.gate.verdict import Verdict

@@ -153,8 +153,8 @@ def test_the_printed_marker_can_be_pasted_and_searched(project):
         assert "You are the solver." in (project.path / f"out.{kind}").read_text(encoding="utf-8")
     marker = re.search(r"(?ms)^@pytest.*?^\)$", result.stdout.str())[0]
     project.write("test_evals.py", re.sub("@pytest.*", lambda _: marker, TWO_ROLES))
-    assert project.search().ret == 0
-    assert project.result["chosen"] == {"planner": "small", "solver": "medium"}
+    assert project.switch().ret == 0
+    assert project.served == {"planner": "small", "solver": "medium"}
 
 
 def test_it_ignores_the_markers_candidates_and_its_trials_can_be_rerun(project):

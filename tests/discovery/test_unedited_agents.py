@@ -85,8 +85,10 @@ def test_discover_search_gate_apply(project, server, monkeypatch, request, agent
     swap = {name: each["match"] for name, each in roles.items()}
     refund = f"{{'large': {large!r}, 'small': {small!r}, 'checked': Draft{small, large, (), True}}}"
     arguments = f"models={{'planner': {[*models]}, 'refund': {refund}}}, swap={swap}, "
-    output = run("--agentopt-selector=brute_force", "--agentopt-concurrency=3", arguments=arguments)
-    assert project.result["chosen"] == {"planner": small, "refund": "checked"}
+    search = "--agentopt-selector=brute_force", "--agentopt-concurrency=3", "-v"
+    output = run(*search, arguments=arguments)
+    run("--agentopt-accept", "--agentopt-cache=off", arguments=arguments)
+    assert project.served == {"planner": small, "refund": "checked"}
     assert "refund=checked redid 50% of 24 steps" in output
 
     assert "gate passed" in run("--agentopt-gate", "--agentopt-cache=off", arguments=arguments)

@@ -26,5 +26,5 @@ def test_traces_lead_to_a_cheaper_model(copy_example, pytester, monkeypatch):
 
     [result] = json.loads((folder / "out.json").read_text())["evals"]
     score = {each["combo"]["agent"]: each["score"] for each in result["combos"]}
-    assert result["chosen"] == {"agent": "simulated-medium"}
+    assert result["against_current"]["challenger"] == {"agent": "simulated-medium"}
     assert score["simulated-small"] + 0.2 < score["simulated-large"] < 1

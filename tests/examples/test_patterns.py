@@ -46,13 +46,14 @@ def test_the_script_prints_a_report_and_a_combo(copy_example, pytester):
 
 def test_a_per_step_candidate_beats_every_single_model(search_example, pytester):
     result = search_example("tool_loop", BRUTE_FORCE)
-    assert result["chosen"] == {"agent": "checked"}
-    best = result["best"]
+    assert result["against_current"]["challenger"] == {"agent": "checked"}
+    [best] = (each for each in result["combos"] if each["combo"] == {"agent": "checked"})
     for each in result["combos"]:
         if each["combo"]["agent"].startswith("simulated"):
             as_good_for_less = (
                 best["score"] >= each["score"] and best["cost_usd"] < each["cost_usd"]
             )
             assert as_good_for_less or best["score_interval"][0] > each["score_interval"][1]
+    assert pytester.runpytest_inprocess("tool_loop", "--agentopt-accept").ret == 0
     run = pytester.run(sys.executable, "tool_loop/serve.py", "1007")
     assert run.outlines[-1] == "simulated-small: Refunded."

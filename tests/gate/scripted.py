@@ -9,8 +9,8 @@ from pytest_agentopt.core.problem import Datapoint, Problem, Space
 from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.decision.result import Conclusion
 from pytest_agentopt.gate.limits import GateLimits
-from pytest_agentopt.gate.lock_update import entry_after_search
 from pytest_agentopt.gate.lockfile import LockEntry
+from pytest_agentopt.gate.locking.update import entry_after_search
 from pytest_agentopt.gate.rebase import rebase
 from pytest_agentopt.gate.run import run_gate
 from pytest_agentopt.report.views.verdict_text import verdict_text

@@ -8,8 +8,8 @@ import pytest
 
 from pytest_agentopt.core.trial import End, Ending
 from pytest_agentopt.decision.result import Conclusion
-from pytest_agentopt.gate.lock_update import entry_after_search
 from pytest_agentopt.gate.lockfile import LockEntry
+from pytest_agentopt.gate.locking.update import entry_after_search
 from pytest_agentopt.gate.verdict import Cause
 from pytest_agentopt.runtime.lockfile import PolicyRef
 from tests.gate.scripted import (

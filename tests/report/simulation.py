@@ -15,7 +15,7 @@ from pytest_agentopt.decision.procedure import PolicyRequest, search_and_decide
 from pytest_agentopt.decision.result import Conclusion
 from pytest_agentopt.decision.searcher import Searcher
 from pytest_agentopt.gate.limits import GateLimits
-from pytest_agentopt.gate.lock_update import entry_after_search
+from pytest_agentopt.gate.locking.update import entry_after_search
 from pytest_agentopt.gate.run import run_gate
 from pytest_agentopt.policies.result import Point, PolicyResult
 from pytest_agentopt.report.analysis.digest import Digest

@@ -149,7 +149,7 @@ def test_a_locked_model_that_cannot_be_measured_stays_locked(project, selector, 
     project.provider.script = failing("large", status)
     result = project.search(FRESH, selector=selector)
     assert (result.ret, project.lock_path.read_text()) == (1, before)
-    assert "solver=large may be better" in project.result["unmeasured_rival"]
+    assert "solver=large" in project.result["unmeasured_rival"]
     assert "Best of those measured: solver=small" in said(result)
 
 

@@ -110,6 +110,18 @@ class Project:
         reports = ["--agentopt-json=out.json", "--agentopt-csv=out.csv"]
         return self.run(f"--agentopt-selector={selector}", *reports, *args, subprocess=subprocess)
 
+    def switch(self, *args, **more):
+        """Search, and accept the challenger if there is one. Return the search's result."""
+        result = self.search(*args, **more)
+        if any("challenger" in entry for entry in self.lock["evals"].values()):
+            assert self.run("--agentopt-accept").ret == 0
+        return result
+
+    @property
+    def served(self):
+        """The combo that the lockfile has for its first eval."""
+        return next(iter(self.lock["evals"].values()))["combo"]
+
     @property
     def json(self):
         return json.loads((self.path / "out.json").read_text(encoding="utf-8"))

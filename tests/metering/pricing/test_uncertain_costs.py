@@ -69,7 +69,7 @@ def test_one_cut_reply_does_not_hand_the_win_to_a_dearer_model(project, selector
 def test_a_saving_that_has_bounds_is_given_at_its_least(project):
     retrying(project)
     cut_once(project, [3])
-    result = project.search()
+    result = project.search("-v")
     ratio = project.combos["large"]["cost_usd"] / project.combos["small"]["cost_bounds"][1]
     assert f"at least {ratio:.0f}x cheaper" in said(result)
 

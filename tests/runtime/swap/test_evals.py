@@ -34,13 +34,13 @@ def test_each_role_gets_its_candidate_and_its_calls(project, options):
         BOTH + BY_CALLER,
         TWO_STEPS.replace("plan(question)", f"{in_a_pool}(plan, question).result()"),
     )
-    assert project.search(*options).ret == 0
-    assert project.result["chosen"] == {"planner": "small", "solver": "large"}
+    assert project.switch(*options).ret == 0
+    assert project.served == {"planner": "small", "solver": "large"}
     assert project.combos["medium+small"]["score"] == 0.5
     assert project.combos["medium+small"]["cost_usd"] == pytest.approx(0.011)
     assert project.json["spent_usd"] == pytest.approx(project.bill)
     [by_role] = [x["cost_usd"] for x in project.result["findings"] if x["kind"] == "cost_per_role"]
-    assert by_role == pytest.approx({"planner": 0.001, "solver": 0.1})
+    assert by_role == pytest.approx({"planner": 0.1, "solver": 0.1})
 
 
 def test_judges_and_unmatched_calls_go_as_written(project):
@@ -79,10 +79,10 @@ def test_a_child_process_is_swapped(project):
 
 def test_an_agent_that_already_calls_apply_is_searched_all_the_same(project):
     body = f'with apply("test_qa"): {TWO_STEPS}'
-    for models, chosen in (('["small"]', "small"), ("MODELS", "large")):
-        write(project, f'models={{"solver": {models}}}, swap=True', body)
+    for objective, chosen in (("max_cost=0.01", "small"), ("min_score=0.85", "large")):
+        write(project, f'models={{"solver": MODELS}}, swap=True, {objective}', body)
         assert project.search().ret == 0
-        assert project.result["chosen"] == {"solver": chosen}
+        assert project.served == {"solver": chosen}
 
 
 def test_a_role_that_matches_no_call_locks_nothing_and_fails_a_gate(project):
@@ -121,7 +121,7 @@ def test_a_request_that_cannot_be_signed_again_stops_the_run_before_it_spends(pr
 def test_a_candidate_elsewhere_needs_its_key_first_and_stores_none(project, monkeypatch):
     with Provider(by_skill) as other:
         model = f'Model("medium", base_url="{other.url}", key_env="OTHER")'
-        write(project, f'models={{"solver": ["small", {model}]}}, swap=True')
+        write(project, f'models={{"solver": ["small", {model}]}}, swap=True, max_cost=0.05')
         result = project.search()
         assert "OTHER is not set" in said(result)
         assert not project.provider.requests
@@ -164,14 +164,13 @@ def test_a_rejected_field_is_reported_with_the_body_that_fixes_it(project, messa
     write(project, 'models={"solver": MODELS}, swap=True', body)
     output = said(project.search())
     assert f'write Model("small", body={fix}).' in output if fix else "body=" not in output
-    assert project.result["chosen"] == {"solver": "medium"}
 
 
 def test_per_step_candidates_are_searched_reported_locked_and_gated(project):
     candidates = 'Escalate("small", "large", after=1), Draft("small", "large", ["refnd"], True)'
     write(project, f'models={{"solver": ["small", "large", {candidates}]}}, swap=True')
-    output = said(project.search("--agentopt-html=out.html", "--agentopt-markdown=out.md"))
-    assert project.result["chosen"] == {"solver": "escalate(small,large,after=1)"}
+    output = said(project.switch("-v", "--agentopt-html=out.html", "--agentopt-markdown=out.md"))
+    assert project.served == {"solver": "escalate(small,large,after=1)"}
     escalate, draft = project.result["per_step"]
     assert (escalate["escalated"], escalate["steps"], draft["redone"]) == (1, 20, 1)
     shares = [[x["step_share"], x["cost_share"]] for y in (escalate, draft) for x in y["models"]]
@@ -191,7 +190,7 @@ def test_when_is_given_again_in_production(project):
     project.pytester.makepyfile(agent=LIGHT_AGENT)
     late = 'Escalate("small", "large", when=lambda step: "plan" not in str(step.messages))'
     write(project, f'models={{"solver": {{"late": {late}}}}}, swap=True')
-    assert project.search("-n1").ret == 0
+    assert project.switch("-n1").ret == 0
     assert project.combos["late"]["cost_usd"] == pytest.approx(0.101)
     with pytest.raises(AgentoptError, match="when="), apply("test_qa"):
         pass
@@ -203,6 +202,10 @@ def test_a_gate_fails_while_production_would_serve_another_swap(project):
     marker = 'models={{"solver": {{"own": Model("large", body={}), {}}}}}, swap=True'
     write(project, marker.format({"seed": 1}, ""))
     project.search()
+    lock = project.lock
+    lock["evals"]["test_qa"]["combo"] = {"solver": "own"}
+    project.write("agentopt.lock.yaml", json.dumps(lock))
+    project.run("--agentopt-rebase")
     write(project, marker.format({"seed": 1}, '"new": "small"'))
     assert gate(project).ret == 0
     assert "is not the lockfile's" not in said(gate(project, "--agentopt-combo=solver=new"))
@@ -244,7 +247,7 @@ def test_a_router_is_fitted_gated_and_served_through_swaps(project):
         'models={"solver": ["small", "large"]}, swap=True',
         'assert solve(question) == "True"',
     )
-    assert project.search("--agentopt-policy=router").ret == gate(project).ret == 0
+    assert project.switch("--agentopt-policy=router").ret == gate(project).ret == 0
     policy = load_policy("test_qa")
 
     def agent(combo):

@@ -13,10 +13,10 @@ from pytest_agentopt.core.trial import End, Ending, Trial
 from pytest_agentopt.decision.fallbacks import within_tolerance
 from pytest_agentopt.decision.result import Conclusion, policy_to_serve
 from pytest_agentopt.gate.baseline import Baseline, Rivals, Row, baseline_from, lacks_a_cost
-from pytest_agentopt.gate.challenger import with_challenger, without_stale_challenger
 from pytest_agentopt.gate.changes import LATENCY_JITTER_S
 from pytest_agentopt.gate.locked_run import with_checks_charged
 from pytest_agentopt.gate.lockfile import LockEntry
+from pytest_agentopt.gate.locking.challenger import with_challenger, without_stale_challenger
 from pytest_agentopt.gate.statistics.selection_bias import rivals_of
 from pytest_agentopt.policies.fallbacks import fallbacks_for
 from pytest_agentopt.runtime.policy.policy_file import policy_reference
