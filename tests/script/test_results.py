@@ -169,3 +169,20 @@ def test_a_new_candidate_gets_a_warm_start(selector, provider):
 
     assert {request.model for request in provider.requests} == {"medium"}
     assert {each.combo["solver"]: each.num_samples for each in results}["small"] == 40
+
+
+@pytest.mark.parametrize(
+    ("tolerance", "advice", "best", "challenger"),
+    [
+        (0.02, "keep", "large", None),
+        (0.15, "unproven", "large", {"solver": "medium"}),
+        (0.39, "switch", "medium", None),
+    ],
+)
+def test_a_script_gets_the_same_advice_as_an_eval(selector, tolerance, advice, best, challenger):
+    today = {"current": {"solver": "large"}, "monthly_volume": 100, "tolerance": tolerance}
+
+    results = selector(**today).select_best()
+
+    assert (results.advice, results.challenger) == (advice, challenger)
+    assert results.get_best_combo() == {"solver": best}
