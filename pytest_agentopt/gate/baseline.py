@@ -9,9 +9,9 @@ from pytest_agentopt.core.calls import AGENT, Bounds, Call
 from pytest_agentopt.core.problem import Datapoint, Problem
 from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.gate.prices import Prices, cost_range_at, prices_used
+from pytest_agentopt.runtime.lockfile import NO_ROLE
 from pytest_agentopt.wire.outcome import CallStatus
 
-NO_ROLE = "(no role)"
 _FINGERPRINT_LENGTH = 8
 _ANSWERED = (CallStatus.OK, CallStatus.INCOMPLETE)
 

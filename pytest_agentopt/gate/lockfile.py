@@ -127,6 +127,11 @@ def _entry_to_yaml(entry: LockEntry, before: Mapping[str, Any]) -> dict[str, Any
         "measured": entry.baseline and _summary(entry.baseline),
         "swap": {role: swap.as_plain() for role, swap in entry.swaps.items()},
         "children": entry.children,
+        "mends": {
+            role: {model: [each.as_plain() for each in own] for model, own in by_model.items()}
+            for role, by_model in entry.mends.items()
+        },
+        "own_models": OneLine(entry.own_models),
     }
     others = {key: value for key, value in before.items() if key not in ("combo", *parts)}
     # An empty challenger is the agent as it stands, so it is written too.

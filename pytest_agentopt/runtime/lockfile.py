@@ -2,19 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from pytest_agentopt.runtime.combo import Value
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.plain_yaml import RESTORE, Section, load
+from pytest_agentopt.runtime.swap.mends import Mend, Mends
 from pytest_agentopt.runtime.swap.swaps import Swap, Swaps
 
 LOCK_NAME = "agentopt.lock.yaml"
-VERSION = 3
+NO_ROLE = "(no role)"
+VERSION = 4
 _ENTRY_KEYS = (
     *("combo", "policy", "fallbacks", "failover_only", "challenger", "challenger_policy"),
-    *("swap", "children", "measured"),
+    *("swap", "children", "mends", "own_models", "measured"),
 )
 
 
@@ -40,6 +43,14 @@ class LockedChoice:
     # What looked better in the last search, but was not proven. It is not served.
     challenger: dict[str, str] | None = None
     challenger_policy: PolicyRef | None = None
+    mends: Mends = field(default_factory=dict)
+    # The models that the agent itself asks for, by role. Unswapped calls are under `NO_ROLE`.
+    own_models: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+    @cached_property
+    def mends_in_use(self) -> dict[str, dict[str, tuple[Mend, ...]]]:
+        """The locked mends, to which the tasks of this process add any that they learn."""
+        return {role: dict(by_model) for role, by_model in self.mends.items()}
 
     @property
     def is_as_it_stands(self) -> bool:
@@ -49,6 +60,8 @@ class LockedChoice:
     @property
     def version(self) -> int:
         """The oldest version whose readers serve this entry correctly."""
+        if self.mends or any("user" in swap.match for swap in self.swaps.values()):
+            return 4
         if self.is_as_it_stands:
             return 3 if self.swaps else 2
         return 2 if self.swaps else 1
@@ -105,7 +118,24 @@ def _choice(section: Section, version: int) -> LockedChoice:
         failover_only=tuple(map(_labels, section.parts("failover_only"))),
         challenger=None if section.get("challenger") is None else _labels(challenger),
         challenger_policy=_policy(section.part("challenger_policy")),
+        mends=_mends(section.part("mends")),
+        own_models=_own_models(section.part("own_models")),
     )
+
+
+def _mends(section: Section) -> Mends:
+    def of(by_model: Section, model: str) -> tuple[Mend, ...]:
+        listed = by_model.need(model, list)
+        try:
+            return tuple(map(Mend.from_plain, listed))
+        except AgentoptError as error:
+            raise by_model.error(model, f"{error} {RESTORE}") from None
+
+    return {role: {x: of(section.part(role), x) for x in section.part(role)} for role in section}
+
+
+def _own_models(section: Section) -> dict[str, list[str]]:
+    return {role: list(map(str, section.need(role, list))) for role in section}
 
 
 def _swaps(section: Section) -> Swaps:

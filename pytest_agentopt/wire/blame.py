@@ -93,7 +93,7 @@ def blame(error: Any, status: int | None = None) -> Fault | None:
     """
     if isinstance(error, BaseException):
         return _blame_exception(error)
-    text = "\n".join(_strings(error))
+    text = "\n".join(strings_in(error))
     status = status or _status_within(error)
     if status == 402 or (status != 422 and _NO_FUNDS.search(text)):
         return Fault.FUNDS
@@ -188,11 +188,12 @@ def _body_of(error: BaseException) -> Any:
     return str(error)
 
 
-def _strings(value: Any) -> Iterator[str]:
+def strings_in(value: Any) -> Iterator[str]:
+    """Yield every text in a provider's error, but for those that quote the request."""
     if isinstance(value, Mapping):
         value = [each for key, each in value.items() if key not in _ECHOES]
     if isinstance(value, list):
         for each in value:
-            yield from _strings(each)
+            yield from strings_in(each)
     elif isinstance(value, str):
         yield value

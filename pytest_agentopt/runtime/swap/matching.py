@@ -7,11 +7,11 @@ from types import FrameType
 from typing import NamedTuple
 
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
-from pytest_agentopt.wire.formats.conversation import system_of, tools_of
+from pytest_agentopt.wire.formats.conversation import first_user_text, system_of, tools_of
 from pytest_agentopt.wire.formats.registry import EMBEDDINGS, Recognised
 from pytest_agentopt.wire.model_names import naming
 
-KEYS = ("model", "system", "tool", "caller")
+KEYS = ("model", "system", "user", "tool", "caller")
 Match = Mapping[str, str]
 """A role's entry in `swap`. With no key, it matches every call that generates text."""
 
@@ -44,11 +44,16 @@ class Written:
     def system(self) -> str:
         return " ".join(system_of(self.request.body).split())
 
+    @cached_property
+    def user(self) -> str:
+        return " ".join(first_user_text(self.request.body).split())
+
     def fits(self, match: Match) -> bool:
-        model, system, tool, caller = map(match.get, KEYS)
+        model, system, user, tool, caller = map(match.get, KEYS)
         return (
             bool(naming(self.model, {model: model}) if model else self.generates_text)
             and (not system or system in self.system)
+            and (not user or user in self.user)
             and (not tool or tool in tools_of(self.request.body))
             and (not caller or any(names_it(caller, _name(each)) for each in _frames()))
         )

@@ -56,6 +56,18 @@ def system_of(body: Json) -> str:
     return "\n".join(_texts([*map(body.get, SYSTEM_FIELDS), *own]))
 
 
+def first_user_text(body: Json) -> str:
+    """Return the first user message. A request that is one bare text is that message."""
+    turns = turns_of(body) or [body.get("input") or body.get("prompt") or body.get("contents")]
+    own = (x for x in turns if isinstance(x, str) or dig(x, "role") == "user" or _has_no_role(x))
+    return "\n".join(_texts([next(own, None)]))
+
+
+def _has_no_role(turn: Any) -> bool:
+    """Gemini takes such a turn as the user's."""
+    return bool(dig(turn, "parts")) and not dig(turn, "role")
+
+
 def tools_of(body: Json) -> dict[str, Json]:
     """The schema of each tool that is offered, by name. A provider's own goes by its type."""
     offered = [body.get("tools"), body.get("functions"), dig(body, "toolConfig", "tools")]
