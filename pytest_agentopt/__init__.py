@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from pytest_agentopt.runtime.failover import afailover as afailover
     from pytest_agentopt.runtime.failover import failover as failover
     from pytest_agentopt.runtime.locked import locked as locked
+    from pytest_agentopt.runtime.middleware import ApplyMiddleware as ApplyMiddleware
     from pytest_agentopt.runtime.policy.policy import Policy as Policy
     from pytest_agentopt.runtime.policy.policy import load_policy as load_policy
     from pytest_agentopt.runtime.swap.candidates import Draft as Draft
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 # Loaded on first use: pytest imports this package in every run, and production imports `locked`.
 _HOMES = {
     "AgentoptError": "runtime.errors",
+    "ApplyMiddleware": "runtime.middleware",
     "Draft": "runtime.swap.candidates",
     "Escalate": "runtime.swap.candidates",
     "Model": "runtime.swap.candidates",

@@ -34,6 +34,8 @@ class EvalSpec:
     other_arguments: Sequence[str] = ()  # Of the marker, for discovery to print again.
     prior_evals: Sequence[str] = ()  # Those that the marker's `prior` names.
     collected: Mapping[str, str] = field(default_factory=dict)  # Every eval's group, by name.
+    # For discovery: the datapoints to run, each with its texts.
+    to_discover: Mapping[str, Sequence[str]] = field(default_factory=dict)
     group_lacks: str = ""  # What of its group this run leaves out.
 
     @property

@@ -115,15 +115,18 @@ def calls_seen(calls: Iterable[Asked]) -> str:
     kinds: dict[Asked, list[str]] = {}
     for asked in calls:
         without_ids = re.sub(r"\S*\d\S*", "", asked.system)[:40]
-        kinds.setdefault(asked._replace(system=without_ids), []).append(_in_swaps_terms(asked))
+        kinds.setdefault(
+            asked._replace(system=without_ids, user=re.sub(r"\S*\d\S*", "", asked.user)[:20]), []
+        ).append(_in_swaps_terms(asked))
     shown = [f"{len(each):,} x [{each[0]}]" for each in sorted(kinds.values(), key=len)[::-1]]
     return f"The calls seen: {listed(shown, _MOST_KINDS_SHOWN)}." if shown else "No call was seen."
 
 
 def _in_swaps_terms(asked: Asked) -> str:
+    prompts = {"system": asked.system, "user": asked.user}
     parts = {
         "model": asked.model,
-        "system": asked.system if len(asked.system) <= 60 else f"{asked.system[:60]}...",
+        **{key: x if len(x) <= 60 else f"{x[:60]}..." for key, x in prompts.items()},
         "tools": ", ".join(asked.tools[:6]),
         "caller": " < ".join(asked.callers[:3]),
     }

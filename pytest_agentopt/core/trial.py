@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from pytest_agentopt.core.calls import AGENT, Bounds, Call, Refusal
 from pytest_agentopt.core.problem import Combo
+from pytest_agentopt.runtime.swap.mends import Mends
 from pytest_agentopt.wire.blame import Fault
 
 
@@ -59,6 +60,20 @@ class Cell(NamedTuple):
     datapoint: str
 
 
+class CandidateCheck(NamedTuple):
+    """Asks a trial to try other models on its first call of a role."""
+
+    role: str
+    match: tuple[tuple[str, str], ...]
+    by_size: tuple[tuple[str, ...], ...]  # The versions of each size of model, best first.
+
+
+class Checked(NamedTuple):
+    role: str
+    model: str
+    problem: str  # Empty if it answered.
+
+
 class Job(NamedTuple):
     combo: Combo
     datapoint: str
@@ -68,6 +83,7 @@ class Job(NamedTuple):
     is_probe: bool = False  # Run only to explain other trials, so it is neither kept nor reported.
     live: bool = False  # Neither replays nor stores.
     answering: frozenset[str] = frozenset()  # Models that have just answered other requests.
+    checks: tuple[CandidateCheck, ...] = ()
 
 
 class Check(NamedTuple):
@@ -110,6 +126,8 @@ class Trial:
     failed_alone: bool = False  # Its request kept failing while the provider answered others.
     added_usd: float | None = None  # The agent's, from `add_cost`. None if it reported nothing.
     is_extra: bool = False  # A further sample for the gate, which no combo's means include.
+    mends: Mends = field(default_factory=dict)  # What its candidates' requests were sent with.
+    checked: tuple[Checked, ...] = ()
 
     @property
     def grading_usd(self) -> float:

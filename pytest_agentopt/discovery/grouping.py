@@ -1,7 +1,7 @@
 """Sorts calls into roles: apart wherever a match can keep them so, but not by their datapoint."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import combinations, pairwise
@@ -10,6 +10,7 @@ from pytest_agentopt.discovery.matches import functions_in, is_changeable, match
 from pytest_agentopt.runtime.swap.matching import Asked, Match
 
 _ALIKE = 0.5
+_FEW_PAIRS = 3  # So many pairs of words may be shared by chance.
 _Pairs = frozenset[tuple[str, str]]
 
 
@@ -17,7 +18,7 @@ _Pairs = frozenset[tuple[str, str]]
 class Group:
     asked: list[Asked]
     datapoints: set[str]
-    words: _Pairs  # The pairs of words that all of its system prompts have.
+    words: _Pairs  # The pairs of words that all of its calls' instructions have.
 
     def take(self, other: "Group") -> None:
         self.asked += other.asked
@@ -30,13 +31,22 @@ def roles_among(calls: Iterable[tuple[str, Asked]]) -> list[tuple[Match, list[As
     seen_in: defaultdict[Asked, set[str]] = defaultdict(set)
     for datapoint, asked in calls:
         seen_in[asked].add(datapoint)
-    pairs = {(pair, id_) for x, ids in seen_in.items() for pair in _pairs(x.system) for id_ in ids}
-    fixed = frozenset(pair for pair, times in Counter(x for x, _ in pairs).items() if times > 1)
+    fixed = frozenset(x for x, times in _datapoints_with(seen_in, "system").items() if times > 1)
+    in_users, size = _datapoints_with(seen_in, "user"), len(set().union(*seen_in.values()))
+
+    def instructions(asked: Asked) -> _Pairs:
+        """Beside a system prompt, a user's words count only if most datapoints have them."""
+        least = max(size / 2, 1) if asked.system else 1
+        own = frozenset(pair for pair in _pairs(asked.user) if in_users[pair] > least)
+        return own if len(own) > _FEW_PAIRS else frozenset()
+
     by_kind: dict[Hashable, Group] = {}
     for asked, datapoints in seen_in.items():
-        group = Group([asked], datapoints, _pairs(asked.system))
-        if (first := by_kind.setdefault(_kind(asked, fixed), group)) is not group:
+        group = Group([asked], datapoints, _pairs(asked.system) | instructions(asked))
+        kind = _kind(asked, fixed), instructions(asked)
+        if (first := by_kind.setdefault(kind, group)) is not group:
             first.take(group)
+    fixed = fixed.union(*map(instructions, seen_in))
     groups = list(by_kind.values())
     while variants := _closest_variants(groups, fixed):
         _join(groups, *variants)
@@ -48,9 +58,17 @@ def roles_among(calls: Iterable[tuple[str, Asked]]) -> list[tuple[Match, list[As
         _join(groups, vague, _hardest_to_tell_from(vague, groups))
 
 
+def _datapoints_with(seen_in: Mapping[Asked, set[str]], prompt: str) -> Counter[tuple[str, str]]:
+    """Count the datapoints in which each pair of words was in that kind of prompt."""
+    found = {
+        (x, id_) for k, ids in seen_in.items() for x in _pairs(getattr(k, prompt)) for id_ in ids
+    }
+    return Counter(pair for pair, _ in found)
+
+
 @lru_cache(maxsize=1024)
-def _pairs(system: str) -> _Pairs:
-    words = ("#" if is_changeable(word) else word for word in system.split())
+def _pairs(prompt: str) -> _Pairs:
+    words = ("#" if is_changeable(word) else word for word in prompt.split())
     return frozenset(pairwise(["", *words]))
 
 
@@ -58,7 +76,7 @@ def _kind(asked: Asked, fixed: _Pairs) -> Hashable:
     words = _pairs(asked.system)
     # One loop may ask from two places. Without tools, the place may be all that differs.
     callers = () if asked.system and asked.tools else tuple(functions_in(asked))
-    known = words & fixed if len(words & fixed) > 3 else words
+    known = words & fixed if len(words & fixed) > _FEW_PAIRS else words
     return asked.model, asked.generates_text, known, frozenset(asked.tools), callers
 
 

@@ -26,7 +26,7 @@ def match_for(own: Sequence[Asked], others: Sequence[Asked]) -> Match | None:
     """With as few keys as will do. None if nothing that all of `own` share tells them apart."""
     # For each set of other calls that a key lets through, the first key to do so.
     options: dict[tuple[str, frozenset[int]], str] = {}
-    for key, text in _shared(own):
+    for key, text in _shared(own, has_rivals=bool(others)):
         passed = frozenset(at for at, each in enumerate(others) if _has(each, key, text))
         if not passed:
             return {key: text}
@@ -45,20 +45,21 @@ def functions_in(asked: Asked) -> list[str]:
     return [x for x in named if "." in x and not x.rpartition(".")[2].startswith("test")]
 
 
-def _shared(own: Sequence[Asked]) -> Iterator[tuple[str, str]]:
+def _shared(own: Sequence[Asked], *, has_rivals: bool) -> Iterator[tuple[str, str]]:
     """Best first. A stack is lost in a thread or a task, and a model is the likeliest edit."""
     first = own[0]
     if first.generates_text:
-        yield from (("system", text) for text in phrases_in(own))
-        for key, texts in (("tool", first.tools), ("caller", functions_in(first))):
+        yield from (("system", text) for text in phrases_in([x.system for x in own]))
+        users = phrases_in([x.user for x in own]) if has_rivals else ()
+        for key, texts in (("tool", first.tools), ("user", users), ("caller", functions_in(first))):
             yield from ((key, x) for x in texts if all(_has(each, key, x) for each in own))
     if first.model and all(_has(each, "model", first.model) for each in own):
         yield "model", first.model
 
 
-def phrases_in(own: Sequence[Asked]) -> Iterator[str]:
+def phrases_in(prompts: Sequence[str]) -> Iterator[str]:
     """Cuts the first prompt at its sentences' ends, and wherever another differs from it."""
-    first, systems = own[0].system, {each.system for each in own}
+    first, systems = prompts[0], set(prompts)
     words: list[str] = []
     scraps = []
     is_whole = True  # It began where a sentence does.
@@ -82,4 +83,4 @@ def _has(asked: Asked, key: str, text: str) -> bool:
         return bool(naming(asked.model, {text: text}))
     if key == "caller":
         return any(names_it(text, each) for each in asked.callers)
-    return text in (asked.system if key == "system" else asked.tools)
+    return text in {"system": asked.system, "user": asked.user, "tool": asked.tools}[key]

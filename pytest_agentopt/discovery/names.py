@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Container, Iterator, Sequence
-from itertools import count, islice
+from itertools import chain, count, islice
 
 from pytest_agentopt.core.problem import RESERVED_ROLES
 from pytest_agentopt.discovery.matches import functions_in, phrases_in
@@ -50,17 +50,23 @@ def _names(own: Sequence[Asked], others: Sequence[Asked]) -> Iterator[str]:
     first = own[0]
     if not first.generates_text:
         yield "embedder"
-    for found in _IDENTITY.finditer(first.system):
-        if all(found[0] in x.system for x in own) and not any(found[0] in x.system for x in others):
+    prompts = [each.system or each.user for each in own]
+    theirs = {each.system or each.user for each in others}
+    for found in _IDENTITY.finditer(prompts[0]):
+        if all(found[0] in x for x in prompts) and not any(found[0] in x for x in theirs):
             yield from _telling_words(found[1])[-1:]
     elsewhere = {function for each in others for function in functions_in(each)}
     shared = set.intersection(*(set(functions_in(each)) for each in own)) - elsewhere
     functions = [x for x in functions_in(first) if x in shared]
-    phrases = (x for x in phrases_in(own) if not any(x in each.system for each in others))
+    said_to_others = {text for each in others for text in (each.system, each.user)}
+    shared_phrases = chain(phrases_in(prompts), phrases_in([each.user for each in own]))
+    phrases = (x for x in shared_phrases if not any(x in each for each in said_to_others))
     words = [_telling_words(function.partition(".")[2]) for function in functions]
     for said in (*words, *map(_telling_words, islice(phrases, _MOST_PHRASES))):
         yield from (doer for stem, doer in _DOERS.items() for x in said if re.fullmatch(stem, x))
     yield from ("_".join(each[-2:]) for each in words if each and others)
+    tools = [x for x in first.tools if not any(x in each.tools for each in others)]
+    yield from ("_".join(x[-2:]) for x in map(_telling_words, tools[:1]) if x and others)
     yield "solver" if first.tools and others else "agent"
 
 

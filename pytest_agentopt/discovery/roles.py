@@ -1,15 +1,16 @@
 """An agent's roles, each with its share of the calls and the models that could take it over."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from pytest_agentopt.core.calls import Call
-from pytest_agentopt.core.trial import Trial
+from pytest_agentopt.core.trial import CandidateCheck, Trial
 from pytest_agentopt.discovery.grouping import roles_among
 from pytest_agentopt.discovery.names import name_for
 from pytest_agentopt.metering.pricing.cheaper import cheaper_than
 from pytest_agentopt.metering.pricing.price_book import PriceBook
-from pytest_agentopt.runtime.swap.matching import Match
+from pytest_agentopt.runtime.swap.matching import Asked, Match
 from pytest_agentopt.wire.outcome import CallStatus
 
 
@@ -20,8 +21,23 @@ class Role:
     calls: int
     cost_usd: float | None  # Of all those calls.
     models: Sequence[str]  # Those that the agent asks for.
-    cheaper: Sequence[str]
     generates_text: bool  # An index made with one embedding model is no use to another.
+    datapoint: str  # One that calls it.
+    to_check: Sequence[tuple[str, ...]]
+    cheaper: Sequence[str] = ()  # Those that have answered one of its requests.
+    left_out: Mapping[str, str] = field(default_factory=dict)  # Why each other one is.
+
+    @property
+    def check(self) -> CandidateCheck:
+        return CandidateCheck(self.name, tuple(self.match.items()), tuple(self.to_check))
+
+    def after(self, probe: Trial | None) -> "Role":
+        own = [each for each in probe.checked if each.role == self.name] if probe else []
+        return replace(
+            self,
+            cheaper=[each.model for each in own if not each.problem],
+            left_out={each.model: each.problem for each in own if each.problem},
+        )
 
 
 @dataclass(frozen=True)
@@ -29,10 +45,19 @@ class Discovery:
     roles: Sequence[Role]
     datapoints: int
     other_arguments: Sequence[str] = ()  # Of the marker, as they are written there.
+    check_usd: float = 0.0  # What trying the candidates cost.
 
 
-def find_roles(trials: Iterable[Trial], prices: PriceBook) -> list[Role]:
-    calls = [(t.datapoint, c.asked, c) for t in trials for c in t.agent_calls if c.asked]
+def find_roles(
+    trials: Iterable[Trial], prices: PriceBook, texts: Mapping[str, Sequence[str]]
+) -> list[Role]:
+    """`texts` has each datapoint's own texts, which are no part of any role's instructions."""
+    calls = [
+        (trial.datapoint, _without(call.asked, texts.get(trial.datapoint, ())), call)
+        for trial in trials
+        for call in trial.agent_calls
+        if call.asked
+    ]
     roles: dict[str, Role] = {}
     for match, own in roles_among((datapoint, asked) for datapoint, asked, _ in calls):
         kinds = set(own)
@@ -45,10 +70,19 @@ def find_roles(trials: Iterable[Trial], prices: PriceBook) -> list[Role]:
             sum(call.status is not CallStatus.FAILED for call in made),
             _total(made),
             list(dict.fromkeys(asked.model for asked in own if asked.model)),
-            cheaper_than(made[0], prices) if own[0].generates_text else (),
             own[0].generates_text,
+            next(datapoint for datapoint, asked, _ in calls if asked in kinds),
+            cheaper_than(made[0], prices) if own[0].generates_text else (),
         )
     return list(roles.values())
+
+
+def _without(asked: Asked, texts: Sequence[str]) -> Asked:
+    """Put a number in each text's place, since no match is made of a word that has a digit."""
+    user = asked.user
+    for text in sorted((" ".join(each.split()) for each in texts), key=len, reverse=True):
+        user = re.sub(rf"(?<!\w){re.escape(text)}(?!\w)", "0", user) if text else user
+    return asked._replace(user=user)
 
 
 def _total(calls: Sequence[Call]) -> float | None:

@@ -14,6 +14,7 @@ from pytest_agentopt.runtime.combo import Value
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 from pytest_agentopt.runtime.lockfile import read_document
 from pytest_agentopt.runtime.swap.candidates import Candidate, Draft, Escalate, Model
+from pytest_agentopt.runtime.swap.mends import Mend
 from pytest_agentopt.wire.model_names import naming, spell_one_model
 
 NOWHERE = "none"  # The slot of a role that is not to be exported.
@@ -86,6 +87,15 @@ class Pick(NamedTuple):
         if not isinstance(value, str | Model):
             raise Unfit(f"{self} is a parameter, not a model")
         return value if isinstance(value, Model) else Model(value)
+
+    @property
+    def mends(self) -> Sequence[Mend]:
+        model, by_model = self.value, self.eval.entry.mends.get(self.role, {})
+        return by_model.get(model.address, ()) if isinstance(model, Model) else ()
+
+    def needs(self, mend: Mend) -> str:
+        """Return the note for a mend that a format cannot hold."""
+        return f"{self} needs {mend}, or it rejects the agent's request. apply() does that."
 
     @property
     def was_not_called(self) -> bool:

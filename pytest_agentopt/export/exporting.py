@@ -24,6 +24,9 @@ def render(kind: str, export: Export, text: str = "") -> str:
         rendered: str = module.render(export, text.removeprefix(bom).replace(newline, "\n"))
     except Unfit as error:
         raise AgentoptError(f"cannot export as {kind}: {error}.") from None
+    if kind != "litellm":  # No other format can change a request.
+        chosen = (x for each in export.evals for x in each.picks(each.entry.combo).values())
+        export.notes += (pick.needs(mend) for pick in chosen for mend in pick.mends)
     return bom + rendered.replace("\n", newline)
 
 

@@ -2,27 +2,37 @@
 
 import os
 import threading
-from collections.abc import Mapping
-from typing import Protocol
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+from urllib.parse import urlsplit
 
 from pytest_agentopt.metering.exchange.exchange import SENDING, MeteredCall
 from pytest_agentopt.metering.exchange.polls import Poll
-from pytest_agentopt.metering.ledger import OWNER, Ledger, Owner
+from pytest_agentopt.metering.ledger import OWNER, Ledger, Owner, not_metered
 from pytest_agentopt.metering.patches import children, framework_caches, threads
 from pytest_agentopt.metering.patches.imports import patch_imports
+from pytest_agentopt.metering.pricing.price_list import provider_at
 from pytest_agentopt.metering.stops import CacheMiss, Stop
+from pytest_agentopt.metering.worker_calls import count_a_call
+from pytest_agentopt.runtime.swap.matching import Written
 from pytest_agentopt.wire.children import patch_children
-from pytest_agentopt.wire.formats.registry import PAID_BUT_UNREAD, recognise
+from pytest_agentopt.wire.formats.registry import (
+    BUILT_IN,
+    EMBEDDINGS,
+    FREE,
+    PAID_ON_ANY_HOST,
+    recognise,
+)
 from pytest_agentopt.wire.patches import Patches
 from pytest_agentopt.wire.transports.registry import listening_patchers
+from pytest_agentopt.wire.workers import process_patchers
 
 _PATCHERS = {
     "importlib": patch_imports,
     "threading": threads.patch_threads,
     "concurrent.futures.thread": threads.patch_executors,
-    "multiprocessing.pool": threads.patch_thread_pools,
     "subprocess": patch_children(children.redirect_of_trial),
-    "multiprocessing.process": children.patch_multiprocessing,
     "dspy.clients.cache": framework_caches.patch_dspy,
     "litellm.caching.caching": framework_caches.patch_litellm,
     "langchain_core.language_models.chat_models": framework_caches.patch_langchain,
@@ -33,13 +43,14 @@ _PATCHERS = {
 class _Meter(Protocol):
     nobody: Ledger
 
-    def warn_of_stray(self, model: str) -> None: ...
+    def note_stray(self, stray: Written) -> None: ...
 
 
 _lock = threading.RLock()
 _meters: list[_Meter] = []
 _abandoned: set[Ledger] = set()
 _patches: Patches | None = None
+_parents_count = ""  # In a `multiprocessing` worker, the file in which to count its calls.
 
 
 def attach(meter: _Meter) -> None:
@@ -68,19 +79,19 @@ def watch_while_running(ledger: Ledger) -> None:
 class _Listener:
     being_sent = staticmethod(SENDING.get)
 
-    def watches(self, method: str, path: str) -> bool:
+    def watches(self, method: str, url: str) -> bool:
         owner = _current_owner()
-        if owner is None:
-            return False
-        if _polled_job(owner, path):
+        if owner and _polled_job(owner, url):
             return True
         if method != "POST":
             return False
-        if any(each.path.search(path) for each in owner.ledger.run.formats):
-            return True
-        if unread := PAID_BUT_UNREAD.search(path):
-            _note_unmetered(owner, unread[0])
-        return False
+        formats = owner.ledger.run.formats if owner else (*BUILT_IN, *EMBEDDINGS)
+        is_a_call = any(each.path.search(url) for each in formats)
+        if owner and not is_a_call:
+            _note_other_post(owner, url)
+        elif owner is None and (is_a_call or _is_paid(url)):
+            self.notice(url)
+        return is_a_call and owner is not None
 
     def begin(
         self, url: str, headers: Mapping[str, str], content: bytes, mock: str
@@ -93,18 +104,75 @@ class _Listener:
         run = owner.ledger.run
         found = recognise(run.formats, url, headers, content)
         if found is None:
+            _note_other_post(owner, url.partition("?")[0])
             return None
         if front := SENDING.get():
             front.dissolve()
         run.credentials.learn(found.request)
         run.credentials.allow(found.model)
+        run.model_hosts.add(found.request.host)
         for meter in _meters[-1:] if owner.is_stray else ():
-            meter.warn_of_stray(found.model)
+            meter.note_stray(Written(found, content))
         return MeteredCall(owner, found, content, mock)
 
     def notice(self, endpoint: str) -> None:
         if (owner := OWNER.get()) and not owner.ledger.closed:
             _note_unmetered(owner, endpoint)
+        elif _parents_count:
+            count_a_call(_parents_count)
+
+
+def _is_paid(url: str) -> bool:
+    """A provider's endpoint is taken to cost money unless it is known to be free."""
+    # These two patterns in the price list also take the hosts of storage and of users' own apps.
+    is_shared = provider_at(url) in (None, "modal") or (
+        ".googleapis.com" in url and "generativelanguage." not in url and "aiplatform." not in url
+    )
+    return bool(PAID_ON_ANY_HOST.search(url)) or not (is_shared or FREE.search(url))
+
+
+def _note_other_post(owner: Owner, url: str) -> None:
+    parts = urlsplit(url)
+    host, path = parts.netloc.rpartition("@")[2], owner.ledger.run.redact(parts.path)
+    if _is_paid(url):
+        _note_unmetered(owner, path)
+    elif not FREE.search(url):
+        owner.ledger.other_posts[host, owner.purpose] = path
+
+
+@dataclass
+class _Counted:
+    """A job that has its worker count model calls, from the moment that the job is unpickled."""
+
+    path: str
+    job: Callable[..., Any] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _count_calls, (self.path, self.job)
+
+
+def _count_calls(path: str, job: Callable[..., Any] | None) -> Callable[..., Any] | None:
+    global _parents_count
+    with _lock:
+        _parents_count = path
+        _update_patches()
+    return job
+
+
+def _count_path() -> str:
+    return _meters[-1].nobody.run.workers.path if _meters else _parents_count
+
+
+def _on_job(job: Any) -> Any:
+    return _Counted(path, job) if (path := _count_path()) else job
+
+
+def _on_process(process: Any) -> None:
+    """A spawned process unpickles this attribute. A fork learns the path in `_leave_to_parent`."""
+    if path := _count_path():
+        process.agentopt_counted = _Counted(path)
+    if owner := OWNER.get():
+        owner.ledger.started_child = True
 
 
 def _polled_job(owner: Owner, path: str) -> tuple[str, MeteredCall] | None:
@@ -136,24 +204,26 @@ def _note_unmetered(owner: Owner, endpoint: str) -> None:
         ledger.run.check_spending()
     except Stop as stop:
         ledger.halt(stop)
-    note = f"calls to {endpoint} are not metered. Report their cost with trial.add_cost(usd)."
-    ledger.unmetered[owner.purpose] = note
+    ledger.unmetered[owner.purpose] = not_metered(endpoint)
 
 
 def _update_patches() -> None:
     global _patches
-    if (_meters or _abandoned) and _patches is None:
-        _patches = Patches(_PATCHERS | listening_patchers(_Listener()))
+    is_needed = _meters or _abandoned or _parents_count
+    if is_needed and _patches is None:
+        workers = process_patchers(_on_process, _on_job, threads.patch_thread_pools)
+        _patches = Patches(_PATCHERS | workers | listening_patchers(_Listener()))
         _patches.apply()
-    elif not (_meters or _abandoned) and _patches is not None:
+    elif not is_needed and _patches is not None:
         _patches.undo()
         _patches = None
 
 
 def _leave_to_parent() -> None:
     """A forked child must not use its parent's SQLite connection, locks or ledgers."""
-    global _lock
+    global _lock, _parents_count
     _lock = threading.RLock()
+    _parents_count = _meters[-1].nobody.run.workers.path_so_far if _meters else _parents_count
     _meters.clear()
     _abandoned.clear()
     OWNER.set(None)

@@ -15,16 +15,20 @@ from typing import NamedTuple, NoReturn, cast
 
 from pytest_agentopt.core.calls import AGENT, Bounds, Call, Refusal
 from pytest_agentopt.core.text import decimal
+from pytest_agentopt.core.trial import Checked
 from pytest_agentopt.metering.cache.replays import Replays
 from pytest_agentopt.metering.cache.tape import Taped
 from pytest_agentopt.metering.clock import TrialClock
 from pytest_agentopt.metering.run_state import OpenCall, RunState
 from pytest_agentopt.metering.scope import Scope
-from pytest_agentopt.metering.stops import LimitPassed, Stop, TimedOut
+from pytest_agentopt.metering.stops import CannotSwap, LimitPassed, Stop, TimedOut
 from pytest_agentopt.metering.swaps import TrialSwaps
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.swap.context import APPLIED, TRIAL
+from pytest_agentopt.runtime.swap.matching import Written
+from pytest_agentopt.runtime.swap.mends import Mends
 from pytest_agentopt.wire.blame import Fault
+from pytest_agentopt.wire.outcome import CallStatus
 from pytest_agentopt.wire.patches import Setting
 
 _ROUNDING_USD = 1e-12
@@ -32,6 +36,18 @@ NO_CALL = (
     "no model call was seen. If the agent runs in a child process, set children=True on the "
     "marker; otherwise report what it costs with trial.add_cost(usd)."
 )
+_IN_A_WORKER = (
+    "a model was called in a `multiprocessing` worker, where calls are neither metered nor "
+    "swapped. Use threads, or report their cost with trial.add_cost(usd)."
+)
+_OUTLIVES_ITS_TRIAL = (
+    "came from a thread or task that outlives the trial that started it, such as a queue's worker. "
+    "Start that worker in each trial, as with a function-scoped fixture, or use a thread pool."
+)
+
+
+def not_metered(endpoint: str) -> str:
+    return f"calls to {endpoint} are not metered. Report their cost with trial.add_cost(usd)."
 
 
 @dataclass(slots=True)
@@ -54,6 +70,8 @@ class Bill:
     own_fault: str = ""  # A call that the eval's own code kept from working, not recovered from.
     unseen: str = ""  # A sign that it paid for calls that were not metered.
     started_child: bool = False  # One that is not metered.
+    mends: Mends = field(default_factory=dict)
+    checked: tuple[Checked, ...] = ()
 
 
 class Setback(NamedTuple):
@@ -81,8 +99,12 @@ class Owner(NamedTuple):
         return self.ledger.scope.name
 
     @property
+    def is_agent(self) -> bool:
+        return self.purpose == AGENT
+
+    @property
     def swaps(self) -> TrialSwaps | None:
-        return self.ledger.swaps if self.purpose == AGENT else None
+        return self.ledger.swaps if self.is_agent else None
 
 
 OWNER = cast("ContextVar[Owner | None]", TRIAL)  # One variable, which swaps read too.
@@ -115,11 +137,15 @@ class Ledger:
         self.setbacks: list[Setback] = []
         self.retry_from: dict[str, float] = {}  # By request: the clock when its last try failed.
         self.unmetered: dict[str, str] = {}  # By purpose: a paid call whose cost cannot be read.
+        # By host and purpose: a request that is paid for if that host turns out to serve models.
+        self.other_posts: dict[tuple[str, str], str] = {}
         self.started_child = False
         self.judge_unanswered = ""  # Why the latest call of a judge was rejected or blank.
         self.replays = Replays(run.cache, scope.sample, scope.limits.seconds)
         has_swaps = scope.swaps or scope.notes_what_is_asked
-        self.swaps = TrialSwaps(run, scope, self.halt) if has_swaps else None
+        self.swaps = TrialSwaps(self) if has_swaps else None
+        self._worker_calls_before = run.workers.count
+        self._stray = ""  # Why a call that may be this trial's is on no bill.
         self._on_close = on_close
         self._on_abandon = on_abandon
         self._asked_of_frameworks: set[int] = set()
@@ -220,6 +246,20 @@ class Ledger:
     def warn(self, message: str) -> None:
         self._warnings[message] = None
 
+    def suspect(self, stray: Written) -> None:
+        """Hear of a call with no owner. It may have been made for this trial."""
+        self._stray = f"a call to {stray.model!r} had no owner. It {_OUTLIVES_ITS_TRIAL}"
+        if self.swaps and (role := self.swaps.role_that_fits(stray)):
+            why = f"a call of {role!r} could not be given its candidate. It {_OUTLIVES_ITS_TRIAL}"
+            self.stop = self.stop or CannotSwap(why)
+
+    def forget_rejection(self, role: str) -> None:
+        with self.lock:
+            own = (x for x in self.calls[::-1] if x.status is CallStatus.REJECTED)
+            if rejected := next((call for call in own if role in call.roles), None):
+                self.calls = [call for call in self.calls if call is not rejected]
+                self.count_call(-1)
+
     def halt(self, stop: Stop) -> NoReturn:
         self.stop = self.stop or stop
         raise self.stop.with_traceback(None)
@@ -299,12 +339,13 @@ class Ledger:
     def _total(self) -> Bill:
         own = [call for call in self.calls if call.purpose == AGENT]
         inexact = [call for call in own if call.cost_usd is None]
-        unseen = {purpose: x for purpose, x in self.unmetered.items() if purpose not in self._added}
+        unseen = {purpose: x for purpose, x in self._unmetered() if purpose not in self._added}
+        self._warnings |= dict.fromkeys(self.swaps.new_mends_in_words() if self.swaps else ())
         for purpose in unseen.keys() - {AGENT}:
             self.warn(unseen[purpose])
         unbounded = next((call.message for call in inexact if not call.cost_bounds), "")
         if not unbounded and AGENT not in self._added:
-            unbounded = unseen.get(AGENT) or ("" if own else NO_CALL)
+            unbounded = unseen.get(AGENT) or self._stray or ("" if own else NO_CALL)
         unknown = unbounded or (inexact[0].message if inexact else "")
         if unknown and self.calls and self.scope.limits.usd is not None:
             self.warn("max_trial_cost cannot be held while a call's cost is unknown.")
@@ -331,4 +372,15 @@ class Ledger:
             own_fault=own_fault.message if own_fault else "",
             unseen=next(iter(unseen.values()), ""),
             started_child=self.started_child and not self._added,
+            mends=self.swaps.mends if self.swaps else {},
+            checked=tuple(self.swaps.checked) if self.swaps else (),
         )
+
+    def _unmetered(self) -> Iterator[tuple[str, str]]:
+        """Yield each sign of a paid call whose cost was not read, with its purpose."""
+        for (host, purpose), path in list(self.other_posts.items()):
+            if host in self.run.model_hosts:
+                yield purpose, not_metered(path)
+        if self.run.workers.count > self._worker_calls_before:
+            yield AGENT, _IN_A_WORKER
+        yield from self.unmetered.items()

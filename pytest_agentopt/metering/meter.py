@@ -17,6 +17,7 @@ from pytest_agentopt.metering.rate_limits import InFlight
 from pytest_agentopt.metering.run_state import RunState
 from pytest_agentopt.metering.scope import Scope
 from pytest_agentopt.runtime.errors import AgentoptError
+from pytest_agentopt.runtime.swap.matching import Written
 from pytest_agentopt.wire.credentials import placeholder_keys
 from pytest_agentopt.wire.formats.base import WireFormat
 from pytest_agentopt.wire.formats.registry import BUILT_IN, EMBEDDINGS
@@ -71,13 +72,10 @@ class Meter(RunState):
         self._ledgers.add(ledger)
         return ledger
 
-    def warn_of_stray(self, model: str) -> None:
+    def note_stray(self, stray: Written) -> None:
         for ledger in list(self._ledgers):
             if ledger.clock.is_timing:
-                ledger.warn(
-                    f"a call to {model!r} had no owner, so a trial's cost may be too low. It "
-                    "probably came from a worker thread or task that outlives one trial."
-                )
+                ledger.suspect(stray)
 
     def _started_gateway(self) -> Gateway:
         from pytest_agentopt.wire.gateway import Gateway  # It imports httpx.
@@ -98,6 +96,7 @@ class Meter(RunState):
         if self._gateway:
             self._gateway.close()
             self._gateway = None
+        self.workers.close()
         self.cache.close()
 
 

@@ -145,6 +145,8 @@ class TrialRecorder:
             failed_models=bill.failed_models,
             unseen=bill.unseen,
             started_child=bill.started_child,
+            mends=bill.mends,
+            checked=bill.checked,
             added_grading_usd=sum(x for purpose, x in bill.added_usd.items() if purpose != AGENT),
             added_usd=bill.added_usd.get(AGENT),
             failed_alone=end is End.PROVIDER_ERROR and self._others_are_answered(bill),

@@ -12,6 +12,8 @@ from pytest_agentopt.metering.cache.responses import Cache
 from pytest_agentopt.metering.pricing.price_book import PriceBook, PriceHook, Route
 from pytest_agentopt.metering.rate_limits import Backoff, InFlight, Warming
 from pytest_agentopt.metering.stops import Stop
+from pytest_agentopt.metering.worker_calls import WorkerCalls
+from pytest_agentopt.runtime.swap.mends import Mend
 from pytest_agentopt.wire.credentials import Credentials
 from pytest_agentopt.wire.formats.base import WireFormat
 
@@ -50,6 +52,9 @@ class RunState:
         self.strict_hosts: set[str] = set()  # Those that reject being asked for a stream's usage.
         self.answered_by: dict[Route, str] = {}  # The model that the latest reply named.
         self.explained: set[str] = set()  # Samples with a miss that has been looked into.
+        self.model_hosts: set[str] = set()  # Those that a model has been called at.
+        self.mends: dict[str, dict[str, dict[str, tuple[Mend, ...]]]] = {}  # By eval.
+        self.workers = WorkerCalls()
         self.prompts = Prompts()
         self.warming = Warming()
         self.loading = threading.RLock()

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pytest_agentopt.core.trial import Job
+from pytest_agentopt.core.trial import CandidateCheck, Job
 from pytest_agentopt.metering.cache.reproduction import Reproduction
 from pytest_agentopt.metering.cache.tape import Playback
 from pytest_agentopt.metering.pricing.price_book import PriceBook
 from pytest_agentopt.runtime.swap.candidates import Candidate
 from pytest_agentopt.runtime.swap.matching import Match
+from pytest_agentopt.runtime.swap.mends import Mends
 
 DEFAULT_TRIAL_SECONDS = 3600.0
 
@@ -43,9 +44,12 @@ class Scope:
     # Each swapped role's. These are not in `roles`, as their calls are not known by their model.
     swaps: Mapping[str, tuple[Match, Candidate]] = field(default_factory=dict)
     notes_what_is_asked: bool = False  # Even with no swap.
-    longest_system: int = 0  # How much of a system prompt is noted.
+    longest_prompt: int = 0  # How much of a system prompt or a user's message is noted.
+    mends: Mends = field(default_factory=dict)  # The lockfile's.
+    checks: tuple[CandidateCheck, ...] = ()
 
     def for_job(self, job: Job, datapoint: str, **more: Any) -> "Scope":
         """Trials share their calls if they have the same `datapoint` and repeat."""
         sample = f"{datapoint}#{job.repeat}"
-        return replace(self, sample=sample, replay_only=job.replay_only, live=job.live, **more)
+        more |= {"replay_only": job.replay_only, "live": job.live, "checks": job.checks}
+        return replace(self, sample=sample, **more)

@@ -1,101 +1,100 @@
 """A trial's swaps: the task that rewrites its calls, and what to say when one goes wrong."""
 
-import json
-import re
-from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import NoReturn, Protocol
 
-from pytest_agentopt.core.calls import Call, calls_seen
+from pytest_agentopt.core.calls import calls_seen
+from pytest_agentopt.core.trial import Checked
+from pytest_agentopt.metering import candidate_checks
 from pytest_agentopt.metering.run_state import RunState
 from pytest_agentopt.metering.scope import Scope
 from pytest_agentopt.metering.stops import CannotSwap, Stop
 from pytest_agentopt.runtime.errors import AgentoptError
+from pytest_agentopt.runtime.steps import Steps
 from pytest_agentopt.runtime.swap.candidates import Model
 from pytest_agentopt.runtime.swap.install import install
 from pytest_agentopt.runtime.swap.matching import Asked, Written
+from pytest_agentopt.runtime.swap.mends import Mends
 from pytest_agentopt.runtime.swap.task import Task, keys_for
 from pytest_agentopt.wire.credentials import PLACEHOLDER
-from pytest_agentopt.wire.formats.base import Json
+from pytest_agentopt.wire.transports.base import Outgoing
 
-_DECLINES_A_FIELD = re.compile(
-    r"unsupported|(not|n't) (be )?(support|permitted|allowed|available|enabled|recogni[sz]ed)"
-    r"|unknown|unrecogni[sz]ed|unexpected|deprecated|cannot (both )?be|extra(neous)? ",
-    re.IGNORECASE,
-)
-_USE_INSTEAD = re.compile(r"""use ['"`]?(\w+)['"`]? instead""", re.IGNORECASE)
-# Without one of these it would be another agent.
-_THE_TASK = {
-    *("model", "stream", "messages", "input", "contents", "prompt", "system", "instructions"),
-    *("tools", "toolConfig", "systemInstruction", "type"),
-}
+
+class _Ledger(Protocol):
+    run: RunState
+    scope: Scope
+
+    def halt(self, stop: Stop) -> NoReturn: ...
+    def purpose(self, purpose: str) -> AbstractContextManager[None]: ...
+    def forget_rejection(self, role: str) -> None: ...
+
+
+class _TrialTask(Task):
+    ledger: _Ledger
+
+    def forget_rejection(self, role: str, model: Model) -> None:
+        """Production will have the mend, so the rejected call is no part of the trial."""
+        self.ledger.forget_rejection(role)
 
 
 class TrialSwaps:
-    def __init__(self, run: RunState, scope: Scope, halt: Callable[[Stop], NoReturn]) -> None:
+    def __init__(self, ledger: _Ledger) -> None:
         install()
-        self.task = Task(scope.name, scope.swaps, run.formats, self._fail)
-        self._run, self._scope, self._halt = run, scope, halt
+        self._ledger = ledger
+        self._run, self._scope = run, scope = ledger.run, ledger.scope
+        locked = {role: dict(by_model) for role, by_model in scope.mends.items()}
+        mends = run.mends.setdefault(scope.name, locked)
+        self.task = task = _TrialTask(scope.name, scope.swaps, run.formats, self._fail, mends=mends)
+        task.ledger = ledger
+        self.checked: list[Checked] = []
+        self._unchecked = list(scope.checks)
         self._seen: list[Asked] = []
+        by_user = any("user" in match for match, _ in scope.swaps.values())
+        self._notes_user = by_user or scope.notes_what_is_asked
 
     def note(self, written: Written) -> Asked:
-        """Hears of each of the agent's calls before it is matched."""
+        """Hear of one of the agent's calls before it is matched."""
         if not self._seen:  # Only now, as a fixture may set a key.
             stand_in = PLACEHOLDER if self._run.cache.mode == "only" else ""
             try:
                 self.task.keys = keys_for((x for _, x in self.task.roles.values()), stand_in)
             except AgentoptError as error:
-                self._halt(CannotSwap(str(error)))
+                self._ledger.halt(CannotSwap(str(error)))
         self._run.credentials.learn(written.request)
-        asked = written.asked(self._run.redact, self._scope.longest_system)
+        longest = self._scope.longest_prompt
+        asked = written.asked(self._run.redact, longest, with_user=self._notes_user)
         self._seen.append(asked)
         return asked
 
-    def advise(self, rejected: Call, body: Json, warn: Callable[[str], None]) -> None:
-        """Gives the fix, if the provider's message names a field of the request as unwelcome."""
-        role, name, message = rejected.roles[0], rejected.model, rejected.message
-        model = next((x for x in self.task.roles[role][1].models if x.name == name), None)
-        found = [
-            (len(path), -named.start(), path, value)
-            for path, value in _fields(body)
-            if (named := re.search(_spellings(path[-1]), message, re.IGNORECASE))
-        ]
-        if not (model and found and _DECLINES_A_FIELD.search(message)):
-            return
-        *_, path, value = max(found, key=lambda each: each[:2])
-        fix: dict[str, Any] = {path[-1]: None}
-        if (other := _USE_INSTEAD.search(message)) and other[1] != path[-1]:
-            fix[other[1]] = value
-        for parent in reversed(path[:-1]):
-            fix = {parent: fix}
-        warn(
-            f"{name} rejects the field {'.'.join(path)!r}, which the agent sends. As a candidate "
-            f"for {role}, write {_source(model, _with(model.body or {}, fix))}."
-        )
+    def check_candidates(self, request: Outgoing, written: Written) -> Steps[None]:
+        """If this is the first call of a role that discovery asks about, try its candidates."""
+        for check in [each for each in self._unchecked if written.fits(dict(each.match))]:
+            self._unchecked.remove(check)
+            with self._ledger.purpose(candidate_checks.PURPOSE):
+                found = yield from candidate_checks.run(check, request, written)
+            self.checked += (x._replace(problem=self._run.redact(x.problem)) for x in found)
+
+    @property
+    def mends(self) -> Mends:
+        """Those of this trial's candidates."""
+        found = {
+            role: {x.address: own for x in plan.models if (own := self.task.mends_of(role, x))}
+            for role, (_, plan) in self.task.roles.items()
+        }
+        return {role: by_model for role, by_model in found.items() if by_model}
+
+    def new_mends_in_words(self) -> Iterator[str]:
+        for role, by_model in self.mends.items():
+            for model, mends in by_model.items():
+                if mends != self._scope.mends.get(role, {}).get(model):
+                    yield (
+                        f"{model} rejected the request of {role}, and took it with "
+                        f"{', '.join(map(str, mends))}. A search or a rebase locks that mend."
+                    )
+
+    def role_that_fits(self, written: Written) -> str | None:
+        return next((role for role, (x, _) in self.task.roles.items() if written.fits(x)), None)
 
     def _fail(self, problem: str) -> NoReturn:
-        self._halt(CannotSwap(f"{problem} {calls_seen(self._seen)}"))
-
-
-def _fields(body: Json, *parents: str) -> Iterator[tuple[tuple[str, ...], Any]]:
-    for name, value in body.items():
-        if name not in _THE_TASK:
-            yield (*parents, name), value
-            if isinstance(value, dict) and "schema" not in name.lower():
-                yield from _fields(value, *parents, name)
-
-
-def _spellings(field: str) -> str:
-    """Google's messages say `thinking_budget` for `thinkingBudget`."""
-    words = re.findall(r"[A-Z]?[a-z0-9]+|[A-Z]+", field) or [re.escape(field)]
-    return rf"(?<![\w-]){'[_ ]?'.join(words)}(?![\w-])"
-
-
-def _with(body: Json, fix: Json) -> dict[str, Any]:
-    both = (x for x in fix if isinstance(fix[x], dict) and isinstance(body.get(x), dict))
-    return {**body, **fix, **{name: _with(body[name], fix[name]) for name in both}}
-
-
-def _source(model: Model, body: Json) -> str:
-    where = {"base_url": model.base_url, "key_env": model.key_env}
-    given = "".join(f", {name}={json.dumps(value)}" for name, value in where.items() if value)
-    return f"Model({json.dumps(model.name)}{given}, body={repr(body).replace(chr(39), chr(34))})"
+        self._ledger.halt(CannotSwap(f"{problem} {calls_seen(self._seen)}"))

@@ -74,11 +74,11 @@ class Rounds:
         self._on_trial = on_trial
         self._on_progress = on_progress
         self._ordering = Ordering(datapoints, groups or {})
-        self._controls = ControlTrials([each.id for each in datapoints], self._probe)
+        self._controls = ControlTrials([each.id for each in datapoints], self.probe)
         self._rules = rules = StopRules(space, self._controls.has_answered)
         self.refused, self.broken, self.stopped = rules.refused, rules.broken, rules.stopped
         self._prompt_cache = PromptCache()
-        self._agent_cache = AgentCache(space, self._probe, processes)
+        self._agent_cache = AgentCache(space, self.probe, processes)
         self._unseen = UnmeteredSpend(space) if has_budget else None
         self._pause = pause
         self._finished: dict[Job, Trial | None] = {}
@@ -231,7 +231,8 @@ class Rounds:
             self._finished = {j: t for j, t in self._finished.items() if id(t) not in dropped}
             self.halt = self.halt or Halt(Ending.ACCOUNT, why)
 
-    def _probe(self, job: Job) -> Trial | None:
+    def probe(self, job: Job) -> Trial | None:
+        """Run a trial that is paid for but not kept. Return None if the run has to stop."""
         trials: list[Trial] = []
         if not self.halt:
             self._execute(

@@ -1,26 +1,35 @@
-"""Serves one task in production with the locked swaps."""
+"""Serves production with the locked swaps: one task at a time, or the whole process."""
 
-import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
 
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
-from pytest_agentopt.runtime.locked import locked_choice
+from pytest_agentopt.runtime.locked import find_lock, from_lock, version_of
 from pytest_agentopt.runtime.lockfile import LockedChoice
+from pytest_agentopt.runtime.log import warn_once
 from pytest_agentopt.runtime.swap import install
-from pytest_agentopt.runtime.swap.candidates import Candidate, Escalate, name_of
-from pytest_agentopt.runtime.swap.context import APPLIED, TRIAL
+from pytest_agentopt.runtime.swap.candidates import Candidate, Escalate, Model, name_of
+from pytest_agentopt.runtime.swap.context import (
+    APPLIED,
+    BOUND,
+    STARTED,
+    TRIAL,
+    blocks_here,
+    generator_entering,
+)
+from pytest_agentopt.runtime.swap.failed_streams import ResponseFailedError
+from pytest_agentopt.runtime.swap.mends import Mend
 from pytest_agentopt.runtime.swap.step import Step
 from pytest_agentopt.runtime.swap.task import Task, keys_for
 from pytest_agentopt.wire.formats.base import WireFormat
 from pytest_agentopt.wire.formats.registry import BUILT_IN, EMBEDDINGS
 
 When = Callable[[Step], object]
-
-_logger = logging.getLogger("pytest_agentopt")
+OnStream = Callable[[ResponseFailedError | None], None]
 
 
 def apply(
@@ -31,42 +40,77 @@ def apply(
     combo: Mapping[str, Any] | None = None,
     formats: Iterable[WireFormat] = (),
 ) -> "Applied":
-    """For `with` or `async with` around one task: its calls are swapped as the eval's were.
+    """Swap calls as the eval's were: all of them after `start()`, or one task's inside `with`.
 
     `path` is as for `locked`. `when` is a locked `Escalate`'s function, or one for each role.
     `combo` serves in place of the locked one. `formats` are those that a plugin gave the eval.
     """
-    return Applied(lambda: _task(name, lambda: locked_choice(name, path)[0], combo, when, formats))
+    return Applied(name, path, combo, when, tuple(formats))
 
 
 @dataclass(eq=False)
 class _Task(Task):
-    """With what an `apply` inside it inherits."""
+    """It also has what an `apply` inside it inherits."""
 
     combo: Mapping[str, Any] | None = None
     when: When | Mapping[str, When] | None = None
     began_by: object = None
+    borrowed: Sequence[Task] = ()  # Generators' tasks, which are in the context while it lasts.
+
+    def keep_mends(self, role: str, model: Model, mends: tuple[Mend, ...]) -> None:
+        super().keep_mends(role, model, mends)
+        self.fail(
+            f"{model.name} rejected a call of {role!r}, which was then sent with "
+            f"{', '.join(map(str, mends))}. To measure and lock that, run: pytest --agentopt-rebase"
+        )
 
 
+@dataclass(eq=False)
 class Applied:
-    """Each entry is a task of its own, so threads and tasks may share one."""
+    """Each `with` is a task of its own, so threads and asyncio tasks may share one of these."""
 
-    def __init__(self, begin: Callable[[], _Task]) -> None:
-        self._begin = begin
+    name: str
+    path: str | PathLike[str] | None = None
+    combo: Mapping[str, Any] | None = None
+    when: When | Mapping[str, When] | None = None
+    formats: Sequence[WireFormat] = ()
+    entry: LockedChoice | None = None  # It is served in place of the lockfile's.
+    on_stream: OnStream | None = None
+
+    def start(self) -> None:
+        """Apply the lock to every call of the process, until `stop`."""
+        if not self._is_being_evaluated():
+            started = _WholeProcess(self)
+            install.install()
+            STARTED[self.name] = started
+
+    def stop(self) -> None:
+        started = STARTED.get(self.name)
+        if isinstance(started, _WholeProcess) and started.began_by is self:
+            del STARTED[self.name]
 
     def __enter__(self) -> None:
-        task = self._begin()
-        task.began_by = self
-        if task.roles:
-            install.install()
-        APPLIED.set((task, *APPLIED.get()))
+        task = self._new_task()
+        task.began_by, task.generator = self, generator_entering(sys._getframe(1))
+        if task.roles or task.on_stream:
+            install.install(for_a_generator=bool(task.generator))
+        if task.generator:
+            BOUND[task.generator] = (task, *BOUND.get(task.generator, ()))
+        else:
+            outer = blocks_here()
+            task.borrowed = [each for each in outer if each not in APPLIED.get()]
+            APPLIED.set((task, *outer))
 
     def __exit__(self, *exception: object) -> None:
-        if own := next((task for task in _open_tasks() if task.began_by is self), None):
-            own.is_over = True
-            APPLIED.set(tuple(task for task in APPLIED.get() if task is not own))
-            if own.swaps_children:
-                install.gateway().revoke(own)
+        if not (own := next((x for x in _tasks_here() if x.began_by is self), None)):
+            return
+        own.is_over, own.began_by = True, None
+        if not own.generator:
+            APPLIED.set(tuple(x for x in APPLIED.get() if x is not own and x not in own.borrowed))
+        elif rest := tuple(each for each in BOUND.pop(own.generator, ()) if each is not own):
+            BOUND[own.generator] = rest
+        if own.swaps_children:
+            install.gateway().revoke(own)
 
     async def __aenter__(self) -> None:
         self.__enter__()
@@ -74,55 +118,103 @@ class Applied:
     async def __aexit__(self, *exception: object) -> None:
         self.__exit__()
 
+    def _is_being_evaluated(self) -> bool:
+        """The eval of this name tries its own combos, so the lock must not apply."""
+        trial = TRIAL.get()
+        return trial is not None and trial.eval_name == self.name
+
+    def _new_task(self) -> _Task:
+        if self._is_being_evaluated():
+            return _Task(self.name, {}, (), _warn)
+        if self.entry:
+            return self.task_for(self.entry)
+        return from_lock(self.name, self.path, "apply", lambda entry, _: self.task_for(entry))
+
+    def task_for(self, entry: LockedChoice) -> _Task:
+        name, combo, when = self.name, self.combo, self.when
+        if entry.combo and not entry.swaps and not self.entry:
+            raise AgentoptError(
+                f"{name} has no swap, so there is nothing to apply. Its agent takes its models as "
+                f"arguments: get them with locked({name!r})."
+            )
+        formats = (*self.formats, *(STARTED[name].formats if name in STARTED else _FORMATS))
+        if outer := next((x for x in _tasks_here() if x.name == name and not x.is_over), None):
+            combo, when = combo or outer.combo, when or outer.when
+            formats = tuple(dict.fromkeys((*formats, *outer.formats)))
+        combo = combo or entry.combo
+        is_unchanged = entry.is_as_it_stands and entry.swaps.keys().isdisjoint(combo)
+        roles = {
+            role: (swap.match, _with_function(role, _candidate(role, swap.candidates, combo), when))
+            for role, swap in ({} if is_unchanged else entry.swaps).items()
+        }
+        keys = keys_for(candidate for _, candidate in roles.values())
+        if children := entry.children and bool(roles):
+            _start_gateway(name)
+        on_stream = self.on_stream or (outer.on_stream if outer else None)
+        task = _Task(name, roles, formats, _warn, keys, children, combo=combo, when=when)
+        task.mends, task.on_stream = entry.mends_in_use, on_stream
+        return task
+
+
+_FORMATS = (*BUILT_IN, *EMBEDDINGS)
+
+
+class _WholeProcess:
+    """One task serves every call, and is made anew when the lockfile changes."""
+
+    def __init__(self, applied: Applied) -> None:
+        self.began_by, self.formats = applied, (*applied.formats, *_FORMATS)
+        self._file, state = find_lock(applied.path, "apply()")
+        self._version = version_of(state)
+        self._task = self._read()
+
+    def task(self) -> Task:
+        with suppress(OSError):  # The file is being replaced.
+            if (version := version_of(self._file.stat())) != self._version:
+                self._task, self._version = self._read(), version
+        return self._task
+
+    def _read(self) -> Task:
+        return from_lock(self.began_by.name, self._file, "start", self._task_for)
+
+    def _task_for(self, entry: LockedChoice, file: object) -> Task:
+        task = self.began_by.task_for(entry)
+        for role, (_, candidate) in task.roles.items():
+            if isinstance(candidate, Escalate):
+                raise AgentoptError(
+                    f"{role} escalates within a task, and start() cannot tell tasks apart. Use "
+                    f"ApplyMiddleware, or put each task inside `with apply({task.name!r}):`."
+                )
+        return task
+
 
 def serving(
-    name: str, entry: LockedChoice | None, combos: Iterable[Mapping[str, Any]]
-) -> Callable[[Mapping[str, Any]], AbstractContextManager[None]]:
-    """What to enter around each of these combos. Fails now if any of them would later."""
-    if entry is None or not entry.swaps:
-        return lambda combo: nullcontext()
-    for each in combos:
-        _task(name, lambda: entry, each)
-    return lambda combo: Applied(lambda: _task(name, lambda: entry, combo))
-
-
-def _task(
     name: str,
-    read: Callable[[], LockedChoice],
-    combo: Mapping[str, Any] | None,
-    when: When | Mapping[str, When] | None = None,
-    formats: Iterable[WireFormat] = (),
-) -> _Task:
-    if (trial := TRIAL.get()) and trial.eval_name == name:
-        return _Task(name, {}, (), _warn)  # The eval is trying its own combo.
-    entry = read()
-    if entry.combo and not entry.swaps:
-        raise AgentoptError(
-            f"{name} has no swap, so there is nothing to apply. Its agent takes its models as "
-            f"arguments: get them with locked({name!r})."
-        )
-    formats = (*formats, *BUILT_IN, *EMBEDDINGS)
-    if outer := next((x for x in _open_tasks() if x.name == name), None):
-        combo, when = combo or outer.combo, when or outer.when
-        formats = tuple(dict.fromkeys((*formats, *outer.formats)))
-    combo = combo or entry.combo
-    swaps = {} if entry.is_as_it_stands and entry.swaps.keys().isdisjoint(combo) else entry.swaps
-    roles = {
-        role: (swap.match, _with_function(role, _candidate(role, swap.candidates, combo), when))
-        for role, swap in swaps.items()
-    }
-    keys = keys_for(candidate for _, candidate in roles.values())
-    children = entry.children and bool(roles)
-    if children:
-        try:
-            install.gateway()
-        except ImportError:
-            raise AgentoptError(f"{name} swaps its children's calls, which needs httpx.") from None
-    return _Task(name, roles, formats, _warn, keys, children, combo=combo, when=when)
+    entry: LockedChoice | None,
+    combos: Iterable[Mapping[str, Any]],
+    on_stream: OnStream | None = None,
+) -> Callable[[Mapping[str, Any]], AbstractContextManager[None]]:
+    """Return what to enter around each of these combos. Fail now if any of them would later."""
+    if entry is None or not (entry.swaps or on_stream):
+        return lambda combo: nullcontext()
+
+    def applied(combo: Mapping[str, Any]) -> Applied:
+        return Applied(name, combo=combo, entry=entry, on_stream=on_stream)
+
+    for each in combos:
+        applied(each)._new_task()
+    return applied
 
 
-def _open_tasks() -> Iterator[_Task]:
-    return (task for task in APPLIED.get() if isinstance(task, _Task) and not task.is_over)
+def _tasks_here() -> Iterator[_Task]:
+    return (task for task in blocks_here() if isinstance(task, _Task))
+
+
+def _start_gateway(name: str) -> None:
+    try:
+        install.gateway()
+    except ImportError:
+        raise AgentoptError(f"{name} swaps its children's calls, which needs httpx.") from None
 
 
 def _candidate(role: str, known: Mapping[str, Candidate], combo: Mapping[str, Any]) -> Candidate:
@@ -148,4 +240,4 @@ def _with_function(role: str, plan: Candidate, when: When | Mapping[str, When] |
 
 
 def _warn(problem: str) -> None:
-    _logger.warning("a swap is not as it was measured: %s", problem)
+    warn_once(f"a swap is not as it was measured: {problem}")

@@ -7,8 +7,10 @@ from os import PathLike
 from typing import Any, TypeVar
 
 from pytest_agentopt.runtime.applying import serving
-from pytest_agentopt.runtime.locked import locked_choice
+from pytest_agentopt.runtime.locked import from_lock
+from pytest_agentopt.runtime.lockfile import LockedChoice
 from pytest_agentopt.runtime.steps import Steps, take, take_async
+from pytest_agentopt.runtime.swap.failed_streams import ResponseFailedError
 from pytest_agentopt.wire.blame import Fault, blame
 
 T = TypeVar("T")
@@ -56,26 +58,38 @@ def _steps(
     first: dict[str, Any] | None,
     when: Callable[[Exception], bool] | None,
 ) -> Steps[Any]:
-    entry, _ = locked_choice(name, path)
-    listed = [entry.typed(each) for each in (entry.combo, *entry.fallbacks)]
-    combos = [first, *(each for each in listed if each != first)] if first else listed
-    served = serving(name, entry, combos)
-    failed: list[str] = []
+    streams: list[ResponseFailedError | None] = []
+
+    def prepared(entry: LockedChoice, file: object) -> tuple[list[dict[str, Any]], Any]:
+        listed = [entry.typed(each) for each in (entry.combo, *entry.fallbacks)]
+        combos = [first, *(each for each in listed if each != first)] if first else listed
+        return combos, serving(name, entry, combos, streams.append)
+
+    combos, served = from_lock(name, path, "failover", prepared)
+    moves_on, failed = when or is_provider_failure, list[str]()
     for combo in combos:
+        streams[:], is_last = [None], combo is combos[-1]
         try:
             with served(combo):
-                return (yield partial(agent, combo))
+                reply = yield partial(agent, combo)
+            # The agent may have taken a failed stream for an empty answer.
+            if is_last or not (cause := streams[-1]) or not moves_on(cause):
+                return reply
+            kind = type(cause).__name__
         except Exception as error:
-            if combo is combos[-1] or not (when or is_provider_failure)(error):
+            if is_last or not any(each and moves_on(each) for each in (error, streams[-1])):
                 if failed:
                     error.add_note(f"Tried before {dict(combo)}: {'; '.join(failed)}")
                 raise
-            # Only the type: a provider's message can quote the key or the query.
-            failed.append(f"{dict(combo)} ({type(error).__name__})")
-            _logger.warning("%s failed: trying the next fallback", failed[-1])
+            kind = type(error).__name__
+        # Only the type is kept, as a provider's message can quote the key or the query.
+        failed.append(f"{dict(combo)} ({kind})")
+        _logger.warning("%s failed: trying the next fallback", failed[-1])
     return None
 
 
 def is_provider_failure(error: BaseException) -> bool:
     """Whether the provider cannot serve this model now, whatever the request."""
-    return blame(error) in _WORTH_A_FALLBACK
+    return (
+        blame(error.body if isinstance(error, ResponseFailedError) else error) in _WORTH_A_FALLBACK
+    )

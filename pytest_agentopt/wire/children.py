@@ -3,13 +3,15 @@
 import inspect
 import os
 import subprocess
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from pytest_agentopt.wire.patches import Patcher, Patches
 
-Redirect = Callable[[Mapping[str, str]], dict[str, str]]
+Redirect = Callable[[Mapping[str, str], Sequence[Path]], dict[str, str]]
+"""Takes a child's environment, and its working folder and those of its scripts."""
 
 
 def patch_children(redirect_of: Callable[[], Redirect | None]) -> Patcher:
@@ -30,7 +32,8 @@ def patch_children(redirect_of: Callable[[], Redirect | None]) -> Patcher:
         call = inspect.signature(original).bind(*args, **kwargs)
         given = call.arguments.get("env")
         pairs = (os.environ if given is None else given).items()
-        call.arguments["env"] = redirect({os.fsdecode(k): os.fsdecode(v) for k, v in pairs})
+        environment = {os.fsdecode(name): os.fsdecode(value) for name, value in pairs}
+        call.arguments["env"] = redirect(environment, _folders_of(call.arguments))
         return original(*call.args, **call.kwargs)
 
     def patch(module: ModuleType, patches: Patches) -> None:
@@ -38,3 +41,17 @@ def patch_children(redirect_of: Callable[[], Redirect | None]) -> Patcher:
         patches.wrap(os, "system", system)
 
     return patch
+
+
+def _folders_of(arguments: Mapping[str, Any]) -> list[Path]:
+    here, command = Path(os.fsdecode(arguments.get("cwd") or ".")).absolute(), arguments["args"]
+    words = command if isinstance(command, list | tuple) else str(command).split()
+    paths = (here / os.fsdecode(word).strip("'\"") for word in words)
+    return [here, *(path.parent for path in paths if _is_a_file(path))]
+
+
+def _is_a_file(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except OSError:  # A prompt is an argument too, and may be too long for a file's name.
+        return False

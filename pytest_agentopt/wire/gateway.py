@@ -5,25 +5,26 @@ It sends each request on with httpx, as that task, so that it is treated like an
 
 import json
 import secrets
+import tempfile
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, suppress
 from contextvars import Context
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 import httpx
 
-# Each base-URL variable, and where its SDK goes without it. None: redirected only if it is set.
+from pytest_agentopt.wire.credentials import names_a_credential
+from pytest_agentopt.wire.upstreams import Upstream, upstreams_of
+
+# The base-URL variables that are always replaced, and where each one's SDK goes without it.
 UPSTREAMS = {
     "OPENAI_BASE_URL": "https://api.openai.com/v1",
     "ANTHROPIC_BASE_URL": "https://api.anthropic.com",
     "GOOGLE_GEMINI_BASE_URL": "https://generativelanguage.googleapis.com",
-    "OPENAI_API_BASE": None,
-    "AZURE_OPENAI_ENDPOINT": None,
-    "ANTHROPIC_VERTEX_BASE_URL": None,
-    "GOOGLE_VERTEX_BASE_URL": None,
 }
 MAX_REQUEST_BYTES = 128 * 2**20
 
@@ -32,12 +33,14 @@ _NOT_FORWARDED = {
     *("host", "content-length", "accept-encoding", "proxy-authorization", "proxy-connection"),
 }
 _TIMEOUT = httpx.Timeout(None, connect=30.0)  # The child keeps its own.
+_GEMINI_CLI_DEFAULTS = {"security": {"auth": {"selectedType": "gemini-api-key"}}}
 
 
 class _Pass(NamedTuple):
     holder: object
     as_holder: Callable[[], AbstractContextManager[object]]
-    upstream: str
+    fail: Callable[[str], None]  # Is told why a call was not sent on.
+    upstream: Upstream
 
 
 class Gateway(ThreadingHTTPServer):
@@ -47,6 +50,10 @@ class Gateway(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.client = httpx.Client(timeout=_TIMEOUT, limits=httpx.Limits(max_connections=None))
         self.passes: dict[str, _Pass] = {}
+        self._tokens: dict[_Pass, str] = {}  # A holder that lasts starts many like children.
+        self._folder = tempfile.TemporaryDirectory(prefix="agentopt-gateway-")
+        self._gemini_defaults = Path(self._folder.name, "gemini-defaults.json")
+        self._gemini_defaults.write_text(json.dumps(_GEMINI_CLI_DEFAULTS), encoding="utf-8")
         self._address = f"http://127.0.0.1:{self.server_port}"
         thread = threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True)
         Context().run(thread.start)  # It belongs to no task.
@@ -55,17 +62,23 @@ class Gateway(ThreadingHTTPServer):
         self,
         holder: object,
         as_holder: Callable[[], AbstractContextManager[object]],
+        fail: Callable[[str], None],
         environment: Mapping[str, str],
+        folders: Sequence[Path],
     ) -> dict[str, str]:
-        """The environment, with each base URL replaced by one that only `holder` can use."""
+        """Return the environment, with each base URL replaced by one that only `holder` can use.
+
+        Each keeps its path, because some clients look at that to decide what to add to it.
+        """
         changed = dict(environment)
-        for name, default in UPSTREAMS.items():
-            if name == "OPENAI_BASE_URL":  # Ours would win over the older variable.
-                default = environment.get("OPENAI_API_BASE") or default
-            if upstream := environment.get(name) or default:
-                token = secrets.token_urlsafe(24)
-                self.passes[token] = _Pass(holder, as_holder, upstream.rstrip("/"))
-                changed[name] = f"{self._address}/{token}"
+        for upstream in upstreams_of(environment, UPSTREAMS, folders):
+            granted = _Pass(holder, as_holder, fail, upstream)
+            token = self._tokens.setdefault(granted, secrets.token_urlsafe(24))
+            self.passes[token] = granted
+            changed[upstream.variable] = f"{self._address}/{token}{urlsplit(upstream.url).path}"
+        if "GOOGLE_GEMINI_BASE_URL" not in environment and "GEMINI_API_KEY" in environment:
+            # Gemini CLI takes that variable for another way of signing in, and would exit with 41.
+            changed.setdefault("GEMINI_CLI_SYSTEM_DEFAULTS_PATH", str(self._gemini_defaults))
         direct = environment.get("no_proxy") or environment.get("NO_PROXY")
         if direct != "*":
             changed["no_proxy"] = changed["NO_PROXY"] = f"{direct or ''},127.0.0.1".lstrip(",")
@@ -75,12 +88,14 @@ class Gateway(ThreadingHTTPServer):
         for token, each in list(self.passes.items()):
             if each.holder is holder:
                 self.passes.pop(token, None)
+                self._tokens.pop(each, None)
 
     def close(self) -> None:
         self.passes.clear()
         self.shutdown()
         self.server_close()
         self.client.close()
+        self._folder.cleanup()
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -100,7 +115,9 @@ class _Handler(BaseHTTPRequestHandler):
         granted = self.server.passes.get(token)
         if granted is None:
             return self._refuse(403, "this address is not that of a running trial")
-        if ".." in unquote(rest.partition("?")[0]).split("/"):
+        upstream, path = granted.upstream, slash + rest
+        own_path = urlsplit(upstream.url).path
+        if ".." in unquote(path.partition("?")[0]).split("/") or not path.startswith(own_path):
             return self._refuse(400, "the path leaves the provider's base URL")
         if "upgrade" in self.headers.get("connection", "").lower():
             return self._refuse(426, "WebSockets cannot be metered. Use HTTP.")
@@ -108,10 +125,25 @@ class _Handler(BaseHTTPRequestHandler):
             content = self._read_body()
         except ValueError as error:
             return self._refuse(400, f"the request's body cannot be read: {error}")
+        if (base := upstream.url_for(self._keys())) is None:
+            why = (
+                f"a child's call was not sent, as its key may not be meant for {upstream.url}. "
+                f"Set {upstream.variable} to its provider's address before the child starts."
+            )
+            granted.fail(why)
+            return self._refuse(400, why)
+        path = path.removeprefix(own_path)
+        # Vercel's provider adds /v1 only where it sees Anthropic's own address.
+        if base == UPSTREAMS["ANTHROPIC_BASE_URL"] and path.startswith("/messages"):
+            path = f"/v1{path}"
         with granted.as_holder():
-            return self._forward(granted.upstream + slash + rest, content)
+            return self._forward(base + path, content)
 
     do_GET = do_PUT = do_PATCH = do_DELETE = do_HEAD = do_POST
+
+    def _keys(self) -> list[str]:
+        given = [*self.headers.items(), *parse_qsl(self.path.partition("?")[2])]
+        return [x.rpartition(" ")[2] for name, x in given if x and names_a_credential(name)]
 
     def _forward(self, url: str, content: bytes) -> None:
         headers = [(k, v) for k, v in self.headers.items() if k.lower() not in _NOT_FORWARDED]

@@ -7,6 +7,7 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
+from pytest_agentopt.wire.formats.registry import BUILT_IN
 from pytest_agentopt.wire.patches import Patches
 
 _MOST_KEPT = 512
@@ -44,7 +45,9 @@ def signed_again(
 
 def _sign(original: Callable[..., Any], signer: Any, request: Any) -> Any:
     result = original(signer, request)
-    if "/model/" in request.url:
+    if request.method == "POST" and any(
+        x.path.search(request.url.partition("?")[0]) for x in BUILT_IN
+    ):
         _signers[request.headers["Authorization"]] = signer
         with suppress(KeyError):  # Another thread may have made the room.
             while len(_signers) > _MOST_KEPT:

@@ -83,3 +83,13 @@ def test_a_lockfile_with_challengers_is_served_gated_and_accepted(project, ask, 
     assert project.run("evals.py", "--agentopt-gate").ret == 0
     assert project.run("evals.py", "--agentopt-accept").ret == 0
     assert served() == ("medium", {"solver": "small"})
+
+
+def test_a_lockfile_with_mends_is_gated_and_served(project, ask, server):
+    shutil.copytree(HERE / "version_4", project.path, dirs_exist_ok=True)
+    assert project.run("evals.py", "--agentopt-gate").ret == 0
+    with apply("test_mended"):
+        ask("Solve this: question 1", max_tokens=5000, temperature=0)
+    mended = {"model": "medium", "max_completion_tokens": 4096, "reasoning_effort": "none"}
+    for body in (project.provider.requests[0].body, server.answers[0].body):
+        assert {name: body[name] for name in body if name != "messages"} == mended

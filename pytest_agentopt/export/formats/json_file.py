@@ -30,7 +30,24 @@ def render(export: Export, text: str) -> str:
     if document.get("agentopt") == ours:
         return text
     indent = found[1] if (found := re.search(r'\n([ \t]+)"', text)) else 2
-    return json.dumps({**document, "agentopt": ours}, indent=indent, ensure_ascii=False) + "\n"
+    # Only our own value is written anew, so that the user's numbers and escapes stay as they are.
+    whole = json.dumps({"agentopt": ours}, indent=indent, ensure_ascii=False)
+    if not document:
+        return f"{whole}\n"
+    start, end = _span_of_value(text, "agentopt" if "agentopt" in document else [*document][-1])
+    if "agentopt" in document:
+        return text[:start] + whole[whole.index(": ") + 2 : -2] + text[end:]
+    return f"{text[:end]},{whole[1:-2]}{text[end:]}"
+
+
+def _span_of_value(text: str, wanted: str) -> tuple[int, int]:
+    """Return where the value of a top-level key begins and ends, in a valid JSON object."""
+    decoder, key, end = json.JSONDecoder(), None, 0
+    while key != wanted:
+        key, end = decoder.raw_decode(text, text.index('"', end))
+        start = len(text) - len(text[text.index(":", end) + 1 :].lstrip())
+        _, end = decoder.raw_decode(text, start)
+    return start, end
 
 
 def _described(each: Eval) -> dict[str, Any]:

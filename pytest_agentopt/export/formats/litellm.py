@@ -1,22 +1,18 @@
-"""A LiteLLM proxy's config.yaml, in which each role is a `model_name`."""
+"""A LiteLLM proxy's config.yaml: each role is a `model_name`, and the agent's model its alias."""
 
 from functools import partial
 from typing import Any
 
+from pytest_agentopt.core.text import listed
 from pytest_agentopt.export.choice import Export, Pick, Unfit
-from pytest_agentopt.export.endpoints import (
-    NO_KEY,
-    Endpoint,
-    chain_of,
-    endpoint_of,
-    replace_settings,
-)
-from pytest_agentopt.export.providers import by_name, key_variable
+from pytest_agentopt.export.endpoints import Endpoint, chain_of, endpoint_of
+from pytest_agentopt.export.litellm_entry import OF_A_BODY, set_entry
 from pytest_agentopt.export.yaml_file import Owned, edited, part
 from pytest_agentopt.runtime.errors import AgentoptError
+from pytest_agentopt.runtime.lockfile import NO_ROLE
 
-_OF_A_BODY = ("extra_body", "additional_drop_params")
-_OF_A_HOST = ("api_key", "api_version", "organization", "extra_headers", "litellm_credential_name")
+# In the record of an export, beside the roles: the other things that it wrote.
+_SETTINGS, _ALIASES = "(settings)", "(aliases)"
 _TAKE_A_BODY = ("openai", "azure", "openrouter", "hosted_vllm", None)
 
 _Deployment = tuple[Endpoint, dict[str, Any]]
@@ -30,31 +26,96 @@ def _change(export: Export, config: dict[str, Any], before: Owned) -> Owned:
     entries = part(config, "model_list", list, export.path)
     if not all(isinstance(entry, dict) for entry in entries):
         raise AgentoptError(f"{export.path}: each entry of model_list must be a mapping.")
+    settings_before, aliases_before = before.pop(_SETTINGS, None), before.pop(_ALIASES, [])
+    earlier = [name for role in before for name in (role, *before[role])]
     owned: Owned = {}
-    ours = []
+    names, settings = list[str](), list[str]()
     for role, picks in export.model_roles().items():
         chain = chain_of(picks, export, partial(_deployment, export))
         owned[role] = [f"{role}-fallback-{n}" for n in range(1, len(chain))]
         for name, deployment in zip([role, *owned[role]], chain, strict=True):
-            ours.append(name)
-            params = part(_entry(export, entries, name), "litellm_params", dict, export.path)
-            _set(export, name, params, *deployment)
-    stale = [name for role in before for name in (role, *before[role]) if name not in ours]
-    entries[:] = [entry for entry in entries if entry.get("model_name") not in stale]
-    _set_fallbacks(export, config, owned, before)
-    return owned
+            names.append(name)
+            own = [
+                x.removeprefix(f"{name}.")
+                for x in settings_before or ()
+                if x.startswith(f"{name}.")
+            ]
+            # A record that lists no settings cannot tell an export's body from the user's.
+            unsure = OF_A_BODY if settings_before is None and name in earlier else ()
+            written = set_entry(export, _entry(export, entries, name), *deployment, own, unsure)
+            settings += (f"{name}.{each}" for each in written)
+    entries[:] = [
+        x for x in entries if x.get("model_name") in names or x.get("model_name") not in earlier
+    ]
+    aliases = _aliases(export, owned)
+    _set_aliases(export, config, aliases, aliases_before)
+    # LiteLLM looks for fallbacks under the name that was asked for.
+    by_alias = {alias: owned[role] for alias, role in aliases.items()}
+    stale = dict.fromkeys(aliases_before, earlier)
+    _set_fallbacks(export, config, owned | by_alias, before | stale)
+    return owned | {_SETTINGS: settings} | ({_ALIASES: list(aliases)} if aliases else {})
+
+
+def _aliases(export: Export, roles: Owned) -> dict[str, str]:
+    """Return the role that stands for each model that an unedited agent asks for."""
+    askers: dict[str, set[str]] = {}
+    picks: dict[str, object] = {}
+    for each in export.evals:
+        swapped = [role for role in each.entry.swaps if role in roles and role in each.entry.combo]
+        picks |= {role: each.picks(each.entry.combo)[role].plain for role in swapped}
+        for role, models in each.entry.own_models.items():
+            for model in models:
+                askers.setdefault(model, set()).add(role if role in swapped else NO_ROLE)
+        if unknown := [role for role in swapped if role not in each.entry.own_models]:
+            export.notes.append(
+                f"the agent must ask the proxy for {listed(unknown)}, as the lockfile does not say "
+                "which model it asks for now. pytest --agentopt-rebase adds that."
+            )
+    aliases = {}
+    for model, asking in askers.items():
+        if not (swapped := sorted(asking - {NO_ROLE})):
+            continue
+        if NO_ROLE in asking or any(picks[role] != picks[swapped[0]] for role in swapped):
+            export.notes.append(
+                f"the agent asks for {model} in calls that need different models, and a proxy "
+                f"cannot tell them apart. Have it ask for {listed(swapped)}, or use apply()."
+            )
+        elif model not in roles:
+            aliases[model] = swapped[0]
+    return aliases
+
+
+def _set_aliases(
+    export: Export, config: dict[str, Any], aliases: dict[str, str], before: list[str]
+) -> None:
+    """An alias wins over an entry of that name, so the user's own entry can stay as it is."""
+    router = part(config, "router_settings", dict, export.path)
+    known = part(router, "model_group_alias", dict, export.path)
+    for model in set(before) - aliases.keys():
+        known.pop(model, None)
+    for model, role in aliases.items():
+        if model not in before and known.get(model, role) != role:
+            raise AgentoptError(
+                f"{export.path} has your own alias for {model}, which the agent asks for. Remove "
+                f"it, so that the export can send those calls to {role}."
+            )
+        known[model] = role
+        export.notes.append(f"every call to this proxy for {model} now goes to {role}.")
 
 
 def _deployment(export: Export, pick: Pick) -> _Deployment:
-    endpoint, body = endpoint_of(pick, export), pick.model.body or {}
+    endpoint, body = endpoint_of(pick, export), {**(pick.model.body or {})}
     if body and endpoint.provider not in _TAKE_A_BODY:
         raise Unfit(f"{pick} has a body, which LiteLLM would not pass to {endpoint.provider} as is")
     if any(map(_removes_a_field, body.values())):
         raise Unfit(f"{pick} has a body that removes a nested field, which only apply() does")
-    # Plain parameters would only be defaults, and a body overrides the request.
-    fields = {name: value for name, value in body.items() if value is not None}
-    parts = zip(_OF_A_BODY, (fields, [name for name in body if name not in fields]), strict=True)
-    return endpoint, {key: value for key, value in parts if value}
+    for mend in pick.mends:
+        can_set = mend.action == "set" and endpoint.provider in _TAKE_A_BODY
+        if "." not in mend.field and (can_set or mend.action == "remove"):
+            body[mend.field] = mend.value
+        else:
+            export.notes.append(pick.needs(mend))
+    return endpoint, body
 
 
 def _removes_a_field(value: object) -> bool:
@@ -71,34 +132,6 @@ def _entry(export: Export, entries: list[dict[str, Any]], name: str) -> dict[str
     if not named:
         entries.append({"model_name": name})
     return (named or entries)[-1]
-
-
-def _set(
-    export: Export, name: str, params: dict[str, Any], endpoint: Endpoint, body: dict[str, Any]
-) -> None:
-    last = str(params.get("model") or "")
-    was = last.partition("/")[0] if "/" in last else (by_name(last) or [""])[0]
-    provider, base = endpoint.provider, endpoint.base_url
-    if provider is None:
-        provider, base = was or "openai", params.get("api_base")
-        export.notes.append(
-            f"nothing tells who serves {endpoint.name}, so {name} calls it as {provider}/"
-            f"{endpoint.name}. Set its provider and api_base in the file: they will be kept."
-        )
-    elif provider == "azure":  # Each customer has a host of their own.
-        base = params.get("api_base") if was == provider else "os.environ/AZURE_API_BASE"
-    ours = {"model": f"{provider}/{endpoint.name}"} | ({"api_base": base} if base else {})
-    has_moved = (was, params.get("api_base") or None) != (provider, base)
-    if endpoint.key_env:
-        ours["api_key"] = f"os.environ/{endpoint.key_env}"
-    elif has_moved:
-        if endpoint.base_url:
-            ours["api_key"] = NO_KEY
-        elif variable := key_variable(provider):
-            ours["api_key"] = f"os.environ/{variable}"
-    stale = ["api_base", *_OF_A_BODY, *(_OF_A_HOST if has_moved else ())]
-    if gone := replace_settings(params, ours | body, stale):
-        export.notes.append(f"{name} no longer has the {', '.join(gone)} of its last model.")
 
 
 def _set_fallbacks(export: Export, config: dict[str, Any], owned: Owned, before: Owned) -> None:

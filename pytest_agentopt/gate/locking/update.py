@@ -19,7 +19,9 @@ from pytest_agentopt.gate.lockfile import LockEntry
 from pytest_agentopt.gate.locking.challenger import with_challenger, without_stale_challenger
 from pytest_agentopt.gate.statistics.selection_bias import rivals_of
 from pytest_agentopt.policies.fallbacks import fallbacks_for
+from pytest_agentopt.runtime.lockfile import NO_ROLE
 from pytest_agentopt.runtime.policy.policy_file import policy_reference
+from pytest_agentopt.runtime.swap.mends import Mend
 from pytest_agentopt.search.result import SearchResult
 
 # A search rewrites a baseline for its latencies alone only if their median moved by both.
@@ -58,6 +60,7 @@ def entry_after_search(
         reference = policy_reference(document, problem.name, lock_path)
         trials = with_checks_charged(policy.baseline)
     entry = LockEntry(problem.labels_of(winner), None, document, policy=reference)
+    entry = _with_what_swaps_showed(problem, entry, previous, result.table.trials)
     entry = _as_the_marker_has_it(problem, entry)
     old = previous.baseline if previous else None
     baseline = replace(
@@ -112,6 +115,7 @@ def entry_after_rebase(
     fallbacks = tuple(each for each in servable if each != entry.combo)
     failover_only = tuple(each for each in entry.failover_only if each in fallbacks)
     entry = replace(entry, baseline=baseline, fallbacks=fallbacks, failover_only=failover_only)
+    entry = _with_what_swaps_showed(problem, entry, entry, trials)
     return _as_the_marker_has_it(problem, without_stale_challenger(entry, problem))
 
 
@@ -213,6 +217,27 @@ def _digest(space: Space) -> str:
     return sha256(ascii(candidates).encode()).hexdigest()[:8]
 
 
+def _with_what_swaps_showed(
+    problem: Problem, entry: LockEntry, previous: LockEntry | None, trials: Sequence[Trial]
+) -> LockEntry:
+    """Add the mends that the candidates need, and the models that the agent asks for."""
+    known = [*(x.mends for x in trials if x.mends), previous.mends if previous else {}]
+    mends: dict[str, dict[str, tuple[Mend, ...]]] = {}
+    for role, swap in problem.swaps.items():
+        for model in (x.address for each in swap.candidates.values() for x in each.models):
+            # Each process of a run adds to the locked ones in the same way, so the most are all.
+            if own := max((each.get(role, {}).get(model, ()) for each in known), key=len):
+                mends.setdefault(role, {})[model] = own
+    asked: dict[str, set[str]] = {}
+    for call in (x for trial in trials for x in trial.agent_calls if x.asked):
+        role = next((each for each in call.roles if each in problem.swaps), NO_ROLE)
+        asked.setdefault(role, set()).add(call.asked.model)  # type: ignore[union-attr]
+    own_models = {role: sorted(asked[role]) for role in sorted(asked)}
+    if previous and problem.swaps and not own_models:  # The agent ran as it stands.
+        return replace(entry, mends=mends, own_models=previous.own_models)
+    return replace(entry, mends=mends, own_models=own_models)
+
+
 def _as_the_marker_has_it(problem: Problem, entry: LockEntry) -> LockEntry:
     combos = (entry.combo, *entry.fallbacks, entry.challenger or {})
     pairs = {pair for each in combos for pair in each.items()}
@@ -247,6 +272,8 @@ def what_changed(previous: LockEntry | None, entry: LockEntry, file: str) -> Ite
             )
     if before.baseline and entry.baseline and before.baseline.rows != entry.baseline.rows:
         yield f"The baseline was {_figures(before.baseline)}, and is {_figures(entry.baseline)}."
+    if entry.mends and entry.mends != before.mends:
+        yield "It has the mends of rejected fields, so that production makes no failing call."
     if previous and tuple(previous.fallbacks) != tuple(entry.fallbacks):
         yield "The fallback combos that it lists for failover changed."
 

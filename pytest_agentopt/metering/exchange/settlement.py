@@ -13,9 +13,11 @@ from pytest_agentopt.metering.pricing.bounds import bounded, sets_no_output_limi
 from pytest_agentopt.metering.pricing.tariff import Quote
 from pytest_agentopt.metering.stops import BudgetSpent, OutOfFunds
 from pytest_agentopt.runtime.swap.context import Part
+from pytest_agentopt.runtime.swap.mends import lacks_what_the_task_needs
 from pytest_agentopt.wire.blame import SHARED_CLIENT_FIX, Fault
 from pytest_agentopt.wire.formats.base import Usage
 from pytest_agentopt.wire.formats.fields import counts
+from pytest_agentopt.wire.formats.framing import parse
 from pytest_agentopt.wire.formats.registry import EMBEDDINGS
 from pytest_agentopt.wire.model_names import naming, undated
 from pytest_agentopt.wire.outcome import CallStatus, Outcome
@@ -39,8 +41,6 @@ def settle(exchange: CallState, outcome: Outcome) -> None:
         ledger.warn(quote.note)
     if outcome.fault is Fault.EVAL and quote.usd is None:
         ledger.warn(f"a call was sent, and its reply lost ({call.message}). {SHARED_CLIENT_FIX}")
-    if exchange.swapped and ledger.swaps and call.status is CallStatus.REJECTED:
-        ledger.swaps.advise(call, exchange.request.body, ledger.warn)
     _track_recovery(exchange, outcome, call)
     if call.purpose == JUDGE:
         ledger.judge_unanswered = _why_unanswered(outcome, call)
@@ -187,6 +187,15 @@ def _why_unanswered(outcome: Outcome, call: Call) -> str:
     return call.message if call.status is CallStatus.REJECTED else ""
 
 
+def _cannot_do_the_task(exchange: CallState) -> bool:
+    """Such a candidate is dropped as an unknown model is. Its zeros would not be a score."""
+    asked, reply = exchange.asked, exchange.reply
+    if not (exchange.swapped and asked and reply) or asked.model == exchange.found.model:
+        return False
+    error = parse(reply.body) or reply.body.decode(errors="replace")
+    return lacks_what_the_task_needs(error, exchange.request.body)
+
+
 def _track_recovery(exchange: CallState, outcome: Outcome, call: Call) -> None:
     """The agent has recovered from a setback once a later call gets the same prompt answered."""
     ledger, fault = exchange.ledger, outcome.fault
@@ -198,6 +207,8 @@ def _track_recovery(exchange: CallState, outcome: Outcome, call: Call) -> None:
     )
     if is_stale:
         fault, message = Fault.PROVIDER, f"a replayed reply has expired: {message}"
+    elif fault is Fault.REQUEST and _cannot_do_the_task(exchange):
+        fault = Fault.MODEL
     with ledger.lock:
         if fault and fault is not Fault.REQUEST:
             refusal = (

@@ -9,8 +9,8 @@ from types import ModuleType
 from typing import Any
 
 from pytest_agentopt.metering.ledger import OWNER, Owner, owned_by
-from pytest_agentopt.runtime.swap.context import THREAD_POOL_METHODS
 from pytest_agentopt.wire.patches import Patches
+from pytest_agentopt.wire.workers import POOL_METHODS
 
 
 def _carrying(function: Callable[..., Any], owner: Owner | None) -> Callable[..., Any]:
@@ -78,5 +78,5 @@ def patch_thread_pools(module: ModuleType, patches: Patches) -> None:
         return original(pool, _as_branch(func, OWNER.get()), *args, **kwargs)
 
     patches.wrap(module.ThreadPool, "__init__", create)
-    for name in THREAD_POOL_METHODS:
+    for name in POOL_METHODS:
         patches.wrap(module.ThreadPool, name, give)

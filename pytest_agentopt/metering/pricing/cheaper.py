@@ -7,7 +7,6 @@ from pytest_agentopt.core.calls import Call
 from pytest_agentopt.metering.pricing import price_list
 from pytest_agentopt.metering.pricing.price_book import PriceBook
 
-_MOST = 3
 _WORTH_TRYING = 0.8  # Of the price.
 _NOT_FOR_ANY_TEXT = re.compile(
     r"audio|tts|transcri|realtime|live|image|vision|embed|search|guard|moderat|ocr|preview|ft[:-]"
@@ -17,12 +16,12 @@ _NOT_FOR_ANY_TEXT = re.compile(
 _NAMED_BY_ITS_OWNER = re.compile(r"/deployments/|/model/|rawPredict", re.IGNORECASE)
 
 
-def cheaper_than(call: Call, prices: PriceBook) -> list[str]:
-    """Dearest first. The list does not know which models an account may use."""
+def cheaper_than(call: Call, prices: PriceBook) -> list[tuple[str, ...]]:
+    """Return the versions of each size of model, best first. Some may be retired by now."""
     own = prices.own_list_prices()
     if call.model in own:
         below = [name for name in own if own[name] <= _WORTH_TRYING * own[call.model]]
-        return sorted(below, key=own.__getitem__, reverse=True)[:_MOST]
+        return [(name,) for name in sorted(below, key=own.__getitem__, reverse=True)]
     entry = price_list.find(call.model, call.provider) or price_list.find(call.model, None)
     if entry is None or _NAMED_BY_ITS_OWNER.search(call.endpoint):
         return []
@@ -37,12 +36,11 @@ def cheaper_than(call: Call, prices: PriceBook) -> list[str]:
         and _version(each.model.id)[:1] >= _version(name)[:1]
     }
     # Its own smaller siblings take the same request fields, so they come first.
-    by_size: dict[str, str] = {}
-    for each in sorted(fitting, key=lambda x: (_version(x) == _version(name), _version(x)))[::-1]:
-        by_size.setdefault(re.sub(r"[-.]?\d+o?", "", each), each)
+    by_size: dict[str, list[str]] = {}
     prefix = "" if "/" in name else "".join(call.model.rpartition("/")[:2])
-    best = sorted(list(by_size.values())[:_MOST], key=fitting.__getitem__, reverse=True)
-    return [prefix + each for each in best]
+    for each in sorted(fitting, key=lambda x: (_version(x) == _version(name), _version(x)))[::-1]:
+        by_size.setdefault(re.sub(r"[-.]?\d+o?", "", each), []).append(prefix + each)
+    return list(map(tuple, by_size.values()))
 
 
 def _price(entry: price_list.Entry) -> float:

@@ -2,10 +2,14 @@
 
 import json
 
-from pytest_agentopt.core.text import count, percent, usd
+from pytest_agentopt.core.text import count, excerpt, listed, percent, usd
 from pytest_agentopt.discovery.roles import Discovery
 
 COLUMNS = ("role", "model", "calls", "cost", "share")
+_TO_ADD = {
+    "tolerance": "0.02,  # The loss of score that you would accept for a saving.",
+    "monthly_volume": "100_000,  # Put in how many tasks the agent does in a month.",
+}
 NEXT = "Paste this over the marker, check the candidates, and run: pytest --agentopt-selector=auto"
 
 
@@ -28,6 +32,19 @@ def rows(found: Discovery) -> list[list[str]]:
     ]
 
 
+def check_sentences(found: Discovery) -> list[str]:
+    """Say what trying the candidates cost, and why any was left out."""
+    if not any(role.cheaper or role.left_out for role in found.roles):
+        return []
+    reasons: dict[str, dict[str, None]] = {}
+    for model, why in (pair for role in found.roles for pair in role.left_out.items()):
+        reasons.setdefault(excerpt(why.replace(model, "MODEL"), 160), {})[model] = None
+    return [
+        f"Each candidate answered one request of its role. That check cost {usd(found.check_usd)}.",
+        *(f"Left out {listed(models)}: {why.rstrip('.')}." for why, models in reasons.items()),
+    ]
+
+
 def marker(found: Discovery) -> list[str]:
     """Its lines, as Python."""
     roles = [role for role in found.roles if role.generates_text]
@@ -38,7 +55,9 @@ def marker(found: Discovery) -> list[str]:
         lines.append(f'        "{role.name}": {_literal(names)},{hint}')
     lines += ["    },", "    swap={"]
     lines += (f'        "{role.name}": {_literal(role.match)},' for role in roles)
-    return [*lines, "    },", *(f"    {each}," for each in found.other_arguments), ")"]
+    lines += ["    },", *(f"    {each}," for each in found.other_arguments)]
+    given = {each.partition("=")[0] for each in found.other_arguments}
+    return [*lines, *(f"    {name}={x}" for name, x in _TO_ADD.items() if name not in given), ")"]
 
 
 def _literal(value: object) -> str:

@@ -158,7 +158,9 @@ def _steps(use: StepUse) -> dict[str, Any]:
 
 
 def _roles(found: Discovery) -> list[dict[str, Any]]:
-    return [_fields(role, "name match calls cost_usd models cheaper") for role in found.roles]
+    return [
+        _fields(role, "name match calls cost_usd models cheaper left_out") for role in found.roles
+    ]
 
 
 def _fields(record: object, names: str) -> dict[str, Any]:

@@ -95,7 +95,7 @@ def _eval(digest: Digest) -> Iterator[str]:
         yield sentence(excerpt(report.failure, 600)) if digest.include_outputs else ""
         rows = ([*map(inline, row)] for row in discovery_words.rows(found))
         yield table(discovery_words.COLUMNS, rows)
-        yield sentence(discovery_words.NEXT)
+        yield from map(sentence, [*discovery_words.check_sentences(found), discovery_words.NEXT])
         yield "\n".join(f"    {plain(line)}" for line in discovery_words.marker(found))
     else:
         yield f"{title}: {'FAILED' if report.failure else 'done'}"

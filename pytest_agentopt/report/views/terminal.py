@@ -223,7 +223,7 @@ def _discovery(screen: _Screen, name: str, found: Discovery) -> None:
     for line in aligned([discovery_words.COLUMNS, *discovery_words.rows(found)]):
         screen.say(f"  {line}")
     screen.gap()
-    screen.say(discovery_words.NEXT)
+    screen.say_each([*discovery_words.check_sentences(found), discovery_words.NEXT])
     screen.gap()
     for line in discovery_words.marker(found):
         screen.whole(line)

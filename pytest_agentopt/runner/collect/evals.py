@@ -1,6 +1,7 @@
 """A collected eval: an anchor item for each datapoint, from which trials are cloned on demand."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from inspect import getdoc
 from pathlib import Path
@@ -23,14 +24,18 @@ from pytest_agentopt.runner.collect.marker import Marker, other_arguments
 from pytest_agentopt.runner.collect.trial_ids import id_part, trial_id
 from pytest_agentopt.runner.settings import settings_of
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
+from pytest_agentopt.runtime.locked import locked_choice
+from pytest_agentopt.runtime.swap.mends import Mends
 from pytest_agentopt.runtime.swap.swaps import as_stored
 from pytest_agentopt.runtime.swap.task import keys_for
+from pytest_agentopt.search.evidence import seeded_order
 from pytest_agentopt.wire.credentials import PLACEHOLDER
 
 # On anchors, with their datapoint's id, and on the verdict, with None.
 PART_OF = pytest.StashKey[tuple["Eval", str | None]]()
-_SYSTEM_TO_SHOW = 100
-_SYSTEM_TO_DISCOVER_BY = 100_000
+_DATAPOINTS_TO_DISCOVER_BY = 5
+_PROMPT_TO_SHOW = 100
+_PROMPT_TO_DISCOVER_BY = 100_000
 
 
 class Eval:
@@ -47,13 +52,14 @@ class Eval:
         if self.marker.dataset is not None and "datapoint" not in first.fixturenames:
             raise AgentoptError("it has a dataset, but never asks for `datapoint`")
         self._overrides = {**self.settings.prices, **self.marker.prices}
-        noted = _SYSTEM_TO_DISCOVER_BY if self._discovers else _SYSTEM_TO_SHOW
+        noted = _PROMPT_TO_DISCOVER_BY if self._discovers else _PROMPT_TO_SHOW
         self.scope = replace(
             self.marker.scope,
             prices=PriceBook(self._overrides),
             transcribed=self.settings.include_outputs,
             notes_what_is_asked=self._discovers,
-            longest_system=noted if self.settings.include_outputs else 0,
+            longest_prompt=noted if self.settings.include_outputs else 0,
+            mends=self._locked_mends(),
         )
         sources = self.marker.prior if self.settings.mode in ("search", "estimate") else []
         folder = first.path.parent
@@ -62,12 +68,20 @@ class Eval:
         self._priors = tuple(read_priors(tables, folder))
         cases = make_cases(self.marker, collected)
         self._gate = replace(self.marker.gate, must_pass=must_pass_ids(self.marker, cases))
+        self._values = {case.datapoint.id: case.values for case in cases if self._discovers}
         self.datapoints = {case.datapoint.id: case.datapoint for case in cases}
         self.anchors = {
             datapoint.id: internals.clone(item, id_part(datapoint.id), params)
             for datapoint, item, params, _ in cases
         }
         self.verdict = EvalItem.for_function(first, f"{first.originalname}[{VERDICT_ID}]")
+
+    def _locked_mends(self) -> Mends:
+        """Trials start with these, so that their requests are production's and are in the cache."""
+        if self.candidates.swaps and self.settings.lock_path:
+            with suppress(AgentoptError):  # A broken lockfile is reported when it is needed.
+                return locked_choice(self.marker.scope.name, self.settings.lock_path)[0].mends
+        return {}
 
     def adopt(self, owner: "Eval") -> None:
         """Marks this collection's items as those of `owner`, the eval's first collection."""
@@ -126,7 +140,12 @@ class Eval:
             other_arguments(self.function, marker) if self._discovers else (),
             self._prior_evals,
             self.verdict.config.stash[GROUPS],
+            self._to_discover(chosen) if self._discovers else {},
         )
+
+    def _to_discover(self, chosen: Iterable[str]) -> dict[str, list[str]]:
+        ids = seeded_order(chosen, self.settings.seed)[:_DATAPOINTS_TO_DISCOVER_BY]
+        return {id_: list(_texts_in(self._values[id_])) for id_ in ids}
 
     def _check_use_of_combo(self, asks_for_it: bool) -> None:
         passed = [role for role in self.space.roles if role not in self.candidates.swaps]
@@ -184,3 +203,11 @@ def _names_an_eval(prior: object, folder: Path) -> bool:
 def _is_plain(value: object, label: str) -> bool:
     """Whether the label is just the value written out, and YAML can hold the value."""
     return type(value).__module__ == "builtins" and str(value) == label
+
+
+def _texts_in(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for each in value.values() if isinstance(value, Mapping) else value:
+            yield from _texts_in(each)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from os import PathLike
 from pathlib import Path
 from random import Random, SystemRandom
@@ -14,7 +14,7 @@ from pytest_agentopt.runtime.applying import serving
 from pytest_agentopt.runtime.combo import Combo
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.files import write_atomically
-from pytest_agentopt.runtime.locked import locked_choice
+from pytest_agentopt.runtime.locked import from_lock
 from pytest_agentopt.runtime.lockfile import LockedChoice
 from pytest_agentopt.runtime.policy import decision_log
 from pytest_agentopt.runtime.policy.plan import Plan, from_document, to_document
@@ -212,7 +212,10 @@ def load_policy(name: str, path: str | PathLike[str] | None = None) -> Policy:
     Where none is locked, it always gives the fixed combo, so code that calls it keeps working
     when a later search finds that the policy no longer pays.
     """
-    entry, lock_path = locked_choice(name, path)
+    return from_lock(name, path, "load_policy", partial(_policy_of, name))
+
+
+def _policy_of(name: str, entry: LockedChoice, lock_path: Path) -> Policy:
     if entry.policy:
         return Policy(_read_once(entry.policy, lock_path), name, _entry=entry)
     plan = Plan(tuple(entry.combo), tuple(entry.combo.values()), values=entry.values)

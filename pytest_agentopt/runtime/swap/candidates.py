@@ -48,6 +48,11 @@ class Model:
         return self.name
 
     @property
+    def address(self) -> str:
+        """One model may take other fields on another host."""
+        return f"{self.name} at {self.base_url}" if self.base_url else self.name
+
+    @property
     def models(self) -> "tuple[Model, ...]":
         return (self,)
 

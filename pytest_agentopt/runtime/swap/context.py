@@ -1,25 +1,35 @@
-"""Whose swaps are in force for the running code, and in the threads that it starts."""
+"""Whose swaps are in force for the running code.
 
-from collections.abc import Callable
+A `with apply` block keeps its task in a context variable. A generator has no context of its own, so
+its caller would see that variable while the generator is paused. A block in a generator is
+therefore bound to the generator's frame, and is in force only while that frame is on the stack.
+"""
+
+import inspect
+import os
+from collections.abc import Sequence
 from contextvars import ContextVar
 from enum import StrEnum
-from types import ModuleType
+from types import FrameType
 from typing import Any, NamedTuple, Protocol
 
-from pytest_agentopt.runtime.swap.matching import Asked, Written
+from pytest_agentopt.runtime.steps import Steps
+from pytest_agentopt.runtime.swap.matching import Asked, Written, frames
 from pytest_agentopt.runtime.swap.task import Task
-from pytest_agentopt.wire.patches import Patcher, Patches, Setting
+from pytest_agentopt.wire.formats.base import WireFormat
+from pytest_agentopt.wire.transports.base import Outgoing
 
-THREAD_POOL_METHODS = (
-    *("apply_async", "imap", "imap_unordered"),
-    *("map", "map_async", "starmap", "starmap_async"),
-)
+_GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+_ENTERING = ("__enter__", "__aenter__", "enter_context", "enter_async_context")
+# These pause a generator so that other code runs inside its block, as a fixture's test does.
+_LENDERS = ("pytest_agentopt", "_pytest", "pytest_asyncio")
 
 
 class TrialsSwaps(Protocol):
     task: Task
 
     def note(self, written: Written) -> Asked: ...
+    def check_candidates(self, request: Outgoing, written: Written) -> Steps[Any]: ...
 
 
 class InTrial(Protocol):
@@ -28,7 +38,17 @@ class InTrial(Protocol):
     @property
     def eval_name(self) -> str: ...
     @property
+    def is_agent(self) -> bool: ...
+    @property
     def swaps(self) -> TrialsSwaps | None: ...
+
+
+class Started(Protocol):
+    """A lock that is applied to the whole process."""
+
+    @property
+    def formats(self) -> Sequence[WireFormat]: ...
+    def task(self) -> Task: ...
 
 
 class Part(StrEnum):
@@ -52,55 +72,53 @@ class Routed(NamedTuple):
 TRIAL: ContextVar[InTrial | None] = ContextVar("agentopt_trial", default=None)
 APPLIED: ContextVar[tuple[Task, ...]] = ContextVar("agentopt_applied", default=())  # Inmost first.
 ROUTED: ContextVar[Routed | None] = ContextVar("agentopt_routed", default=None)
+BOUND: dict[FrameType, tuple[Task, ...]] = {}
+STARTED: dict[str, Started] = {}  # By eval.
 
 
-def _carrying(function: Callable[..., Any]) -> Callable[..., Any]:
-    if not (tasks := APPLIED.get()):
-        return function
-
-    def carried(*args: Any, **kwargs: Any) -> Any:
-        with Setting(APPLIED, tasks):
-            return function(*args, **kwargs)
-
-    return carried
+def blocks_here() -> tuple[Task, ...]:
+    """Return the tasks of the blocks that this code is in or was started in, inmost first."""
+    tasks = APPLIED.get()
+    if not BOUND:
+        return tasks
+    bound = (task for frame in frames() for task in BOUND.get(frame, ()) if task not in tasks)
+    return (*dict.fromkeys(bound), *tasks)
 
 
-def _start(original: Callable[..., None], thread: Any) -> None:
-    if APPLIED.get():
-        run = _carrying(thread.run)
-
-        def run_once() -> None:
-            vars(thread).pop("run", None)  # Or the thread would refer to itself for ever.
-            run()
-
-        thread.run = run_once
-    original(thread)
-
-
-def _in_no_task(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """A pool's workers will serve other tasks too."""
-    with Setting(APPLIED, ()):
-        return original(*args, **kwargs)
+def tasks_in_force() -> list[Task]:
+    """Return one task for each eval: the trial's, then the blocks', then the whole process's."""
+    trial, by_name = TRIAL.get(), dict[str, Task]()
+    for task in (trial.swaps.task if trial and trial.swaps else None, *blocks_here()):
+        if task and not task.is_over:
+            by_name.setdefault(task.name, task)
+    for name, started in list(STARTED.items()):
+        if name not in by_name and not (trial and (trial.eval_name == name or not trial.is_agent)):
+            by_name[name] = started.task()
+    return list(by_name.values())
 
 
-def _submit(original: Callable[..., Any], pool: Any, job: Any, /, *args: Any, **kw: Any) -> Any:
-    return _in_no_task(original, pool, _carrying(job), *args, **kw)
+def generator_entering(frame: FrameType) -> FrameType | None:
+    """Return the frame of the generator whose `with` statement is running in `frame`, if any."""
+    while caller := frame.f_back:
+        is_generator = frame.f_code.co_flags & _GENERATOR
+        if is_generator and (_is_of_a_lender(frame) or _is_of_a_lender(caller)):
+            return None
+        # A context manager that wraps the block, such as one of contextlib's, is looked through.
+        if (caller if is_generator else frame).f_code.co_name not in _ENTERING:
+            return frame if is_generator else None
+        frame = caller
+    return None
 
 
-def _give(original: Callable[..., Any], pool: Any, func: Any, *args: Any, **kwargs: Any) -> Any:
-    return original(pool, _carrying(func), *args, **kwargs)
+def _is_of_a_lender(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] in _LENDERS
 
 
-def _patch_thread_pools(module: ModuleType, patches: Patches) -> None:
-    patches.wrap(module.ThreadPool, "__init__", _in_no_task)
-    for name in THREAD_POOL_METHODS:
-        patches.wrap(module.ThreadPool, name, _give)
+def _end_blocks() -> None:
+    """A forked process may be a pool's worker, which will serve other tasks too."""
+    for task in (*APPLIED.get(), *(task for tasks in BOUND.values() for task in tasks)):
+        task.is_over = True
 
 
-THREAD_PATCHERS: dict[str, Patcher] = {
-    "threading": lambda module, patches: patches.wrap(module.Thread, "start", _start),
-    "concurrent.futures.thread": lambda module, patches: patches.wrap(
-        module.ThreadPoolExecutor, "submit", _submit
-    ),
-    "multiprocessing.pool": _patch_thread_pools,
-}
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_end_blocks)

@@ -1,10 +1,13 @@
 """The patches that swaps need. Once made they stay, and pass on every call that is in no task."""
 
+import os
 import threading
+from contextlib import nullcontext
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from pytest_agentopt.runtime.swap.context import APPLIED, THREAD_PATCHERS, TRIAL
+from pytest_agentopt.runtime.swap.carrying import GENERATOR_PATCHERS, THREAD_PATCHERS
+from pytest_agentopt.runtime.swap.context import APPLIED, TRIAL, blocks_here, tasks_in_force
 from pytest_agentopt.runtime.swap.sender import Sender
 from pytest_agentopt.wire import signing
 from pytest_agentopt.wire.children import Redirect, patch_children
@@ -17,9 +20,10 @@ if TYPE_CHECKING:
 _lock = threading.Lock()
 
 
-def install() -> None:
-    if not _PATCHES.is_in_place:
-        _PATCHES.apply()
+def install(*, for_a_generator: bool = False) -> None:
+    for patches in (_PATCHES, _GENERATOR_PATCHES)[: 1 + for_a_generator]:
+        if not patches.is_in_place:
+            patches.apply()
 
 
 def gateway() -> "Gateway":
@@ -35,11 +39,14 @@ def _started_gateway() -> "Gateway":
 
 
 def _redirect() -> Redirect | None:
-    tasks = APPLIED.get()
-    holder = next((task for task in tasks if task.swaps_children and not task.is_over), None)
-    if holder is None or TRIAL.get():  # A trial's children go through the meter's gateway.
+    if TRIAL.get():  # A trial's children go through the meter's gateway.
         return None
-    return partial(gateway().redirect, holder, partial(Setting, APPLIED, tasks))
+    holder = next((task for task in tasks_in_force() if task.swaps_children), None)
+    if holder is None:
+        return None
+    blocks = blocks_here()
+    as_holder = partial(Setting, APPLIED, blocks) if blocks else nullcontext
+    return partial(gateway().redirect, holder, as_holder, holder.fail)
 
 
 _PATCHES = Patches(
@@ -49,3 +56,7 @@ _PATCHES = Patches(
     | {"subprocess": patch_children(_redirect)},
     outer=True,
 )
+_GENERATOR_PATCHES = Patches(GENERATOR_PATCHERS, outer=True)
+
+if hasattr(os, "register_at_fork"):  # A fork has no copy of the gateway's thread.
+    os.register_at_fork(after_in_child=_started_gateway.cache_clear)

@@ -27,6 +27,7 @@ class Asked(NamedTuple):
     tools: tuple[str, ...]
     callers: tuple[str, ...]  # The agent's own functions on the stack, innermost first.
     generates_text: bool = True
+    user: str = ""  # The start of the first user message, where that may tell roles apart.
 
 
 class Written:
@@ -55,13 +56,14 @@ class Written:
             and (not system or system in self.system)
             and (not user or user in self.user)
             and (not tool or tool in tools_of(self.request.body))
-            and (not caller or any(names_it(caller, _name(each)) for each in _frames()))
+            and (not caller or any(names_it(caller, _name(each)) for each in frames()))
         )
 
-    def asked(self, redact: Callable[[str], str], longest_system: int) -> Asked:
-        own = (_name(each) for each in _frames() if _is_the_agents(each))
-        tools, system = tuple(tools_of(self.request.body)), redact(self.system)[:longest_system]
-        return Asked(self.model, system, tools, tuple(dict.fromkeys(own)), self.generates_text)
+    def asked(self, redact: Callable[[str], str], longest: int, *, with_user: bool) -> Asked:
+        own = tuple(dict.fromkeys(_name(each) for each in frames() if _is_the_agents(each)))
+        tools, system = tuple(tools_of(self.request.body)), redact(self.system)[:longest]
+        user = redact(self.user)[:longest] if with_user else ""
+        return Asked(self.model, system, tools, own, self.generates_text, user)
 
 
 def read_match(role: str, given: object) -> Match:
@@ -83,7 +85,7 @@ def names_it(caller: str, function: str) -> bool:
     return f".{caller}." in f".{function}."
 
 
-def _frames() -> Iterator[FrameType]:
+def frames() -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe()
     while frame := frame and frame.f_back:
         yield frame

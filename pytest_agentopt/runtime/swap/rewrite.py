@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import SplitResult, parse_qsl, quote, urlencode, urlsplit
 
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.swap.candidates import Model
 from pytest_agentopt.runtime.swap.matching import Written
+from pytest_agentopt.runtime.swap.mends import Mend, mended
 from pytest_agentopt.wire import signing
 from pytest_agentopt.wire.credentials import names_a_credential
 from pytest_agentopt.wire.formats.base import Json
@@ -24,7 +25,9 @@ _VERSION = re.compile(r"v\d\w*")
 _PORTS = {"http": 80, "https": 443}
 
 
-def rewrite(written: Written, model: Model, key: str | None) -> Rewritten | None:
+def rewrite(
+    written: Written, model: Model, key: str | None, mends: Sequence[Mend] = ()
+) -> Rewritten | None:
     """None if the request is already what `model` asks for."""
     request = written.request
     own = urlsplit(request.url)
@@ -47,6 +50,8 @@ def rewrite(written: Written, model: Model, key: str | None) -> Rewritten | None
         url = _at(base, url, written)
     fields = {} if keeps_its_key or "api_key" not in request.body else {"api_key": None}
     content = _content(written, model, url.path, fields | {**(model.body or {})})
+    if mends:
+        content = json.dumps(mended(json.loads(content), mends)).encode()
 
     dropped: list[str] = []
     added: Mapping[str, str] = {}

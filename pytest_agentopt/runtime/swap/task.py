@@ -5,10 +5,13 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import FrameType
 
 from pytest_agentopt.runtime.errors import AgentoptError
-from pytest_agentopt.runtime.swap.candidates import Candidate, Escalate
+from pytest_agentopt.runtime.swap.candidates import Candidate, Escalate, Model
+from pytest_agentopt.runtime.swap.failed_streams import ResponseFailedError
 from pytest_agentopt.runtime.swap.matching import Match, Written
+from pytest_agentopt.runtime.swap.mends import Mend
 from pytest_agentopt.runtime.swap.step import Step
 from pytest_agentopt.wire.formats.base import Json, WireFormat
 
@@ -24,6 +27,11 @@ class Task:
     keys: Mapping[str, str] = field(default_factory=dict, repr=False)  # By variable.
     swaps_children: bool = False
     is_over: bool = False
+    # By role and model, as `Mends` are. Tasks share it, so that each rejection is met only once.
+    mends: dict[str, dict[str, tuple[Mend, ...]]] = field(default_factory=dict)
+    generator: FrameType | None = None  # The frame that its block is bound to.
+    # Is told None as each call is answered, and the error if its stream then fails.
+    on_stream: Callable[[ResponseFailedError | None], None] | None = None
     _calls: Counter[str] = field(default_factory=Counter)
     _escalated: set[str] = field(default_factory=set)
     _lock: threading.Lock = field(default_factory=threading.Lock)
@@ -36,6 +44,17 @@ class Task:
                 "Add a key to one of them that tells their calls apart."
             )
         return roles[0] if len(roles) == 1 else None
+
+    def mends_of(self, role: str, model: Model) -> tuple[Mend, ...]:
+        return self.mends.get(role, {}).get(model.address, ())
+
+    def forget_rejection(self, role: str, model: Model) -> None:
+        """Hear that the model's last call is to be sent again, with a mend."""
+
+    def keep_mends(self, role: str, model: Model, mends: tuple[Mend, ...]) -> None:
+        """Remember mends that have made the model answer."""
+        known = self.mends_of(role, model)
+        self.mends.setdefault(role, {})[model.address] = tuple(dict.fromkeys((*known, *mends)))
 
     def next_step(self, role: str, body: Json) -> Step:
         with self._lock:

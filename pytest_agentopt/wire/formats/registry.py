@@ -27,13 +27,21 @@ BUILT_IN = _load(
 )
 EMBEDDINGS = _load("openai:Embeddings", "gemini:GeminiEmbeddings", "ollama:OllamaEmbeddings")
 
-PAID_BUT_UNREAD = re.compile(
+FREE = re.compile(
+    r"(count_?tokens|count-tokens|input_tokens|(de)?tokenize|moderations|cancel|/token|/api/show)$"
+    r"|/(files|uploads|vector_stores|conversations|assistants|traces|event_logging)(/|$)"
+    r"|/threads(/[^/]+(/messages)?)?$",
+    re.IGNORECASE,
+)
+"""The only other requests to a host of models that are known to cost nothing."""
+
+PAID_ON_ANY_HOST = re.compile(
     r"(/v1|/deployments/[^/]+)/(images/(generations|edits|variations)|videos|(messages/)?batches"
     r"|audio/(speech|transcriptions|translations))$"
     r"|/v[12]/(rerank|embed)$|/v1beta/interactions$"
     r"|/models/[^/]+:(predict|predictLongRunning|batchGenerateContent)$"
 )
-"""Model endpoints whose cost no format reads, so that a trial's cost would be too low."""
+"""Endpoints that no format reads, and that show by their path alone that a host serves models."""
 
 
 class Recognised(NamedTuple):

@@ -119,8 +119,8 @@ def rewriting(
 
 
 class Listener(Protocol):
-    def watches(self, method: str, path: str) -> bool:
-        """Whether a request could be a call to a model, so that its body is worth reading."""
+    def watches(self, method: str, url: str) -> bool:
+        """Whether a request's body is worth reading for a model call. `url` has no query."""
 
     def begin(
         self, url: str, headers: Mapping[str, str], content: bytes, mock: str

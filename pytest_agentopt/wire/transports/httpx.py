@@ -121,7 +121,7 @@ class _Adapter:
 
     def send(self, original: Callable[..., Any], client: Any, request: Any) -> Any:
         exchange = None
-        if self._listener.watches(request.method, request.url.path):
+        if self._listener.watches(request.method, str(request.url).partition("?")[0]):
             exchange = _begin(self._listener, client, request, request.read(), "handle_request")
         if exchange is None:
             return original(client, request)
@@ -142,7 +142,7 @@ class _Adapter:
 
     async def send_async(self, original: Callable[..., Any], client: Any, request: Any) -> Any:
         exchange = None
-        if self._listener.watches(request.method, request.url.path):
+        if self._listener.watches(request.method, str(request.url).partition("?")[0]):
             exchange = _begin(
                 self._listener, client, request, await request.aread(), "handle_async_request"
             )
