@@ -50,6 +50,15 @@ def seconds_a_call(client, content, folder, name):
     return (time.perf_counter() - began) / BATCH
 
 
+def seconds_when_started(client, content, folder):
+    applied = apply(next(iter(CANDIDATES)), folder)
+    applied.start()
+    try:
+        return seconds_a_call(client, content, folder, "")
+    finally:
+        applied.stop()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--calls", type=int, default=1000)
@@ -64,9 +73,12 @@ def main():
             update_lock(Path(folder, "agentopt.lock.yaml"), {name: entry})
         for steps, streamed in ((0, False), (0, True), (20, False), (20, True)):
             content, times = request(steps, streamed), {name: [] for name in ("", *CANDIDATES)}
+            started = []
             for _ in range(batches):  # In turns, so that a busy machine slows every way alike.
+                started.append(seconds_when_started(client, content, folder))
                 for name, taken in times.items():
                     taken.append(seconds_a_call(client, content, folder, name))
+            times["after start()"] = started
             ms = {name: 1000 * statistics.median(taken) for name, taken in times.items()}
             bare = ms.pop("")
             print(f"{len(content) / 1000:.0f} KB{', streamed' * streamed}: bare {bare:.2f} ms")

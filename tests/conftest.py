@@ -9,6 +9,8 @@ from types import SimpleNamespace
 import pytest
 
 from pytest_agentopt.metering.meter import Meter
+from pytest_agentopt.runtime.log import warn_once
+from pytest_agentopt.runtime.swap import misses
 from tests.support.agents import Asker
 from tests.support.project import Project
 from tests.support.provider import Provider
@@ -27,6 +29,13 @@ def _no_outside_settings():
         patch.setenv("NO_GCE_CHECK", "true")
         patch.setenv("OTEL_SDK_DISABLED", "true")
         yield
+
+
+@pytest.fixture(autouse=True)
+def _a_new_service():
+    """Production warns once in a process, and each test stands for a process of its own."""
+    warn_once.cache_clear()
+    misses._gaps.clear()
 
 
 @pytest.fixture(scope="session")

@@ -17,9 +17,11 @@ _SAYS_NOTHING = {
     *("agent", "assistant", "ai", "bot", "chatbot", "model", "llm", "language", "large", "expert"),
     *("helpful", "friendly", "careful", "specialist", "not", "very", "part", "given", "a", "an"),
     *("ask", "call", "chat", "complete", "run", "main", "invoke", "send", "query", "node", "step"),
+    *("world", "class", "senior", "professional", "skilled", "experienced", "useful", "smart"),
     *("get", "make", "do", "handle", "init", "loop", "async", "sync"),
 }
 _MOST_PHRASES = 3
+_OPENING = 400  # Characters. Later on, "you are" is about a detail of the job or an example.
 _DOERS = {
     r"plan(s|ning|ner)?": "planner",
     r"criti\w+": "critic",
@@ -52,7 +54,7 @@ def _names(own: Sequence[Asked], others: Sequence[Asked]) -> Iterator[str]:
         yield "embedder"
     prompts = [each.system or each.user for each in own]
     theirs = {each.system or each.user for each in others}
-    for found in _IDENTITY.finditer(prompts[0]):
+    for found in _IDENTITY.finditer(prompts[0][:_OPENING]):
         if all(found[0] in x for x in prompts) and not any(found[0] in x for x in theirs):
             yield from _telling_words(found[1])[-1:]
     elsewhere = {function for each in others for function in functions_in(each)}
@@ -62,8 +64,11 @@ def _names(own: Sequence[Asked], others: Sequence[Asked]) -> Iterator[str]:
     shared_phrases = chain(phrases_in(prompts), phrases_in([each.user for each in own]))
     phrases = (x for x in shared_phrases if not any(x in each for each in said_to_others))
     words = [_telling_words(function.partition(".")[2]) for function in functions]
-    for said in (*words, *map(_telling_words, islice(phrases, _MOST_PHRASES))):
-        yield from (doer for stem, doer in _DOERS.items() for x in said if re.fullmatch(stem, x))
+    sentence = re.split(r"[.!?:]", prompts[0][:_OPENING])[0]
+    is_telling = all(sentence in x for x in prompts) and not any(sentence in x for x in theirs)
+    texts = (*[sentence] * is_telling, *islice(phrases, _MOST_PHRASES))
+    for said in (*words, *map(_telling_words, texts)):
+        yield from (doer for x in said for stem, doer in _DOERS.items() if re.fullmatch(stem, x))
     yield from ("_".join(each[-2:]) for each in words if each and others)
     tools = [x for x in first.tools if not any(x in each.tools for each in others)]
     yield from ("_".join(x[-2:]) for x in map(_telling_words, tools[:1]) if x and others)

@@ -36,6 +36,8 @@ def from_lock(
     key = name, user, Path(path or "").absolute()
     try:
         found = locked_choice(name, path)
+        if key in _last_good and _last_good[key][0].swaps and not found[0].swaps:
+            raise AgentoptError(f"{found[1]} has lost the swap of {name}.")
         result = use(*found)
     except AgentoptError as error:
         if key not in _last_good:

@@ -101,7 +101,9 @@ def _choice(section: Section, version: int) -> LockedChoice:
     section.refuse_misspelt(_ENTRY_KEYS)
     combos = [section.need("combo", Section), *section.parts("fallbacks")]
     if not all(combos) and (len(combos) > 1 or version == 1):
-        raise section.error("combo", "a combo must give each role a candidate, as in 'solver: o3'.")
+        raise section.error(
+            "combo", "a combo must give each role a candidate, as in 'solver: small'."
+        )
     combo, *fallbacks = map(_labels, combos)
     challenger = section.part("challenger")
     pairs = (pair for each in (*combos, challenger) for pair in each.items())

@@ -22,7 +22,7 @@ _OPTIONS = {
     "sample_fraction": "fraction",
 }
 _DEFAULTS: dict[str, dict[str, Any]] = {
-    "lm_proposal": {"model": "gpt-4.1"},
+    "lm_proposal": {"model": "gpt-5.6-sol"},
     "threshold": {"threshold": 0.75},
 }
 

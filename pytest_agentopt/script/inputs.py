@@ -22,7 +22,7 @@ class Pair(NamedTuple):
 def read_candidates(models: object, params: object) -> Candidates:
     if not (isinstance(models, Mapping) and isinstance(params, Mapping) and (models or params)):
         raise AgentoptError(
-            'models and params each map a role to its candidates: {"solver": ["gpt-4o", ...]}'
+            'models and params each map a role to its candidates: {"solver": ["gpt-5.6-sol", ...]}'
         )
     return Candidates(models, params, guess_names=True)
 

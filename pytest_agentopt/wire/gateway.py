@@ -5,7 +5,6 @@ It sends each request on with httpx, as that task, so that it is treated like an
 
 import json
 import secrets
-import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, suppress
@@ -18,7 +17,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import httpx
 
 from pytest_agentopt.wire.credentials import names_a_credential
-from pytest_agentopt.wire.upstreams import Upstream, upstreams_of
+from pytest_agentopt.wire.upstreams import Upstream, for_gemini_cli, upstreams_of
 
 # The base-URL variables that are always replaced, and where each one's SDK goes without it.
 UPSTREAMS = {
@@ -33,7 +32,6 @@ _NOT_FORWARDED = {
     *("host", "content-length", "accept-encoding", "proxy-authorization", "proxy-connection"),
 }
 _TIMEOUT = httpx.Timeout(None, connect=30.0)  # The child keeps its own.
-_GEMINI_CLI_DEFAULTS = {"security": {"auth": {"selectedType": "gemini-api-key"}}}
 
 
 class _Pass(NamedTuple):
@@ -51,9 +49,6 @@ class Gateway(ThreadingHTTPServer):
         self.client = httpx.Client(timeout=_TIMEOUT, limits=httpx.Limits(max_connections=None))
         self.passes: dict[str, _Pass] = {}
         self._tokens: dict[_Pass, str] = {}  # A holder that lasts starts many like children.
-        self._folder = tempfile.TemporaryDirectory(prefix="agentopt-gateway-")
-        self._gemini_defaults = Path(self._folder.name, "gemini-defaults.json")
-        self._gemini_defaults.write_text(json.dumps(_GEMINI_CLI_DEFAULTS), encoding="utf-8")
         self._address = f"http://127.0.0.1:{self.server_port}"
         thread = threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True)
         Context().run(thread.start)  # It belongs to no task.
@@ -70,15 +65,12 @@ class Gateway(ThreadingHTTPServer):
 
         Each keeps its path, because some clients look at that to decide what to add to it.
         """
-        changed = dict(environment)
+        changed = {**for_gemini_cli(environment), **environment}
         for upstream in upstreams_of(environment, UPSTREAMS, folders):
             granted = _Pass(holder, as_holder, fail, upstream)
             token = self._tokens.setdefault(granted, secrets.token_urlsafe(24))
             self.passes[token] = granted
             changed[upstream.variable] = f"{self._address}/{token}{urlsplit(upstream.url).path}"
-        if "GOOGLE_GEMINI_BASE_URL" not in environment and "GEMINI_API_KEY" in environment:
-            # Gemini CLI takes that variable for another way of signing in, and would exit with 41.
-            changed.setdefault("GEMINI_CLI_SYSTEM_DEFAULTS_PATH", str(self._gemini_defaults))
         direct = environment.get("no_proxy") or environment.get("NO_PROXY")
         if direct != "*":
             changed["no_proxy"] = changed["NO_PROXY"] = f"{direct or ''},127.0.0.1".lstrip(",")
@@ -95,7 +87,6 @@ class Gateway(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
         self.client.close()
-        self._folder.cleanup()
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -60,6 +60,21 @@ def upstreams_of(
             yield Upstream(name, url.rstrip("/"))
 
 
+def for_gemini_cli(environment: Mapping[str, str]) -> dict[str, str]:
+    """Return what keeps Gemini CLI signing in with its key, where that is what it would have done.
+
+    With no way chosen in its settings, it takes our base URL for a way of its own, and exits.
+    """
+    other_ways = ("GOOGLE_GEMINI_BASE_URL", "GOOGLE_GENAI_USE_GCA", "GOOGLE_GENAI_USE_VERTEXAI")
+    if "GEMINI_API_KEY" not in environment or any(map(environment.get, other_ways)):
+        return {}
+    home = environment.get("GEMINI_CLI_HOME") or environment.get("HOME") or "~"
+    with suppress(OSError, RuntimeError):
+        if b"selectedType" in Path(home, ".gemini", "settings.json").expanduser().read_bytes():
+            return {}
+    return {"GEMINI_CLI_AUTH_OVERRIDE": "gemini-api-key"}
+
+
 def _url_in(variables: Mapping[str, str], name: str) -> str:
     return (variables.get(name) or variables.get(_OLDER_NAMES.get(name, name), "")).rstrip("/")
 

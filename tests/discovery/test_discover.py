@@ -21,18 +21,20 @@ NAMES = ["Ann Lee", "Bo Chen", "Cy Diaz", "Di Fox", "Ed Gray"]
 PREAMBLE = "You work for Acme, a shop. Be brief, kind and exact. Never promise what you cannot do."
 
 
-def asked(system="", tools=(), callers=(), model="m", generates_text=True):
-    return Asked(model, system, tuple(tools), tuple(callers), generates_text)
+def asked(system="", tools=(), callers=(), model="m", generates_text=True, user=""):
+    return Asked(model, system, tuple(tools), tuple(callers), generates_text, user)
 
 
-def roles_of(calls_in):
+def roles_of(calls_in, texts=()):
     """`calls_in` gives the calls of the datapoint with this number."""
 
     def trial(number):
         calls = [Call("p", x.model, CallStatus.OK, cost_usd=1, asked=x) for x in calls_in(number)]
         return Trial((), str(number), End.PASSED, calls=tuple(calls))
 
-    roles = find_roles(map(trial, range(5)), PriceBook())
+    roles = find_roles(
+        map(trial, range(5)), PriceBook(), {str(n): [x] for n, x in enumerate(texts)}
+    )
     read_swaps({x.name: x.match for x in roles}, {x.name: {"m": "m"} for x in roles})
     return {role.name: (role.calls, role.match) for role in roles}
 
@@ -74,10 +76,26 @@ def test_without_a_telling_prompt_a_tool_a_caller_or_the_model_will_do():
     assert roles_of(calls) == {
         "planner": (5, {"caller": "app.make_plan"}),
         "pick_tone": (5, {"caller": "app.pick_tone"}),
-        "solver": (10, {"tool": "refund"}),
+        "refund": (10, {"tool": "refund"}),
         "agent": (5, {"model": "other"}),
         "embedder": (5, {"model": "text-embedding-3-small"}),
     }
+
+
+QUESTIONS = [f"What is the capital of {x}?" for x in ("Peru", "Chad", "Fiji")]
+QUESTIONS += [f"Please write a short poem about {x}." for x in ("rain", "snow")]
+
+
+@pytest.mark.parametrize("system", ["", PREAMBLE])
+def test_roles_whose_instructions_are_in_the_users_message_are_told_apart(system):
+    jobs = "Make a plan for the task below.", "Review the work on the task below."
+    found = roles_of(lambda n: [asked(system, user=f"{x} {QUESTIONS[n]}") for x in jobs], QUESTIONS)
+    assert found == {"planner": (5, {"user": jobs[0]}), "reviewer": (5, {"user": jobs[1]})}
+
+
+def test_questions_of_two_kinds_are_not_two_roles():
+    found = roles_of(lambda n: [asked(user=QUESTIONS[n], callers=["app.ask"])], QUESTIONS)
+    assert found == {"agent": (5, {"caller": "app.ask"})}
 
 
 def test_a_loop_that_drops_its_tools_for_the_last_step_is_one_role():
@@ -101,7 +119,9 @@ def test_among_real_requests_each_call_matches_exactly_the_role_that_it_was_coun
     found = (recognise(formats, x["url"], {}, x["request"]) for x in draw.sample(calls, 12))
     requests = [Written(each, b"") for each in found if each and each.model]
     made = [draw.choices(requests, k=4) for _ in range(5)]
-    roles = roles_of(lambda n: [x.asked(str, 10**5)._replace(callers=()) for x in made[n]])
+    roles = roles_of(
+        lambda n: [x.asked(str, 10**5, with_user=True)._replace(callers=()) for x in made[n]]
+    )
     for calls, match in roles.values():
         assert sum(each.fits(match) for some in made for each in some) == calls
     assert sum(calls for calls, _ in roles.values()) == 20
@@ -118,7 +138,9 @@ def test_among_real_requests_each_call_matches_exactly_the_role_that_it_was_coun
 )
 def test_cheaper_candidates_are_the_sellers_own_text_models(model, provider, expected):
     prices = PriceBook()
-    cheaper = cheaper_than(Call(provider, model, CallStatus.OK), prices)
+    cheaper = [
+        x for size in cheaper_than(Call(provider, model, CallStatus.OK), prices) for x in size
+    ]
     assert expected in cheaper
     assert all(prices.list_price(each) < prices.list_price(model) for each in cheaper)
     assert not re.search("embed|audio|image|tts", str(cheaper))

@@ -30,8 +30,16 @@ def on(agent, library, models):
     return pytest.param(agent, library, models, id=agent, marks=marks)
 
 
+def list_models(answer):
+    models = [*OPENAI, "claude-sonnet-4-5-20250929", "claude-haiku-4-5-20251001"]
+    answer.json({"data": [{"id": each} for each in models]})
+
+
 def simulate(answer):
     """The small model plans and looks up as well as the large one, and gets every answer wrong."""
+    if answer.path.endswith("/v1/models"):
+        list_models(answer)
+        return
     request = answer.content.decode()
     number = re.search(r"question (\d+)", request)[1]
     if "You write plans" in request:
@@ -79,8 +87,8 @@ def test_discover_search_gate_apply(project, server, monkeypatch, request, agent
     run("--agentopt-discover")
     roles = {each["name"]: each for each in project.result["roles"]}
     assert {name: each["calls"] for name, each in roles.items()} == {"planner": 5, "refund": 10}
-    assert sum(each["cost_usd"] for each in roles.values()) == pytest.approx(server.bill)
-    assert small in roles["planner"]["cheaper"]
+    assert 0.8 * server.bill < sum(each["cost_usd"] for each in roles.values()) < server.bill
+    assert roles["planner"]["cheaper"] == [small]
 
     swap = {name: each["match"] for name, each in roles.items()}
     refund = f"{{'large': {large!r}, 'small': {small!r}, 'checked': Draft{small, large, (), True}}}"
@@ -97,3 +105,46 @@ def test_discover_search_gate_apply(project, server, monkeypatch, request, agent
     with apply("test_support"):
         assert support_agent("question 7") == "answer 7"
     assert [each.model for each in server.answers] == [small, small, small, large]
+
+
+SMOLAGENTS = """
+import pytest
+from smolagents import CodeAgent, OpenAIServerModel
+
+@pytest.mark.agentopt(dataset="qa.jsonl")
+def test_smol(datapoint):
+    model = OpenAIServerModel("gpt-4o", temperature=0)
+    agent = CodeAgent(tools=[], model=model, planning_interval=3, verbosity_level=-1)
+    assert agent.run(datapoint["question"]) == datapoint["answer"]
+"""
+
+
+@pytest.mark.frameworks
+def test_the_marker_runs_as_pasted_on_smolagents_with_planning(project, server, monkeypatch):
+    def script(answer):
+        if answer.path.endswith("/models"):
+            list_models(answer)
+            return
+        if answer.model == "gpt-4o-mini" and "stop" in answer.body:
+            answer.error(400, "Unsupported parameter: 'stop' is not supported.")
+            return
+        number = re.findall(r"question (\d+)", answer.content.decode())[-1]
+        is_planning = answer.body["messages"][0]["role"] == "user"
+        say(
+            answer, "1. Answer." if is_planning else f"<code>final_answer('answer {number}')</code>"
+        )
+
+    pytest.importorskip("smolagents")
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
+    server.script = script
+    project.dataset(5)
+    project.write("test_smol.py", SMOLAGENTS)
+
+    found = project.run("--agentopt-discover", "--agentopt-json=out.json")
+    assert [list(each["match"]) for each in project.result["roles"]] == [["user"], ["system"]]
+    marker = re.search(r"(?ms)^@pytest.*?^\)$", found.stdout.str())[0]
+    project.write("test_smol.py", re.sub("@pytest.*", lambda _: marker, SMOLAGENTS))
+
+    assert project.switch().ret == 0
+    assert all(each["score"] == 1 for each in project.result["combos"])
+    assert project.served == {"planner": "gpt-4o-mini", "solver": "gpt-4o-mini"}

@@ -21,15 +21,15 @@ import pytest
 
 from tests.docs.pages import ROOT
 
-MODELS = {"gpt-4o": (6, 0.004), "gpt-4o-mini": (5, 0.0003), "gpt-4.1-nano": (3, 0.0002)}
+MODELS = {"gpt-5.6-sol": (6, 0.004), "gpt-5.6-terra": (5, 0.0003), "gpt-5.6-luna": (3, 0.0002)}
 SUMS = [(17, 4), (25, 38), (9, 63), (120, 45), (71, 19), (8, 8)]
 LOCK = """\
 version: 1
 evals:
   test_qa:
     combo:
-      planner: gpt-4o-mini
-      solver: gpt-4o
+      planner: gpt-5.6-terra
+      solver: gpt-5.6-sol
 """
 
 

@@ -23,7 +23,7 @@ def my_agent(question, **model_by_role):
 
 
 def support_agent(question):
-    return my_agent(question, planner="gpt-4o", solver="gpt-4o")
+    return my_agent(question, planner="gpt-5.6-sol", solver="gpt-5.6-sol")
 
 
 async def my_async_agent(question, **model_by_role):

@@ -132,3 +132,94 @@ def test_litellm_serves_the_export_and_falls_back(export, lock, litellm, provide
         ("Bearer sk-dummy-mine", 1, None),
         ("Bearer none", 2, 0.5),
     ]
+
+
+def write_entry(name="solver", model_info=None, **given):
+    entry = {"model_name": name, "litellm_params": given, "model_info": model_info or {"id": "1"}}
+    Path("c.yaml").write_text(yaml.dump({"model_list": [entry]}))
+
+
+def exported(export):
+    said = export("litellm", "--to", "c.yaml")
+    assert said.status == 0, said.err
+    return yaml.safe_load(Path("c.yaml").read_text()), said.err
+
+
+@pytest.mark.parametrize("model", ["gpt-4o", "gpt-4o-mini"])
+def test_the_users_body_gateway_and_key_stay_within_one_provider(export, lock, model):
+    own = {"api_base": "http://localhost:1", "api_key": "os.environ/G", "extra_body": {"store": 0}}
+    write_entry(model="openai/gpt-4o", **own)
+    lock({"solver": model})
+    assert params(exported(export)[0])["solver"] == {"model": f"openai/{model}", **own}
+
+
+def test_what_an_export_wrote_goes_with_its_candidate_and_the_users_stays(export, lock):
+    own = {"extra_body": {"store": False}, "additional_drop_params": ["user"]}
+    write_entry(model="openai/gpt-4o", **own)
+    body = {"reasoning_effort": "none", "temperature": None}
+    lock({"solver": {"name": "gpt-4o", "base_url": "http://localhost:1", "body": body}})
+    first = params(exported(export)[0])["solver"]
+    assert first["extra_body"] == {"store": False, "reasoning_effort": "none"}
+    assert (first["reasoning_effort"], first["additional_drop_params"]) == (
+        "none",
+        ["user", "temperature"],
+    )
+    assert export("litellm", "--to", "c.yaml", "--check").status == 0
+    lock({"solver": "gpt-4o"})
+    key = "os.environ/OPENAI_API_KEY"
+    assert params(exported(export)[0])["solver"] == {
+        "model": "openai/gpt-4o",
+        "api_key": key,
+        **own,
+    }
+
+
+@pytest.mark.parametrize(("model", "stay"), [("gpt-4o", True), ("gpt-4o-mini", False)])
+def test_a_models_prices_go_with_it(export, lock, model, stay):
+    write_entry(model="openai/gpt-4o", input_cost_per_token=1, model_info={"base_model": "gpt-4o"})
+    lock({"solver": model})
+    config, notes = exported(export)
+    for name in ("input_cost_per_token", "base_model"):
+        assert (name in str(config), name in notes) == (stay, not stay)
+
+
+@pytest.mark.parametrize(
+    "own_models",
+    [{"planner": ["big"], "solver": ["big"]}, {"solver": ["big"], "(no role)": ["big"]}, {}],
+)
+def test_a_model_that_a_proxy_cannot_tell_the_role_of_gets_a_note(export, lock, own_models):
+    lock({"planner": {"name": "o3"}, "solver": {"name": "gpt-4o"}}, own_models=own_models)
+    said = export("litellm")
+    assert "model_group_alias" not in said.out
+    assert "cannot tell them apart" in said.err if own_models else "must ask the proxy" in said.err
+
+
+def test_mends_are_exported_where_the_format_can_hold_them(export, lock):
+    mends = [{"field": "temperature", "remove": True}, {"field": "max_tokens", "at_most": 9}]
+    lock({"solver": {"name": "gpt-4o"}}, mends={"solver": {"gpt-4o": mends}})
+    said = export("litellm")
+    assert params(said.data)["solver"]["additional_drop_params"] == ["temperature"]
+    assert "needs max_tokens lowered to 9" in said.err
+    assert "needs temperature removed" in export("env").err
+
+
+@pytest.mark.frameworks
+def test_litellm_serves_the_unedited_agent_and_falls_back(export, lock, litellm, provider):
+    write_entry("gpt-4o", model="openai/gpt-4o")
+    own_models = {"solver": ["gpt-4o"]}
+    lock(
+        {"solver": {"name": "gpt-4o-mini"}}, {"solver": {"name": "gpt-4.1"}}, own_models=own_models
+    )
+    config, _ = exported(export)
+    router = litellm.Router(config["model_list"], **config["router_settings"], num_retries=0)
+    down = []
+    provider.script = lambda request: Reply(request.model, 503 if request.model in down else 200)
+
+    for _ in range(2):
+        reply = router.completion("gpt-4o", [{"role": "user", "content": "hi"}])
+        down.append(reply.choices[0].message.content)
+
+    assert down == ["gpt-4o-mini", "gpt-4.1"]
+    assert params(config)["gpt-4o"] == {"model": "openai/gpt-4o"}
+    lock({"solver": "gpt-4o-mini"})
+    assert "gpt-4o" not in str(exported(export)[0].get("router_settings"))

@@ -1,3 +1,4 @@
+import json
 import subprocess
 from pathlib import Path
 
@@ -67,3 +68,16 @@ def test_evidence_is_given_only_for_the_combo_that_was_measured(export, lock):
     file = Path("agentopt.lock.yaml")
     file.write_text(file.read_text().replace("gpt-4o", "o3", 1))
     assert "Evidence: none" in export("agents-md").out
+
+
+@pytest.mark.parametrize("ours", ["", ',"agentopt" :null'])
+def test_json_keeps_the_users_values_as_they_were_written(export, lock, ours):
+    head = '{"a": 1.10, "big": 1e400, "s": "\\u00e9 \\" :", "in": {"agentopt": [1,2]}'
+    Path("c.json").write_text(f'{head}{ours}, "z": 0.1234567890123456789012 }}')
+    for model in ("one", "two"):
+        lock({"solver": model})
+        assert export("json", "--to", "c.json").status == 0
+        text = Path("c.json").read_text()
+        assert text.startswith(head)
+        assert '"z": 0.1234567890123456789012' in text
+        assert json.loads(text)["agentopt"]["qa"]["combo"] == {"solver": model}

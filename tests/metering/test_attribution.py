@@ -85,14 +85,14 @@ def test_a_worker_that_outlives_its_trial_is_reported_not_guessed(ask, start):
 
     worker = threading.Thread(target=work)
     first = run_trial(meter, worker.start)
-    second = run_trial(meter, lambda: (jobs.put("hi"), worker.join()))
+    second = run_trial(meter, lambda: (ask("own"), jobs.put("hi"), worker.join()))
 
-    assert first.calls == second.calls == ()
+    assert (len(first.calls), len(second.calls)) == (0, 1)
     assert second.cost_usd is None
-    assert "had no owner" in second.warnings[0]
+    assert "had no owner" in second.unknown_cost
     assert reported == meter.unowned_calls
     assert reported[0].unowned == "stray"
-    assert meter.spent_usd == meter.budget.spent_usd == reported[0].cost_usd
+    assert meter.spent_usd == meter.budget.spent_usd == 2 * reported[0].cost_usd
 
 
 def test_shared_setup_is_spend_and_is_cached(server, ask, start):

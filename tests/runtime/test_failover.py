@@ -1,4 +1,5 @@
 import asyncio
+import json
 import socket
 from contextlib import suppress
 from dataclasses import replace
@@ -150,3 +151,36 @@ def test_it_moves_on_when_the_model_cannot_be_served(provider, lock, ask, reply,
     with suppress(openai.APIStatusError):
         failover("qa", ask, lock)
     assert [request.model for request in provider.requests] == ["a", "b"][: 1 + moves_on]
+
+
+@pytest.mark.parametrize("raises", [False, True])
+@pytest.mark.parametrize(("code", "tried"), [("server_error", 2), ("invalid_prompt", 1)])
+def test_a_stream_that_ends_with_response_failed_fails_over(server, tmp_path, raises, code, tried):
+    entry = "{combo: {solver: down}, fallbacks: [{solver: up}]}"
+    (tmp_path / "agentopt.lock.yaml").write_text(f"version: 1\nevals: {{qa: {entry}}}\n")
+    event = {"type": "response.failed", "response": {"error": {"code": code, "message": "no"}}}
+
+    def script(answer):
+        if answer.model == "down":
+            sent = f"event: response.failed\ndata: {json.dumps(event)}\n\n".encode()
+            answer.chunks = [answer.chunks[0], sent[:30], sent[30:]]
+
+    def checked(last):
+        if raises and last.type == "response.failed":
+            raise RuntimeError("the framework's own error")
+
+    def agent(combo):
+        with openai.OpenAI(base_url=server.url, api_key="dummy") as client:
+            checked([*client.responses.create(model=combo["solver"], input="hi", stream=True)][-1])
+
+    async def async_agent(combo):
+        async with openai.AsyncOpenAI(base_url=server.url, api_key="dummy") as client:
+            stream = await client.responses.create(model=combo["solver"], input="hi", stream=True)
+            checked([each async for each in stream][-1])
+
+    server.script = script
+    with suppress(RuntimeError):
+        failover("qa", agent, tmp_path)
+    with suppress(RuntimeError):
+        asyncio.run(afailover("qa", async_agent, tmp_path))
+    assert [each.model for each in server.answers] == ["down", "up"][:tried] * 2

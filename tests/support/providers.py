@@ -97,7 +97,8 @@ class Providers(ThreadingHTTPServer):
 
     @property
     def bill(self):
-        return sum(_MICRO_USD[each.model] for each in self.answers if each.status == 200) / 1e6
+        calls = (each for each in self.answers if each.status == 200 and each.model)
+        return sum(_MICRO_USD[each.model] for each in calls) / 1e6
 
     def always(self, **changes):
         self.script = lambda answer: vars(answer).update(changes)

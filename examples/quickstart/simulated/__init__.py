@@ -2,7 +2,7 @@
 
 Its models, their skills and their prices are invented. To use real ones instead, name them:
 
-    EXAMPLE_MODELS=gpt-4.1-nano,gpt-4o-mini,gpt-4o
+    EXAMPLE_MODELS=gpt-5.6-luna,gpt-5.6-terra,gpt-5.6-sol
 """
 
 import os

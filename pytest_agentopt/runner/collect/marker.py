@@ -28,7 +28,7 @@ _ABOVE_ZERO = (
     "monthly_volume",
 )
 _TYPES: dict[str, tuple[Any, str]] = {
-    "models": (Mapping, 'a mapping of role to candidates, such as {"solver": ["gpt-4o"]}'),
+    "models": (Mapping, 'a mapping of role to candidates, such as {"solver": ["gpt-5.6-sol"]}'),
     "params": (Mapping, 'a mapping of name to values, such as {"max_turns": [2, 8]}'),
     "swap": (Mapping | bool, 'True, or a mapping such as {"planner": {"system": "You plan"}}'),
     "where": (Callable, "a function of the combo"),
@@ -42,7 +42,7 @@ _TYPES: dict[str, tuple[Any, str]] = {
     "serial": (bool, "True or False"),
     "children": (bool, "True or False"),
     "cache_ignore": (object, ""),
-    "current": (Mapping, 'a mapping of role to label, such as {"solver": "gpt-4o"}'),
+    "current": (Mapping, 'a mapping of role to label, such as {"solver": "gpt-5.6-sol"}'),
     "monthly_volume": (Real, "a number of tasks"),
     "group": (str, "text"),
     "prior": (object, ""),

@@ -14,13 +14,14 @@ from pytest_agentopt.wire.workers import POOL_METHODS, process_patchers
 _IS_MAKING_WORKERS = ContextVar("agentopt_making_workers", default=False)
 
 
-def _carrying(function: Callable[..., Any]) -> Callable[..., Any]:
+def _carrying(function: Callable[..., Any], *, is_one_job: bool = True) -> Callable[..., Any]:
     if not (tasks := blocks_here()):
         return function
 
     def carried(*args: Any, **kwargs: Any) -> Any:
-        # The job may switch to a copy of its caller's context, which lacks a generator's tasks.
-        if any(task.generator for task in tasks):
+        # A job may switch to a copy of its caller's context, which lacks a generator's tasks. A
+        # whole thread is not bound to them, because it may switch to other callers' contexts too.
+        if is_one_job and any(task.generator for task in tasks):
             BOUND[sys._getframe()] = tasks
         try:
             with Setting(APPLIED, tasks):
@@ -33,7 +34,7 @@ def _carrying(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _start(original: Callable[..., None], thread: Any) -> None:
     if blocks_here() and not _IS_MAKING_WORKERS.get():
-        run = _carrying(thread.run)
+        run = _carrying(thread.run, is_one_job=False)
 
         def run_once() -> None:
             vars(thread).pop("run", None)  # Or the thread would refer to itself for ever.

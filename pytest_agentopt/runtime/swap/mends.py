@@ -101,7 +101,7 @@ def mend_for(error: Any, body: Json) -> Mend | None:
         name, word = filter(None, required.groups())
         is_literal = re.fullmatch(r"true|false|\d+(\.\d+)?", word)
         path = _named_field(name, body) or tuple(name.removeprefix("parameter.").split("."))
-        if not any(map(_THE_TASK.fullmatch, path)):
+        if not (any(map(_THE_TASK.fullmatch, path)) or isinstance(dig(body, *path), dict | list)):
             return Mend(".".join(path), "set", json.loads(word) if is_literal else word)
     if not (path := _named_field(text, body, _param_of(error))):
         return None

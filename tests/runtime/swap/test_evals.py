@@ -7,7 +7,7 @@ import requests
 
 from pytest_agentopt import AgentoptError, apply, load_policy
 from tests.support.project import LIGHT_AGENT, by_skill, said
-from tests.support.provider import Provider, Reply
+from tests.support.provider import Provider
 from tests.support.unedited import TWO_STEPS, UNEDITED, gate, write
 
 OTHER_KEY = "sk-other-fedcba9876543210"
@@ -136,34 +136,28 @@ def test_a_candidate_elsewhere_needs_its_key_first_and_stores_none(project, monk
     assert "OTHER is not set" in said(gate(project))
 
 
-@pytest.mark.parametrize(
-    ("message", "fix"),
-    [
-        (
-            "Unsupported value: 'temperature' does not support 0 with this model.",
-            '{"temperature": None}',
-        ),
-        (
-            "Unsupported parameter: 'max_tokens' is not supported with this model. Use "
-            "'max_completion_tokens' instead.",
-            '{"max_tokens": None, "max_completion_tokens": 50}',
-        ),
-        (
-            "thinking.budget_tokens: Extra inputs are not permitted",
-            '{"thinking": {"budget_tokens": None}}',
-        ),
-        ("The prompt and max_tokens exceed the context window.", None),
-    ],
-)
-def test_a_rejected_field_is_reported_with_the_body_that_fixes_it(project, message, fix):
-    project.provider.script = lambda x: Reply(message, 400) if x.model == "small" else by_skill(x)
-    body = """import agent
-    agent.client().chat.completions.create(
-        model="large", messages=[{"role": "user", "content": question}], temperature=0,
-        max_tokens=50, extra_body={"thinking": {"budget_tokens": 9}})"""
-    write(project, 'models={"solver": MODELS}, swap=True', body)
-    output = said(project.search())
-    assert f'write Model("small", body={fix}).' in output if fix else "body=" not in output
+WORKER = """
+import queue, threading
+jobs, started = queue.Queue(), []
+def work():
+    while True:
+        question, replies = jobs.get()
+        replies.put(solve(question))
+def answer(question):
+    started or started.append(threading.Thread(target=work, daemon=True).start())
+    jobs.put((question, replies := queue.Queue()))
+    return replies.get()
+"""
+
+
+def test_a_search_through_a_long_lived_worker_locks_nothing_and_names_the_cause(project):
+    source = UNEDITED.format(
+        arguments='models={"solver": MODELS}, swap=True', body="answer(question)"
+    )
+    project.evals(source + WORKER)
+    result = project.search()
+    assert (result.ret, project.lock_path.exists()) == (1, False)
+    assert "outlives the trial that started it, such as a queue's worker" in said(result)
 
 
 def test_per_step_candidates_are_searched_reported_locked_and_gated(project):

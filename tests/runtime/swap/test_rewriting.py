@@ -6,6 +6,7 @@ import json
 import re
 from urllib.parse import quote, unquote
 
+import anthropic
 import httpx2
 import pytest
 import requests
@@ -146,6 +147,18 @@ def test_a_signed_request_is_signed_again(server, lock, sdk):
     assert server.answers[1].model == NEW
     for each in server.answers:
         assert each.request_headers["authorization"].endswith(signature_due(each))
+
+
+def test_a_request_to_bedrock_mantle_is_signed_again(server, lock):
+    keys = {"aws_access_key": "AKIADUMMY", "aws_secret_key": "dummy", "aws_region": "us-east-1"}
+    with (
+        lock(solver="new"),
+        anthropic.AnthropicBedrockMantle(base_url=server.url, **keys) as client,
+    ):
+        client.messages.create(max_tokens=9, **question())
+    [answer] = server.answers
+    assert (answer.model, "/model/" in answer.path) == ("new", False)
+    assert answer.request_headers["authorization"].startswith("AWS4-HMAC-SHA256")
 
 
 def test_embeddings_are_swapped_only_by_name(server, lock):
