@@ -33,7 +33,7 @@ def from_lock(
     A lockfile is empty for a moment while it is copied over, and a new one may need a key that the
     process lacks. A running service must outlive both, so `user` then gets its last good entry.
     """
-    key = name, user, Path(path or "").absolute()
+    key = name, user, str(path or Path.cwd())
     try:
         found = locked_choice(name, path)
         if key in _last_good and _last_good[key][0].swaps and not found[0].swaps:

@@ -43,26 +43,26 @@ class Written:
 
     @cached_property
     def system(self) -> str:
-        return " ".join(system_of(self.request.body).split())
+        return system_of(self.request.body)
 
     @cached_property
     def user(self) -> str:
-        return " ".join(first_user_text(self.request.body).split())
+        return first_user_text(self.request.body)
 
     def fits(self, match: Match) -> bool:
         model, system, user, tool, caller = map(match.get, KEYS)
         return (
             bool(naming(self.model, {model: model}) if model else self.generates_text)
-            and (not system or system in self.system)
-            and (not user or user in self.user)
+            and (not system or _has_phrase(self.system, system))
+            and (not user or _has_phrase(self.user, user))
             and (not tool or tool in tools_of(self.request.body))
             and (not caller or any(names_it(caller, _name(each)) for each in frames()))
         )
 
     def asked(self, redact: Callable[[str], str], longest: int, *, with_user: bool) -> Asked:
         own = tuple(dict.fromkeys(_name(each) for each in frames() if _is_the_agents(each)))
-        tools, system = tuple(tools_of(self.request.body)), redact(self.system)[:longest]
-        user = redact(self.user)[:longest] if with_user else ""
+        tools, system = tuple(tools_of(self.request.body)), redact(_spaced(self.system))[:longest]
+        user = redact(_spaced(self.user))[:longest] if with_user else ""
         return Asked(self.model, system, tools, own, self.generates_text, user)
 
 
@@ -77,7 +77,16 @@ def read_match(role: str, given: object) -> Match:
             raise AgentoptError(f"swap, for {role!r}: {unknown_name('key', key, KEYS)}")
         if not (isinstance(text, str) and text.strip()):
             raise AgentoptError(f"swap, for {role!r}: {key} takes text, not {text!r:.80}")
-    return {key: " ".join(given[key].split()) for key in KEYS if key in given}
+    return {key: _spaced(given[key]) for key in KEYS if key in given}
+
+
+def _spaced(text: str) -> str:
+    return " ".join(text.split())
+
+
+def _has_phrase(text: str, phrase: str) -> bool:
+    """Spacing does not count. Evening it out is slow, so the text is first tried as it is."""
+    return phrase in text or (max(phrase.split(), key=len) in text and phrase in _spaced(text))
 
 
 def names_it(caller: str, function: str) -> bool:
