@@ -29,6 +29,7 @@ def add_parsers(commands: Any) -> None:
     for each in (show, diff):
         each.add_argument("trial", metavar="TRIAL_ID", help="as in a report's rerun command")
     show.add_argument("--run", dest="run_id", metavar="ID", help="(default: its latest run)")
+    diff.add_argument("--run", dest="run_id", metavar="ID", help="take TRIAL_ID from this run")
     diff.add_argument(
         "other",
         nargs="?",
@@ -65,11 +66,7 @@ def _runs(store: RunStore, options: argparse.Namespace) -> Iterator[str]:
 
 
 def _show(store: RunStore, options: argparse.Namespace) -> Iterator[str]:
-    seen = _sightings(store, options.trial, options)
-    found = next((x for x in seen if options.run_id in (None, x.run.id)), None)
-    if found is None:
-        runs = text.listed([each.run.id for each in seen])
-        raise AgentoptError(f"that trial is not in the run {options.run_id}, but in: {runs}.")
+    found = _in_the_run(_sightings(store, options.trial, options), options.run_id)
     trial = store.load(found)
     yield from _heading(found, trial)
     said: list[tuple[Message | None, ...]] = [()]
@@ -94,8 +91,9 @@ def _show(store: RunStore, options: argparse.Namespace) -> Iterator[str]:
 
 def _diff(store: RunStore, options: argparse.Namespace) -> Iterator[str]:
     latest, *earlier = _sightings(store, options.trial, options)
-    if options.other:
-        pair = [latest, _sightings(store, options.other, options)[0]]
+    if options.other or options.run_id:
+        other = _sightings(store, options.other or options.trial, options)[0]
+        pair = [_in_the_run([latest, *earlier], options.run_id), other]
     elif earlier:
         differing = [each for each in earlier if each.score != latest.score]
         yield from () if differing else ["Its score was the same in every stored run.", ""]
@@ -126,6 +124,13 @@ def _sightings(store: RunStore, trial_id: str, options: argparse.Namespace) -> l
         f"no run in {options.dir} has the trial {text.plain(trial_id)}. Give its id as a report's "
         "rerun command has it, in quotes. `agentopt runs` lists what is stored."
     )
+
+
+def _in_the_run(seen: list[Sighting], run_id: str | None) -> Sighting:
+    if found := next((x for x in seen if run_id in (None, x.run.id)), None):
+        return found
+    runs = text.listed([each.run.id for each in seen])
+    raise AgentoptError(f"that trial is not in the run {run_id}, but in: {runs}.")
 
 
 def _heading(sighting: Sighting, trial: Trial) -> tuple[str, str]:

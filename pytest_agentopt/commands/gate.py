@@ -4,8 +4,9 @@ from collections.abc import Container
 from dataclasses import replace
 from typing import Any
 
+from pytest_agentopt.commands.explanations import explain
 from pytest_agentopt.commands.history import History
-from pytest_agentopt.commands.past_runs import explain
+from pytest_agentopt.commands.past_runs import commit_at
 from pytest_agentopt.commands.spec import Command, Result
 from pytest_agentopt.core.flakiness import has_passed
 from pytest_agentopt.core.trial import Trial
@@ -20,7 +21,6 @@ from pytest_agentopt.report.views.verdict_text import verdict_text
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError
 
-_MOST_EXPLAINED = 3
 _OF_THE_CHANGE = (Cause.REGRESSION, Cause.HARD_LIMIT, Cause.MUST_PASS)
 
 
@@ -41,14 +41,17 @@ def run(command: Command, rounds: Rounds, history: History) -> Result:
         problem, served, own_rounds = as_it_is_served(problem, locked, rounds)
     if settings.mode == "gate":
         where |= {"evals_in_run": command.evals_in_run, "buys": settings.cache != "only"}
+        if spec.gate.pass_early and settings.lock_path:
+            where["commit"] = commit_at(settings.lock_path.parent)["commit"] or ""
         verdict = run_gate(problem, spec.gate, served, own_rounds, **where)
-        if settings.include_outputs:
+        if settings.include_outputs and served and served.baseline:
             worst = _worst_trials(verdict, spec.gate.must_pass, own_rounds.table)
-            verdict = replace(verdict, explanations=list(explain(settings, worst)))
+            verdict = replace(verdict, explanations=explain(settings, served.baseline, worst))
     elif spec.pins:
         raise AgentoptError(spec.why_not_locked)
     else:
         where |= {"limits": spec.gate, "mode": settings.mode}
+        where["accepts_a_fall"] = settings.accepts_a_fall
         verdict, entry = rebase(spec.problem, locked, rounds, **where)
     said = "" if verdict.passed else verdict_text(verdict, include_outputs=settings.include_outputs)
     report = replace(command.report(own_rounds, verdict=verdict, failure=said), problem=problem)
@@ -72,4 +75,4 @@ def _worst_trials(verdict: Verdict, must_pass: Container[str], table: TrialTable
     first: dict[str, Trial] = {}
     for trial in (*required, *worse):
         first.setdefault(trial.datapoint, trial)
-    return list(first.values())[:_MOST_EXPLAINED]
+    return list(first.values())

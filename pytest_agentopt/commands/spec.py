@@ -60,6 +60,7 @@ class CommandSettings:
     policy: str | None = None
     policy_log: Path | None = None
     include_outputs: bool = True
+    accepts_a_fall: bool = False
 
 
 class Watcher:

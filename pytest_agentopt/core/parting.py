@@ -39,6 +39,13 @@ class Parting(NamedTuple):
 
         return cut(self.first), cut(self.second)
 
+    def on_one_line(self, length: int) -> tuple[str, str]:
+        """Like `around`. Where only the spacing differs, it is spelt out, as in "a\\n b"."""
+        first, second = (" ".join(each.split()) for each in self.around(length))
+        if self.first.split() == self.second.split():
+            first, second = map(repr, self.around(length))
+        return first, second
+
 
 def spoken(message: Message | None) -> str:
     if message is None:
@@ -110,9 +117,14 @@ def _within(name: str, one: Call, other: Call) -> Parting:
         if shape_of([mine]) != shape_of([yours]):
             place = _PLACES.get((mine or yours).role, "the conversation so far")
             return Parting(f"{place} in {name}", spoken(mine), spoken(yours))
+    # Ids and times differ in any second run. With no other cause, though, one may be the edit.
+    edited = next(((x, y) for x, y in zip(ours, theirs, strict=True) if x != y), None)
+    if edited and one.model == other.model and {*one.fields} == {*other.fields}:
+        place = _PLACES.get(edited[0].role, "the conversation so far")
+        but = "only in what looks like an id or a time, and then in the reply"
+        return Parting(f"{place} in {name}, {but}", *map(spoken, edited))
     fields = sorted({field for field, _ in {*one.fields} ^ {*other.fields}})
     causes = [f"asked {one.model}, then {other.model}"] if one.model != other.model else []
     causes += [f"with another {listed(fields)}"] if fields else []
-    same = "to the same request" + " but for ids or times" * (ours != theirs)
-    cause = ", ".join(causes) or same
+    cause = ", ".join(causes) or "to the same request"
     return Parting(f"the reply of {name}, {cause}", _reply(one), _reply(other))

@@ -128,6 +128,7 @@ class Trial:
     is_extra: bool = False  # A further sample for the gate, which no combo's means include.
     mends: Mends = field(default_factory=dict)  # What its candidates' requests were sent with.
     checked: tuple[Checked, ...] = ()
+    lost_metrics: frozenset[str] = frozenset()  # Those that were NaN.
 
     @property
     def grading_usd(self) -> float:

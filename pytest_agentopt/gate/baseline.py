@@ -3,12 +3,14 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import NamedTuple
 
 from pytest_agentopt.core.calls import AGENT, Bounds, Call
 from pytest_agentopt.core.problem import Datapoint, Problem
 from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.gate.prices import Prices, cost_range_at, prices_used
+from pytest_agentopt.gate.role_records import RoleRecord, records_of
 from pytest_agentopt.runtime.lockfile import NO_ROLE
 from pytest_agentopt.wire.outcome import CallStatus
 
@@ -55,6 +57,11 @@ class Row(NamedTuple):
     fingerprint: str
     samples: tuple[Sample | None, ...]  # By repeat. None: skipped, or failed by the provider.
 
+    @property
+    def score(self) -> float | None:
+        scores = [each.score for each in self.samples if each]
+        return round(fmean(scores), 4) if scores else None
+
 
 @dataclass(frozen=True)
 class Baseline:
@@ -68,6 +75,10 @@ class Baseline:
     first_sample: int = 0
     # The challenger's own rivals, which become `rivals` if it is accepted.
     challenger_rivals: Mapping[str, Rivals] = field(default_factory=dict)
+    role_records: Mapping[str, RoleRecord] = field(default_factory=dict)
+    # Each datapoint's score when the combo was chosen, where a rebase has since changed it.
+    chosen_scores: Mapping[str, float] = field(default_factory=dict)
+    chosen_rivals: Mapping[str, Rivals] = field(default_factory=dict)
 
     @property
     def samples(self) -> list[Sample]:
@@ -90,7 +101,8 @@ def baseline_from(
         )
         for datapoint in problem.datapoints
     }
-    return Baseline(combo, rows, prices_used(trials), policy, first_sample=repeats.start)
+    prices, records = prices_used(trials), records_of(trials)
+    return Baseline(combo, rows, prices, policy, first_sample=repeats.start, role_records=records)
 
 
 def repeats_for_a_baseline(problem: Problem, samples: int) -> range:

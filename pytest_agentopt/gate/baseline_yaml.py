@@ -1,12 +1,14 @@
 """A baseline as the lockfile spells it: one line for each datapoint."""
 
 import math
+import re
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from pytest_agentopt.core.calls import Bounds, Rates
 from pytest_agentopt.gate.baseline import Baseline, Rivals, Row, Sample, Usage
+from pytest_agentopt.gate.role_records import RoleRecord
 from pytest_agentopt.runtime.plain_yaml import RESTORE, OneLine, Section
 
 _UNKNOWN = "?"
@@ -15,7 +17,9 @@ _BETWEEN_REPEATS = "|"
 _KEYS = (
     *("combo", "policy", "candidates", "prices", "rivals", "metrics", "roles", "datapoints"),
     *("cost_bounds", "failed_asserts", "first_sample", "challenger_rivals"),
+    *("role_records", "chosen_scores", "chosen_rivals"),
 )
+_PROMPT_PART = re.compile(r"(system|user) (start|end) [1-9]\d* \w+")
 _RATES = ("input", "output", "cache_read", "cache_write")
 
 
@@ -34,7 +38,10 @@ def baseline_to_yaml(baseline: Baseline) -> dict[str, Any]:
         ],
         "rivals": _rivals_to_yaml(baseline.rivals),
         "challenger_rivals": _rivals_to_yaml(baseline.challenger_rivals),
+        "chosen_scores": OneLine(sorted(baseline.chosen_scores.items())),
+        "chosen_rivals": _rivals_to_yaml(baseline.chosen_rivals),
         "first_sample": baseline.first_sample,
+        "role_records": {role: _record_to_yaml(x) for role, x in baseline.role_records.items()},
         "metrics": metrics,
         "roles": roles,
         # Sorted, so that reordering a dataset changes nothing.
@@ -85,7 +92,41 @@ def baseline_from_yaml(section: Section) -> Baseline:
         _rivals_from_yaml(section.part("rivals")),
         _first_sample(section, read),
         _rivals_from_yaml(section.part("challenger_rivals")),
+        {
+            role: _record(section.part("role_records"), role)
+            for role in section.part("role_records")
+        },
+        _chosen_scores(section.part("chosen_scores")),
+        _rivals_from_yaml(section.part("chosen_rivals")),
     )
+
+
+def _record_to_yaml(record: RoleRecord) -> dict[str, Any]:
+    return OneLine(record._asdict(), models=list(record.models))
+
+
+def _record(records: Section, role: str) -> RoleRecord:
+    given = records.need(role, Section)
+    try:
+        prompt = {part: str(text) for part, text in given.part("prompt").items()}
+        if not all(_PROMPT_PART.fullmatch(f"{part} {text}") for part, text in prompt.items()):
+            raise ValueError(prompt)
+        return RoleRecord(
+            tuple(map(str, given.need("models", list))),
+            float(given["cost_share"]),
+            prompt,
+            given.need("fixed_chars", int),
+            {key: int(tokens) for key, tokens in given.part("first_inputs").items()},
+        )
+    except (KeyError, TypeError, ValueError):
+        raise records.error(role, f"the record of {role!r} is damaged. {RESTORE}") from None
+
+
+def _chosen_scores(section: Section) -> dict[str, float]:
+    for key, score in section.items():
+        if not (isinstance(score, int | float) and 0 <= score <= 1):
+            raise section.error(key, f"a score must be from 0 to 1. {RESTORE}")
+    return {key: float(score) for key, score in section.items()}
 
 
 def _first_sample(section: Section, rows: Mapping[str, Row]) -> int:

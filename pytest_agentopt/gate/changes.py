@@ -28,12 +28,15 @@ _SCORE_SHARE = 0.70
 _SAMPLED_MEAN_SHARE = 0.20
 _STREAKS_SHARE = 0.42
 _EARLY_SHARE = 0.04
+# This one comes on top. Its test corrects for every set of datapoints, and so uses little of it.
+_RUNAWAYS_SHARE = 0.4
 _ASSERTS_SHARE = 0.2  # Of the score's, where a grade hides a failed assert.
 _SMALLEST_TESTED_SLICE = 4  # Fewer can never be significant, so they get no alpha.
+_CLEAR_FALL = 0.03  # A p-value.
 _SMALLEST_CRASH = 3
 _SMALLEST_COLLAPSE = 5
 _ROUNDING = 1e-9
-_AT_THE_LIMIT = 1.001  # A baseline is rounded, which must not tip exactly 10% over 10%.
+AT_THE_LIMIT = 1.001  # A baseline is rounded, which must not tip exactly 10% over 10%.
 
 LATENCY_JITTER_S = 0.005
 
@@ -76,7 +79,7 @@ class _Quantity:
         before, after = float(column.before.mean()), float(column.after.mean())
         if self.kind == "latency" and after - before <= LATENCY_JITTER_S:
             return False
-        most = self.most * _AT_THE_LIMIT + _ROUNDING
+        most = self.most * AT_THE_LIMIT + _ROUNDING
         if self.relative:
             return after > before * (1 + most)
         return (after - before) * (1 if self.rise_is_worse else -1) > most
@@ -102,6 +105,7 @@ class Comparison:
         )
         self._score_level, self.streaks_level = alpha * mean, alpha * streaks
         self._other_level = alpha * (1 - mean - streaks - _EARLY_SHARE) / max(1, parts)
+        self.runaways_level = alpha * _RUNAWAYS_SHARE / (1 + len(limits.metrics))
         self._early_level = alpha * _EARLY_SHARE / (2 * max(1, looks))
 
     def described(self) -> list[Change]:
@@ -126,6 +130,11 @@ class Comparison:
             for each in quantities
         )
         return [score, cost, *others]
+
+    def is_made_up_for(self, certain_rise: float) -> bool:
+        """Return whether the rest of the cost has clearly fallen, as with shorter replies."""
+        ids, before, after, *_ = self._pairing.column(self._cost.read)
+        return self._cost.p_value(Column(ids, after, before * (1 + certain_rise))) <= _CLEAR_FALL
 
     def has_moved(self) -> bool:
         """Whether cost or latency has changed, either way, by more than its noise."""

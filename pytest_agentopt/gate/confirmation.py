@@ -59,6 +59,11 @@ class Confirmation:
             hopeless = self._streaking(hopeless, length, good=True)
         return hopeless
 
+    def at_least(self, key: str, tries: int) -> list[Trial]:
+        """Return the datapoint's trials, after running it until it has so many, if that works."""
+        self._try_again([key], self._run.repeats.start + tries)
+        return self.tries[key][:tries]
+
     def _streaking(self, ids: Sequence[str], length: int, *, good: bool) -> list[str]:
         """Those whose first `length` tries all went this way."""
 

@@ -37,7 +37,7 @@ def with_results(
 ) -> Verdict:
     sound = [trial for trial in trials if trial.is_evidence]
     calls = [call for trial in trials for call in trial.calls]
-    new: dict[str, list[float]] = {key: [] for key in (*verdict.added, *verdict.edited)}
+    new: dict[str, list[float]] = {key: [] for key in verdict.added}
     for trial in sound:
         new.get(trial.datapoint, []).append(trial.score or 0.0)
     is_rebase = verdict.mode != "gate"

@@ -27,6 +27,11 @@ class DatasetDiff:
     edited: Sequence[Datapoint]
     removed: Sequence[str]
 
+    @property
+    def compared(self) -> list[Datapoint]:
+        """An edit may be only to a note, so a datapoint that keeps its id is still evidence."""
+        return [*self.unchanged, *self.edited]
+
 
 class Pair(NamedTuple):
     before: Sample
@@ -74,9 +79,10 @@ class Pairing:
     With a sampled baseline, a trial is paired with each of its datapoint's samples.
     """
 
-    def __init__(self, baseline: Baseline, unchanged: Iterable[Datapoint], repeats: range) -> None:
+    def __init__(self, baseline: Baseline, diff: DatasetDiff, repeats: range) -> None:
         self.baseline = baseline
-        self.categories = {datapoint.id: datapoint.category for datapoint in unchanged}
+        self.categories = {datapoint.id: datapoint.category for datapoint in diff.compared}
+        self.edited = {datapoint.id for datapoint in diff.edited}
         self.is_sampled = bool(baseline.first_sample) and len(repeats) == 1
         self.wanted = {
             (key, repeat): samples

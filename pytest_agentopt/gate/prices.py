@@ -1,6 +1,7 @@
 """Costs at the baseline's prices, so that a new price list is not blamed on a pull request."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from pytest_agentopt.core.calls import AGENT, Bounds, Call, Rates
 from pytest_agentopt.core.trial import Trial
@@ -33,6 +34,20 @@ def cost_range_at(prices: Prices, trial: Trial) -> Bounds | None:
         return None
     correction = sum(_correction(prices, call) for call in trial.calls)
     return Bounds(*(max(0.0, end + correction) for end in today))
+
+
+def usd_at(prices: Prices, call: Call, rates: Rates | None = None, fewer: int = 0) -> float:
+    """Return the call's cost at these prices, or at other `rates`, and with `fewer` input tokens.
+
+    Those are a prompt's fixed part, so they are taken from the cached tokens first.
+    """
+    if not (call.rates and (tokens := call.tokens) and (now := _base_cost(call.rates, tokens))):
+        return call.known_usd
+    fewer = min(fewer, tokens.input - tokens.cache_write)
+    cached = max(tokens.cache_read - fewer, 0) if tokens.cache_read else 0
+    tokens = replace(tokens, input=tokens.input - fewer, cache_read=cached)
+    rates = rates or _replaced(prices.get(call.model, ()), call.rates) or call.rates
+    return call.known_usd * _base_cost(rates, tokens) / now
 
 
 def _correction(prices: Prices, call: Call) -> float:

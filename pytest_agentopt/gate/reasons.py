@@ -9,7 +9,7 @@ from pathlib import Path
 from pytest_agentopt.core.metrics import breaches, metric_means
 from pytest_agentopt.core.problem import Problem
 from pytest_agentopt.core.statistics import known_mean, p95
-from pytest_agentopt.core.text import count, decimal, listed, rerun_command
+from pytest_agentopt.core.text import count, decimal, figure, listed, rerun_command, usd
 from pytest_agentopt.core.trial import End, Ending, Trial
 from pytest_agentopt.core.trial_table import mean_cost_range
 from pytest_agentopt.gate.baseline import lacks_a_cost
@@ -18,7 +18,7 @@ from pytest_agentopt.gate.locked_run import LockedRun
 from pytest_agentopt.gate.lockfile import LockEntry
 from pytest_agentopt.gate.pairing import DatasetDiff, Pairing
 from pytest_agentopt.gate.prices import Prices, cost_range_at
-from pytest_agentopt.gate.verdict import Cause, Change, Reason
+from pytest_agentopt.gate.verdict import Cause, Change, Fall, Reason
 from pytest_agentopt.rounds.not_called import why_not_called
 from pytest_agentopt.runtime.errors import unknown_name
 from pytest_agentopt.runtime.lockfile import LOCK_NAME
@@ -49,6 +49,7 @@ class Reasons:
             shlex.join([*words, f"--agentopt-{option}"])
             for option in (mode, "rebase", "selector=auto" if problem.space.roles else "rebase")
         )
+        self._accept_fall = f"{self._rebase} --agentopt-accept"
 
     def not_locked(self) -> Reason:
         text = f"{self._lock_path.name} has no entry for {self._problem.name}."
@@ -207,6 +208,30 @@ class Reasons:
                 advice = "If that is intended, accept it"
                 yield Reason(Cause.REGRESSION, text, advice, self._rebase, detail)
 
+    def certain_rise(self, rise: float) -> Reason:
+        text = (
+            f"Dearer models or longer prompts add {rise:.1%} to the cost, past the limit of "
+            f"{(self._limits.max_cost_rise or 0) * 100:g}%. That part is no luck."
+        )
+        return Reason(Cause.REGRESSION, text, "If that is intended, accept it", self._rebase)
+
+    def runaways(self, change: Change, means: Mapping[str, tuple[float, float]]) -> Reason:
+        shown = usd if change.kind == "cost" else figure
+        named = [f"{key} ({shown(old)} to {shown(new)})" for key, (old, new) in means.items()]
+        what = "cost" if change.kind == "cost" else f"metric {change.name!r}"
+        text = (
+            f"The {what} has run away on {listed(named, _MOST_NAMED)}, and stays so in fresh "
+            "samples. That alone takes its mean past the limit."
+        )
+        return Reason(Cause.REGRESSION, text, "If that is intended, accept it", self._rebase)
+
+    def whole_fall(self, fall: Fall) -> Reason:
+        text = (
+            f"Small losses have added up: the score has fallen {100 * (fall.chosen - fall.now):.1f}"
+            f" points since the combo was chosen, from {fall.chosen:.1%} to {fall.now:.1%}."
+        )
+        return Reason(Cause.REGRESSION, text, "To accept the whole fall, run", self._accept_fall)
+
     def broken(self, tries: Mapping[str, Sequence[Trial]]) -> Reason:
         named = listed([f"{key} ({len(each)} times)" for key, each in tries.items()], _MOST_NAMED)
         text = (
@@ -272,13 +297,13 @@ class Reasons:
     def unknown_metrics(self, pairing: Pairing) -> Iterator[Reason]:
         pairs = [pair for pair in pairing.by_trial if pair.trial.ran_to_its_end]
         reported = {name for pair in pairs for name in pair.after.metrics}
-        for name in self._limits.metrics if pairs else ():
+        for name in {**self._limits.metrics, **self._limits.metric_ranges} if pairs else ():
             had = [pair for pair in pairs if name in pair.before.metrics]
             lost = sum(name not in pair.after.metrics for pair in had)
             advice, command = "Report it with trial.metric, then run", self._again
             if lost > self._limits.max_missing * len(had):
                 text = f"The gated metric {name!r} is missing in {_trials(lost)} that had it."
-            elif had:
+            elif had or name not in self._limits.metrics:
                 continue
             elif name in reported:
                 text = f"The baseline does not have the gated metric {name!r}."
@@ -306,6 +331,11 @@ class Reasons:
                     f"under min_score={objective.min_score:g}. That is no fault of the change."
                 )
                 yield Reason(Cause.OUTAGE, text, _WHEN_BACK, self._again)
+        for name in self._limits.metric_ranges:
+            lost = sum(name in trial.lost_metrics for trial in sound)
+            if lost > self._limits.max_missing * len(sound):
+                text = f"The metric {name!r} is NaN in {_trials(lost)}, so its limit may not hold."
+                yield Reason(Cause.MISSING, text, "When it can be measured, run", self._again)
         for breach in breaches(self._limits.metric_ranges, metric_means(sound)):
             text = f"{breach[0].upper()}{breach[1:]}."
             yield Reason(Cause.HARD_LIMIT, text, advice, self._search)

@@ -12,13 +12,16 @@ from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.gate import describe
 from pytest_agentopt.gate.baseline import Baseline, repeats_for_a_baseline
 from pytest_agentopt.gate.changes import Comparison
+from pytest_agentopt.gate.checks.roles import RoleChanges
+from pytest_agentopt.gate.checks.whole_fall import SHARE_OF_ALPHA, whole_fall
+from pytest_agentopt.gate.confirmation import Confirmation
 from pytest_agentopt.gate.limits import GateLimits
 from pytest_agentopt.gate.locked_run import FIRST_LOOK, LockedRun, all_failed, as_it_is_served
 from pytest_agentopt.gate.lockfile import LockEntry
 from pytest_agentopt.gate.locking.update import entry_after_rebase, unknown_cost_notes
 from pytest_agentopt.gate.pairing import Pairing, diff_dataset
 from pytest_agentopt.gate.reasons import Reasons
-from pytest_agentopt.gate.verdict import Verdict
+from pytest_agentopt.gate.verdict import Change, Verdict
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError
 
@@ -33,8 +36,13 @@ def rebase(
     node_id: str = "",
     phase: str = "baseline",
     mode: str = "rebase",
+    accepts_a_fall: bool = False,
 ) -> tuple[Verdict, LockEntry | None]:
-    """Accepts any change, but not a run that is incomplete or that breaks a hard limit."""
+    """Accept a run, unless it is incomplete, breaks a hard limit or fails a `must_pass`.
+
+    A drop that fails the gate by itself has been seen, so a rebase accepts it. Small losses that
+    have added up have not, and need `accepts_a_fall`.
+    """
     limits = limits or GateLimits()
     why = Reasons(problem, limits, lock_path, mode, node_id)
     if not problem.space.roles:  # There is nothing to choose, so no search need come first.
@@ -62,7 +70,7 @@ def rebase(
     trials = run.trials
     old = entry.baseline or Baseline(entry.combo, {})
     diff = diff_dataset(problem, old)
-    pairing = Pairing(old, diff.unchanged, repeats)
+    pairing = Pairing(old, diff, repeats)
     pairing.add(trials)
     comparison = Comparison(pairing, limits, limits.alpha, looks=0)
     if entry.baseline:
@@ -82,13 +90,29 @@ def rebase(
         reasons += why.not_called(rounds.table.trials, entry)
         reasons += why.hard_limits(trials, old.prices)
         reasons += why.unknown_cost(trials) if problem.objective.max_cost is not None else ()
+        if phase == "baseline":  # A search's own samples are judged by its decision.
+            failing, _ = Confirmation(run, problem.datapoints, buys=True).must_pass(
+                limits.must_pass
+            )
+            reasons += why.must_pass(failing, ())
+    has_dropped = bool(pairing) and _is_plain_drop(comparison.judged()[0], limits.alpha)
+    accepts_a_fall = accepts_a_fall or has_dropped or mode == "accept" or phase != "baseline"
+    fall = whole_fall(pairing, limits.max_score_drop, limits.alpha, without=pairing.edited)
+    if fall and fall.regressed and not accepts_a_fall:
+        reasons.append(why.whole_fall(fall))
+    verdict = replace(verdict, fall=fall, what_changed=list(RoleChanges(pairing).sentences(None)))
     if reasons:
         return replace(verdict, reasons=reasons), None
     notes = unknown_cost_notes(trials) if limits.max_cost_rise is not None else []
-    verdict = replace(verdict, notes=[*verdict.notes, *notes, *must_pass_notes(limits, trials)])
+    verdict = replace(verdict, notes=[*verdict.notes, *notes])
     is_for_the_dataset = bool(diff.added or diff.edited or diff.removed)
     keeps_rows = is_for_the_dataset and not comparison.has_moved()
-    return verdict, to_lock(trials, repeats, keeps_rows=keeps_rows)
+    return verdict, to_lock(trials, repeats, keeps_rows=keeps_rows, accepts_a_fall=accepts_a_fall)
+
+
+def _is_plain_drop(score: Change, alpha: float) -> bool:
+    """Return whether this one step is as clear as a whole fall has to be."""
+    return score.regressed and (not score.after or (score.p_value or 0) <= SHARE_OF_ALPHA * alpha)
 
 
 def must_pass_notes(limits: GateLimits, trials: Sequence[Trial]) -> list[str]:

@@ -1,14 +1,18 @@
 """Runs what is locked, and judges it against its baseline."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from pytest_agentopt.core.objective import ROUNDING
 from pytest_agentopt.core.problem import Problem
 from pytest_agentopt.core.text import listed
 from pytest_agentopt.gate import describe
 from pytest_agentopt.gate.baseline import repeats_for_a_gate
-from pytest_agentopt.gate.changes import Comparison
+from pytest_agentopt.gate.changes import AT_THE_LIMIT, Comparison
+from pytest_agentopt.gate.checks.roles import RoleChanges
+from pytest_agentopt.gate.checks.runaways import Means, confirmed_runaways
+from pytest_agentopt.gate.checks.whole_fall import whole_fall
 from pytest_agentopt.gate.confirmation import Confirmation, rule_of
 from pytest_agentopt.gate.limits import GateLimits
 from pytest_agentopt.gate.locked_run import LockedRun, all_failed
@@ -16,7 +20,7 @@ from pytest_agentopt.gate.lockfile import LockEntry
 from pytest_agentopt.gate.pairing import Pairing, diff_dataset
 from pytest_agentopt.gate.reasons import Reasons
 from pytest_agentopt.gate.schedule import Schedule
-from pytest_agentopt.gate.verdict import Cause, Change, Reason, Verdict
+from pytest_agentopt.gate.verdict import Change, Reason, Verdict
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError
 
@@ -35,6 +39,7 @@ def run_gate(
     lock_path: Path,
     node_id: str = "",
     buys: bool = True,
+    commit: str = "",
 ) -> Verdict:
     """`node_id` selects this eval in pytest, so that the verdict's commands touch no other.
 
@@ -50,21 +55,23 @@ def run_gate(
         if entry.baseline is None:
             return replace(verdict, reasons=[why.no_baseline()])
         diff = diff_dataset(problem, entry.baseline)
-        pairing = Pairing(entry.baseline, diff.unchanged, repeats)
+        pairing = Pairing(entry.baseline, diff, repeats)
         verdict = describe.with_diff(verdict, diff)
         if stale := list(why.stale(diff, pairing)):
             return replace(verdict, reasons=stale)
-        schedule = Schedule(diff, limits)
+        schedule = Schedule(diff, limits, commit)
         alpha = limits.alpha / max(1, evals_in_run)
         comparison = Comparison(pairing, limits, alpha, looks=len(schedule.looks_to_fail))
-        gate = _Gate(problem, limits, entry, run, pairing, comparison, why)
+        gate = _Gate(problem, limits, entry, run, pairing, comparison, why, alpha)
         gate.measure(schedule)
     except AgentoptError as error:
         if rounds.history:
             raise
         return replace(verdict, reasons=[why.cannot_run(str(error))])
     verdict = describe.with_results(verdict, problem, entry, run.trials, pairing)
-    return gate.cut_short(verdict) or gate.confirmed(gate.judged(verdict), buys)
+    if unfinished := gate.cut_short(verdict):
+        return unfinished
+    return gate.confirmed(gate.with_whole_fall(gate.judged(verdict)), buys)
 
 
 @dataclass
@@ -76,6 +83,7 @@ class _Gate:
     pairing: Pairing
     comparison: Comparison
     why: Reasons
+    alpha: float
     certain: tuple[Change, ...] = ()  # The regressions that stopped it early.
     passed_early: bool = False
 
@@ -99,7 +107,7 @@ class _Gate:
             reasons += why.missing(pairing.missing, len(pairing.by_trial) + len(pairing.missing))
         if not reasons and not pairing:
             reasons.append(why.nothing_scored())
-        if not (reasons or self.certain):
+        if not reasons:
             return None
         found = {change.kind: change for change in self.certain}
         return replace(
@@ -112,18 +120,25 @@ class _Gate:
 
     def judged(self, verdict: Verdict) -> Verdict:
         why, pairing, comparison = self.why, self.pairing, self.comparison
-        changes = comparison.judged(is_partial=bool(self.problem.deselected) or self.passed_early)
+        is_partial = bool(self.problem.deselected or self.passed_early or self.certain)
+        found = {change.kind: change for change in self.certain}
+        changes = [found.get(x.kind, x) for x in comparison.judged(is_partial=is_partial)]
         slices = comparison.slices(judge=True)
         reasons = list(why.regressions([*changes, *slices], pairing))
         if not changes[0].regressed and comparison.could_hide_drop(_MOST_HIDDEN_DROP):
             reasons += why.missing(pairing.missing, len(pairing.wanted))
+        roles = RoleChanges(pairing)
+        if self._is_certainly_dearer(changes[1], roles.certain_rise):
+            reasons.append(why.certain_rise(roles.certain_rise))
+            changes[1] = replace(changes[1], regressed=True)
         if not changes[1].regressed and comparison.cost_regresses_at_worst():
             reasons.append(why.open_cost(pairing))
-        reasons += why.not_called(self.run.rounds.table.trials, self.entry)
+        reasons += () if self.certain else why.not_called(self.run.rounds.table.trials, self.entry)
         reasons += why.swaps_differ(self.entry)
         reasons += why.mostly_unscored_before(self.run.trials, pairing)
         reasons += self._unknowns_and_hard_limits()
         is_gated = self.limits.max_score_drop is not None and not self.passed_early
+        is_gated = is_gated and not self.certain
         drop = comparison.detectable_drop() if is_gated else None
         return replace(
             verdict,
@@ -134,15 +149,30 @@ class _Gate:
             too_small=drop is None and is_gated and not pairing.is_sampled,
             passed_early=self.limits.pass_early if self.passed_early else None,
             notes=[*verdict.notes, *self._note_on_samples()],
+            stopped_early=bool(self.certain),
+            what_changed=list(roles.sentences(changes[1])),
+            new_prompts=list(roles.new_prompts()),
+            certain_rise=roles.certain_rise,
         )
 
+    def with_whole_fall(self, verdict: Verdict) -> Verdict:
+        fall = whole_fall(self.pairing, self.limits.max_score_drop, self.alpha)
+        if fall and fall.regressed and not verdict.changes[0].regressed:
+            verdict = replace(verdict, reasons=[*verdict.reasons, self.why.whole_fall(fall)])
+        return replace(verdict, fall=fall)
+
     def confirmed(self, verdict: Verdict, buys: bool) -> Verdict:
-        """Runs surprises again. What has already failed on its mean needs no more evidence."""
+        """Run surprises again. A quantity that has failed on its mean needs no more evidence.
+
+        The others are still confirmed, because the rebase that follows would accept them too.
+        """
         again = Confirmation(self.run, self.problem.datapoints, buys=buys)
-        reasons = [*verdict.reasons, *self.why.must_pass(*again.must_pass(self.limits.must_pass))]
+        required = self.limits.must_pass
+        if self.certain:  # Those that it did not reach are not missing.
+            required = frozenset(key for key in again.tries if key in required)
+        reasons = [*verdict.reasons, *self.why.must_pass(*again.must_pass(required))]
         notes, (score, *others) = list(verdict.notes), verdict.changes
-        has_regressed = any(each.cause is Cause.REGRESSION for each in reasons)
-        if self.pairing.is_sampled and score.limit is not None and not has_regressed:
+        if self.pairing.is_sampled and score.limit is not None and not score.regressed:
             baseline, compared = self.pairing.baseline, self.pairing.pairs
             rule = rule_of(baseline, self.comparison.streaks_level)
             broken = again.broken(baseline, compared, rule)
@@ -159,6 +189,10 @@ class _Gate:
             is_enough = rule.datapoints == 1 and 1 / len(compared) > most
             streak = rule.failures if is_enough else None
             verdict = replace(verdict, broken=broken, streak_to_fail=streak)
+        for at, means in self._runaways(others, again):
+            reasons.append(self.why.runaways(others[at], means))
+            others[at] = replace(others[at], regressed=True)
+            verdict = replace(verdict, runaways=[*verdict.runaways, *means])
         if again.was_needed and not buys:
             notes.append("--agentopt-cache=only buys no fresh samples to confirm a surprise.")
         if again.unconfirmed:
@@ -177,11 +211,29 @@ class _Gate:
             notes=notes,
         )
 
+    def _is_certainly_dearer(self, cost: Change, rise: float) -> bool:
+        if cost.regressed or cost.limit is None or rise <= cost.limit * AT_THE_LIMIT + ROUNDING:
+            return False
+        return cost.past_limit or not self.comparison.is_made_up_for(rise)
+
+    def _runaways(
+        self, changes: Sequence[Change], again: Confirmation
+    ) -> Iterator[tuple[int, Means]]:
+        """Yield the place of each change whose mean a few datapoints take past its limit."""
+        for at, change in enumerate(changes):
+            if change.kind in ("cost", "metric") and change.past_limit and not change.regressed:
+                level = self.comparison.runaways_level
+                if means := confirmed_runaways(change, self.pairing, again, level):
+                    yield at, means
+
     def _is_clear(self) -> bool:
         """Whether the rest of the datapoints could hardly fail it on any other count."""
         score, *others = self.comparison.judged(is_partial=True)
         changes = [*others, *self.comparison.slices(judge=True)]
         if score.regressed or any(self._unknowns_and_hard_limits()):
+            return False
+        fall = whole_fall(self.pairing, self.limits.pass_early, self.alpha)
+        if fall and fall.chosen - fall.now > (self.limits.pass_early or 0):
             return False
         return not any(x.past_limit and (x.p_value or 0.0) < _SUSPICIOUS for x in changes)
 
@@ -200,7 +252,7 @@ class _Gate:
         if limits.max_score_drop is not None:
             yield from why.unknown_asserts(pairing)
         yield from why.unknown_metrics(pairing)
-        if not self.problem.deselected:
+        if not (self.problem.deselected or self.certain):
             yield from why.hard_limits(self.run.trials, pairing.baseline.prices)
 
     def _note_on_samples(self) -> Iterator[str]:

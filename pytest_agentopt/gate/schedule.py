@@ -1,7 +1,6 @@
 """The order in which a gate runs its datapoints, and where it may stop."""
 
 from collections.abc import Iterator, Sequence
-from hashlib import sha256
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ from pytest_agentopt.core.problem import Datapoint
 from pytest_agentopt.gate.limits import GateLimits
 from pytest_agentopt.gate.locked_run import FIRST_LOOK
 from pytest_agentopt.gate.pairing import DatasetDiff, Pairing
+from pytest_agentopt.gate.role_records import place_in_order
 from pytest_agentopt.gate.statistics.early_pass import rules_out
 
 _LOOKS_TO_PASS = 25
@@ -21,13 +21,17 @@ class Batch(NamedTuple):
 
 
 class Schedule:
-    """Fixed sizes in a fixed order, so that neither concurrency nor file order sways a verdict."""
+    """Fixed sizes in a fixed order, so that neither concurrency nor file order sways a verdict.
 
-    def __init__(self, diff: DatasetDiff, limits: GateLimits) -> None:
+    A gate that may pass early has another order for each commit, or it would never reach some rows.
+    """
+
+    def __init__(self, diff: DatasetDiff, limits: GateLimits, commit: str = "") -> None:
         self._limits = limits
-        order = sorted(diff.unchanged, key=lambda x: sha256(f"gate {x.id!a}".encode()).digest())
+        commit = commit if limits.pass_early else ""
+        order = sorted(diff.compared, key=lambda each: place_in_order(each.id, commit))
         self._order = sorted(order, key=lambda each: each.id not in limits.must_pass)
-        self.uncompared = [*diff.edited, *diff.added]
+        self.uncompared = list(diff.added)
         self.looks_to_fail: list[int] = []
         # Past halfway, a whole verdict is worth more than what stopping would save.
         end = FIRST_LOOK

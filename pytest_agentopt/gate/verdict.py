@@ -73,10 +73,29 @@ class Flip:
 class Explanation:
     """Where a failed trial first differs from a better one. It quotes prompts and replies."""
 
-    datapoint: str
+    datapoints: Sequence[str]  # All that first differ there. The quotes are of the first.
     text: str
     quotes: Sequence[str]
     command: str  # Shows more.
+
+
+@dataclass(frozen=True)
+class NewPrompt:
+    """A role's prompt that is no longer the baseline's."""
+
+    role: str
+    place: str
+    text: str
+    rerun_id: str  # Of a trial that has it.
+
+
+@dataclass(frozen=True)
+class Fall:
+    """The score when the combo was chosen, and now, on the datapoints that were compared."""
+
+    chosen: float
+    now: float
+    regressed: bool
 
 
 @dataclass(frozen=True)
@@ -129,11 +148,16 @@ class Verdict:
     broken: Sequence[str] = ()  # Always passed in the baseline, and now fail again and again.
     streak_to_fail: int | None = None  # The failures in a row by which one such datapoint fails it.
     extra_trials: int = 0  # Run to confirm a surprise.
-    new_scores: Mapping[str, float] = field(default_factory=dict)  # Of the added and the edited.
+    new_scores: Mapping[str, float] = field(default_factory=dict)  # Of the added.
     metrics: Mapping[str, float] = field(default_factory=dict)  # Means over all that ran.
     flakiness: Flakiness | None = None  # Of the baseline.
     has_samples: bool = False
-    explanations: Sequence[Explanation] = ()  # For the worst datapoints, if it failed.
+    explanations: Sequence[Explanation] = ()  # For the datapoints that got worse, if it failed.
+    what_changed: Sequence[str] = ()  # In the roles' models and prompts.
+    new_prompts: Sequence[NewPrompt] = ()
+    certain_rise: float = 0.0  # The share that those alone add to the cost.
+    runaways: Sequence[str] = ()  # The datapoints on which a cost or a metric has soared.
+    fall: Fall | None = None
 
     @property
     def passed(self) -> bool:

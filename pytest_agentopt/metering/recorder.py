@@ -41,6 +41,7 @@ class TrialRecorder:
         self._redact = redact
         self._score: float | None = None
         self._metrics: dict[str, float] = {}
+        self._lost_metrics: set[str] = set()
         self._checks: dict[str, float] = {}
         self._output = ""
         self._answer: str | None = None
@@ -56,6 +57,7 @@ class TrialRecorder:
         """Records a number of your own, for the reports and the gate."""
         if _is_nan(value):
             self._ledger.warn(f"the metric {name!r} was NaN, and is left out.")
+            self._lost_metrics.add(str(name))
         else:
             self._metrics[str(name)] = self._number(f"trial.metric({name!r})", value)
 
@@ -145,6 +147,7 @@ class TrialRecorder:
             failed_models=bill.failed_models,
             unseen=bill.unseen,
             started_child=bill.started_child,
+            lost_metrics=frozenset(self._lost_metrics - self._metrics.keys()),
             mends=bill.mends,
             checked=bill.checked,
             added_grading_usd=sum(x for purpose, x in bill.added_usd.items() if purpose != AGENT),

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from pytest_agentopt.core.calls import Call
+from pytest_agentopt.core.secrets import masked
 from pytest_agentopt.metering.budget import Budget
 from pytest_agentopt.metering.cache.prefixes import Prompts
 from pytest_agentopt.metering.cache.responses import Cache
@@ -77,8 +78,8 @@ class RunState:
                 self.cache.locks.release(key)
 
     def redact(self, text: str) -> str:
-        """Removes every credential seen in a request or in the environment."""
-        return self.credentials.redact(text)
+        """Remove every key that a request or the environment has, and all that looks like one."""
+        return masked(self.credentials.redact(text))
 
     def spend(self, usd: float, held_usd: float = 0.0) -> None:
         with self._lock:

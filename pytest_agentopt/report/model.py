@@ -43,6 +43,10 @@ class EvalReport:
         return current.table if current and current.table is not self.table else None
 
     @property
+    def has_failed(self) -> bool:
+        return bool(self.failure) or (self.verdict is not None and not self.verdict.passed)
+
+    @property
     def trials(self) -> list[Trial]:
         return [*self.table, *(self.as_it_stands or ())]
 

@@ -34,7 +34,8 @@ _OPTIONS = (
     _Option(
         "accept",
         None,
-        "lock the challenger that a search left unproven, and measure its baseline",
+        "lock the challenger that a search left unproven, and measure its baseline. With "
+        "--agentopt-rebase, accept a fall in score that small losses have added up to",
         ini=False,
     ),
     _Option("estimate", None, "print a search's trials, dollars and time, and stop", ini=False),
@@ -124,6 +125,8 @@ def mode_of(config: pytest.Config) -> str | None:
     given = [name for name in _COMMANDS if config.getoption(key_of(name)) is not None]
     if given == ["estimate", "selector"]:
         return "estimate"
+    if given == ["rebase", "accept"]:
+        return "rebase"
     if len(given) > 1:
         flags = " and ".join(PREFIX + name for name in given)
         raise pytest.UsageError(f"{flags} are separate commands. Give one of them.")

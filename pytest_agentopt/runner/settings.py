@@ -67,6 +67,7 @@ def _read(config: pytest.Config) -> Settings:
     policy, budget = value("policy"), value("budget")
     return Settings(
         mode=mode_of(config),
+        accepts_a_fall=bool(given("accept")),
         selector="auto" if given("selector") is None else given("selector"),
         selector_options=pairs("option"),
         pins=_pairs("combo", given("combo") or ()),

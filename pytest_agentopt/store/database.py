@@ -114,6 +114,9 @@ class Database:
                 address = f"{self.path.as_uri()}?{'mode=ro' if has_log else 'immutable=1'}"
             elif self.path:
                 _make_directory(self.path.parent)
+                # It holds users' prompts. SQLite gives its log files the same permissions.
+                if not self.path.exists():
+                    self.path.touch(mode=0o600)
             connection = sqlite3.connect(
                 address,
                 timeout=_BUSY_TIMEOUT_S,
@@ -172,7 +175,7 @@ def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
 
 
 def _make_directory(directory: Path) -> None:
-    directory.mkdir(parents=True, exist_ok=True)
+    directory.mkdir(0o700, parents=True, exist_ok=True)
     # A directory that holds the user's files must not vanish from git.
     shared = any(not each.name.startswith(FILE_NAME) for each in directory.iterdir())
     with suppress(FileExistsError), (directory / ".gitignore").open("x", encoding="utf-8") as file:

@@ -1,23 +1,14 @@
 """Takes keys out of a span. Production's are seldom in this environment, so shapes count too."""
 
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from pytest_agentopt.core.secrets import masked
 from pytest_agentopt.traces.span import Said, Span, digest
-from pytest_agentopt.wire.credentials import REDACTED, Credentials, names_a_credential
+from pytest_agentopt.wire.credentials import Credentials
 from pytest_agentopt.wire.formats.base import Request
 
-_PREFIXES = ("sk-", "xai-", "gsk_", "hf_", "ghp_", "github_pat_", "xoxb-", "AIza", "AKIA", "ASIA")
-_KEY_SHAPE = re.compile(
-    rf"(?:(?<![\w-])|(?<=\\n))(?:{'|'.join(_PREFIXES)})(?=[a-z_-]{{0,200}}[A-Z\d])[\w-]{{16,}}"
-    r"|(?<=Bearer )[\w.~+/=-]{16,}"
-)
-_SHORTEST_KEY = 16
-_NAMED_VALUE = re.compile(
-    r"""(?<![\w-])([\w-]{1,60}+)(\\?["']?\s?[:=]\s?\\?["']?(?:Basic )?)[\w.~+/-]{16,}=*"""
-)
 _NAMES = ("trace", "id", "parent", "name", "model", "reply_id", "label")
 
 
@@ -31,9 +22,7 @@ class Keys:
 
         def clean(text: str) -> str:
             text = known.redact(text) if known.found_in(text.encode(errors="replace")) else text
-            if max(map(len, text.split(" "))) < _SHORTEST_KEY:  # Far quicker than the patterns.
-                return text
-            return _NAMED_VALUE.sub(_if_a_key, _KEY_SHAPE.sub(REDACTED, text))
+            return masked(text)
 
         names: dict[str, Any] = {name: getattr(span, name) for name in _NAMES}
         if clean(joined := "\n".join(names.values())) != joined:
@@ -55,10 +44,6 @@ def _sent_with(record: dict[str, Any]) -> Credentials | None:
                 credentials = credentials or Credentials()
                 credentials.learn(Request("", "", "", "", "", "", headers, holder))
     return credentials
-
-
-def _if_a_key(found: re.Match[str]) -> str:
-    return found[1] + found[2] + REDACTED if names_a_credential(found[1]) else found[0]
 
 
 def _cleaned(said: Said | None, clean: Callable[[str], str]) -> Said | None:

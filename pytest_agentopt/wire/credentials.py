@@ -16,6 +16,7 @@ _CREDENTIAL_NAME = re.compile(
     r"(^|[-_])(authorization|auth|(api)?key|token|secret|password|sig(nature)?|cookie)$", re.I
 )
 _VARIABLE_ENDINGS = ("_KEY", "_TOKEN", "_SECRET", "_KEY_ID", "_PASSWORD", "_TOKEN_BEDROCK")
+URL_PASSWORD = re.compile(r"""(?P<start>://[^\s:/@"']*:)(?P<password>[^\s/"']+)(?=@)""")
 _AWS_KEY_ID = re.compile(r"Credential=([^/]+)/")
 
 # Each variable, and the others that would do instead of it.
@@ -81,6 +82,8 @@ class Credentials:
         for secret in self._all():
             if secret.encode(errors="replace") in data:
                 variable = self._in_variables.get(secret)
+                if variable and variable not in self._variables:
+                    return f"the password in {variable}"
                 return (
                     f"the value of {variable}, which is named like a key" if variable else "a key"
                 )
@@ -89,6 +92,9 @@ class Credentials:
     def _list_variables(self) -> None:
         self._environment_size = len(os.environ)
         self._variables = [name for name in os.environ if name.upper().endswith(_VARIABLE_ENDINGS)]
+        for name, value in os.environ.items():
+            if (found := URL_PASSWORD.search(value)) and _could_be_a_key(found["password"]):
+                self._in_variables[found["password"]] = name
 
     def _all(self) -> list[str]:
         for name in self._variables:

@@ -1,6 +1,6 @@
 """Writes a search's conclusion, or a rebase's trials, into an eval's lock entry."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
@@ -17,6 +17,7 @@ from pytest_agentopt.gate.changes import LATENCY_JITTER_S
 from pytest_agentopt.gate.locked_run import with_checks_charged
 from pytest_agentopt.gate.lockfile import LockEntry
 from pytest_agentopt.gate.locking.challenger import with_challenger, without_stale_challenger
+from pytest_agentopt.gate.role_records import RoleRecord
 from pytest_agentopt.gate.statistics.selection_bias import rivals_of
 from pytest_agentopt.policies.fallbacks import fallbacks_for
 from pytest_agentopt.runtime.lockfile import NO_ROLE
@@ -95,9 +96,18 @@ def _baseline_of(
 
 
 def entry_after_rebase(
-    problem: Problem, entry: LockEntry, trials: Sequence[Trial], repeats: range, *, keeps_rows: bool
+    problem: Problem,
+    entry: LockEntry,
+    trials: Sequence[Trial],
+    repeats: range,
+    *,
+    keeps_rows: bool,
+    accepts_a_fall: bool,
 ) -> LockEntry:
-    """With `keeps_rows`, a row stays as it was unless more than noise has changed it."""
+    """With `keeps_rows`, a row stays as it was unless more than noise has changed it.
+
+    With `accepts_a_fall`, later falls in score count from this run.
+    """
     old = entry.baseline
     baseline = replace(
         _baseline_of(problem, entry, trials, repeats),
@@ -110,6 +120,8 @@ def entry_after_rebase(
     elif old and old.rows.keys() == baseline.rows.keys() and _same_but_for_latency(old, baseline):
         steady = abs(_latency(baseline, fmean) - _latency(old, fmean)) <= LATENCY_JITTER_S
         baseline = _with_rows_kept(old, baseline) if steady else baseline
+    if old and not accepts_a_fall and (old.combo, old.policy) == (baseline.combo, baseline.policy):
+        baseline = _with_chosen_scores(old, baseline)
     swaps = problem.swaps.items()
     servable = (x for x in entry.fallbacks if all(x.get(r) in s.candidates for r, s in swaps))
     fallbacks = tuple(each for each in servable if each != entry.combo)
@@ -117,6 +129,19 @@ def entry_after_rebase(
     entry = replace(entry, baseline=baseline, fallbacks=fallbacks, failover_only=failover_only)
     entry = _with_what_swaps_showed(problem, entry, entry, trials)
     return _as_the_marker_has_it(problem, without_stale_challenger(entry, problem))
+
+
+def _with_chosen_scores(old: Baseline, new: Baseline) -> Baseline:
+    """An edited datapoint starts anew, since it may have been made harder on purpose."""
+    chosen = {
+        key: score
+        for key, row in new.rows.items()
+        if key in old.rows and old.rows[key].fingerprint == row.fingerprint
+        if (score := old.chosen_scores.get(key, old.rows[key].score)) not in (None, row.score)
+    }
+    rivals = old.chosen_rivals if old.chosen_scores else old.rivals
+    of_scores = {name: each for name, each in rivals.items() if chosen and name == "score"}
+    return replace(new, chosen_scores=chosen, chosen_rivals=of_scores)
 
 
 def unknown_cost_notes(trials: Sequence[Trial]) -> list[str]:
@@ -185,7 +210,16 @@ def _with_rows_kept(before: Baseline, now: Baseline) -> Baseline:
     repeats_itself = 2 * sum(_timeless(old[key]) == _timeless(new[key]) for key in shared)
     essence = _timeless if repeats_itself > len(shared) else results
     kept = {key: old[key] for key in shared if essence(old[key]) == essence(new[key])}
-    return replace(now, rows={**new, **kept})
+    records = {
+        role: was if (was := before.role_records.get(role)) and _holds(was, x, kept) else x
+        for role, x in now.role_records.items()
+    }
+    return replace(now, rows={**new, **kept}, role_records=records)
+
+
+def _holds(old: RoleRecord, new: RoleRecord, kept: Container[str]) -> bool:
+    is_same = (old.models, old.prompt, old.fixed_chars) == (new.models, new.prompt, new.fixed_chars)
+    return is_same and all(key in kept for key in old.first_inputs)
 
 
 def _latency(baseline: Baseline, middle: Callable[[list[float]], float]) -> float:

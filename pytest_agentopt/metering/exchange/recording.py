@@ -1,5 +1,6 @@
 """What is kept of a live reply: on its trial's tape, and in the store if it is fit to replay."""
 
+from pytest_agentopt.core.secrets import holds_a_key
 from pytest_agentopt.metering.cache.tape import Taped
 from pytest_agentopt.metering.exchange.state import CallState
 from pytest_agentopt.metering.stops import StoreFailed, TimedOut
@@ -22,9 +23,10 @@ def keep(exchange: CallState, outcome: Outcome) -> None:
     if not key or not exchange.came_by_network or reply.is_empty or is_late:
         return
     run.credentials.allow(outcome.model)
-    if source := run.credentials.found_in(
-        recording.body + " ".join(recording.headers.values()).encode()
-    ):
+    whole = recording.body + " ".join(recording.headers.values()).encode()
+    # A masked reply would be replayed as another answer, so one with a secret is not kept at all.
+    has_a_shape = not reply.is_stream and holds_a_key(whole.decode(errors="replace"))
+    if source := run.credentials.found_in(whole) or "what looks like a secret" * has_a_shape:
         ledger.warn(f"a reply was not stored, because it holds {source}.")
         return
     ledger.replays.note(key, recording.awaited_s)

@@ -3,9 +3,16 @@
 from functools import lru_cache
 from typing import TypeVar, cast
 
+from pytest_agentopt.core.secrets import masked
 from pytest_agentopt.metering.exchange.state import CallState
 from pytest_agentopt.wire.formats.conversation import SYSTEM_FIELDS
-from pytest_agentopt.wire.formats.transcript import TURN_FIELDS, Conversation, messages_in, reply_in
+from pytest_agentopt.wire.formats.transcript import (
+    TURN_FIELDS,
+    Conversation,
+    Message,
+    messages_in,
+    reply_in,
+)
 from pytest_agentopt.wire.reply import events_in
 
 T = TypeVar("T")
@@ -31,12 +38,18 @@ def conversation_of(exchange: CallState) -> Conversation | None:
     # A stream may have had a key in pieces.
     whole = exchange.content + (repr(reply).encode(errors="replace") if reply else b"")
     if exchange.run.credentials.found_in(whole):
-        said = said.cleaned(exchange.run.redact)
-    return Conversation(tuple(map(_shared, said.messages)), said.reply and _shared(said.reply))
+        said = said.cleaned(exchange.run.credentials.redact)
+    return Conversation(tuple(map(_masked, said.messages)), said.reply and _masked(said.reply))
+
+
+@lru_cache(maxsize=8192)
+def _masked(message: Message) -> Message:
+    """Each step of a loop repeats the steps before it, so these are shared and masked only once."""
+    return Conversation((message,), None).cleaned(masked).messages[0]
 
 
 def _shared(value: T) -> T:
-    """Each step of a loop repeats the steps before it, and each combo the datapoint."""
+    """Most calls have the same fields, so one copy serves them all."""
     return cast("T", _first_equal(value))
 
 

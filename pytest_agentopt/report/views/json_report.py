@@ -176,12 +176,13 @@ def _verdict(verdict: Verdict, include_outputs: bool) -> dict[str, Any]:
             verdict,
             "passed mode combo policy datapoints ran compared stopped_early score cost_usd added "
             "removed edited missing detectable_drop too_small notes passed_early broken "
-            "extra_trials new_scores metrics",
+            "extra_trials new_scores metrics what_changed certain_rise runaways",
         ),
+        "fall": verdict.fall and _fields(verdict.fall, "chosen now regressed"),
         **_flakiness(verdict.flakiness),
         "reasons": [_fields(each, reason) for each in verdict.reasons],
         "explanations": [
-            _fields(each, "datapoint text quotes command")
+            {"datapoint": each.datapoints[0], **_fields(each, "datapoints text quotes command")}
             for each in (verdict.explanations if include_outputs else ())
         ],
         "changes": [_fields(each, change) for each in verdict.changes],

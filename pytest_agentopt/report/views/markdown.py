@@ -11,7 +11,7 @@ from pytest_agentopt.report.analysis.contrasts import contrasts
 from pytest_agentopt.report.analysis.digest import Digest
 from pytest_agentopt.report.analysis.groups import GroupDigest, groups_among
 from pytest_agentopt.report.analysis.spend import run_sentences, spend_sentences
-from pytest_agentopt.report.model import EvalReport, RunReport
+from pytest_agentopt.report.model import RunReport
 from pytest_agentopt.report.views import discovery_words, wording
 from pytest_agentopt.report.views import verdict_words as words
 from pytest_agentopt.report.views.columns import columns_for
@@ -36,21 +36,14 @@ _LEFT_OUT = "Some details are left out to fit a comment. The job's log has them.
 
 def render(run: RunReport) -> str:
     """Failures come first, so they are the last to be cut."""
-    reports = sorted(run.evals, key=lambda report: not _failed(report))
-    failures = sum(map(_failed, reports))
-    status = "FAILED" if failures or run.problems else "passed" if run.mode == "gate" else "done"
-    tally = f" ({failures:,} of {len(reports):,} evals)" if failures and len(reports) > 1 else ""
+    reports = sorted(run.evals, key=lambda report: not report.has_failed)
     head = [
-        f"## agentopt {run.mode}: {status}{tally}",
+        f"## agentopt {run.mode}: {wording.overall(run)}",
         bullets(excerpt(text, 600) for text in [*run.problems, *run.notes, *run_sentences(run)]),
     ]
     digests = [Digest(each, run.include_outputs) for each in reports]
     sections = [head, *map(_group, groups_among(digests)), *map(_eval, digests)]
     return "\n\n".join(_fitted([list(filter(None, each)) for each in sections])) + "\n"
-
-
-def _failed(report: EvalReport) -> bool:
-    return bool(report.failure) or (report.verdict is not None and not report.verdict.passed)
 
 
 def _fitted(sections: list[list[str]]) -> list[str]:
@@ -126,9 +119,9 @@ def _verdict(verdict: Verdict, include_outputs: bool) -> Iterator[str]:
     yield _changes("", words.compared(verdict), verdict)
     yield bullets(words.remarks(verdict))
     yield "\n".join(
-        f"- {code(each.datapoint)}: {inline(each.text)}"
-        + "".join(f"\n  - {code(line)}" for line in (*each.quotes, each.command))
-        for each in (verdict.explanations if include_outputs else ())
+        f"- {code(subject)}: {inline(text)}"
+        + "".join(f"\n  - {code(line)}" for line in (*quotes, command))
+        for subject, text, quotes, command in (words.quoted(verdict) if include_outputs else ())
     )
     slices = _changes("slice", verdict.slices[: words.MOST_SLICES], verdict)
     title = count(len(verdict.slices), "slice") + _cut(len(verdict.slices), words.MOST_SLICES)

@@ -9,6 +9,7 @@ import numpy as np
 
 from pytest_agentopt.core.calls import AGENT, Call
 from pytest_agentopt.core.problem import Combo
+from pytest_agentopt.core.secrets import masked
 from pytest_agentopt.core.text import count, plain, rerun_command
 from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.report.analysis.digest import Digest
@@ -142,7 +143,7 @@ class _Packer:
     def pack(self, rows: Iterable[Sequence[Trial]]) -> dict[str, Any]:
         trials = [[self._trial(trial) for trial in row] for row in rows]
         prompts = {
-            self._names[plain(each.id)]: self._text(each.prompt, _FEATURED_WEIGHT)
+            self._names[plain(each.id)]: self._text(masked(each.prompt), _FEATURED_WEIGHT)
             for each in self._digest.report.problem.datapoints
             if each.prompt and plain(each.id) in self._names
         }

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from textwrap import wrap
 
 from pytest_agentopt.core.text import excerpt, plain, rerun_command
-from pytest_agentopt.gate.verdict import Change, Explanation, Verdict
+from pytest_agentopt.gate.verdict import Change, Verdict
 from pytest_agentopt.report.views import verdict_words as words
 
 WIDTH = 100
@@ -24,7 +24,7 @@ def verdict_text(verdict: Verdict, *, include_outputs: bool = True) -> str:
         _table("", words.compared(verdict), verdict),
         _table("slice", verdict.slices, verdict),
         list(_flips(verdict)),
-        *map(_explanation, verdict.explanations if include_outputs else ()),
+        *(_explanation(*each) for each in words.quoted(verdict) if include_outputs),
         [line for remark in words.remarks(verdict) for line in _wrapped(remark)],
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block)
@@ -69,9 +69,9 @@ def _table(title: str, changes: Sequence[Change], verdict: Verdict) -> list[str]
     return lines
 
 
-def _explanation(why: Explanation) -> list[str]:
-    quotes = (f"    {plain(quote)}" for quote in why.quotes)
-    return [*_wrapped(f"{why.datapoint}: {why.text}", "  ", ""), *quotes, f"  {plain(why.command)}"]
+def _explanation(subject: str, text: str, quotes: Sequence[str], command: str) -> list[str]:
+    lines = (f"    {plain(quote)}" for quote in quotes)
+    return [*_wrapped(f"{subject}: {text}", "  ", ""), *lines, f"  {plain(command)}"]
 
 
 def _flips(verdict: Verdict) -> Iterator[str]:

@@ -1,11 +1,13 @@
 """A verdict's wording, which the terminal and the pull request comment share."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 from pytest_agentopt.core.text import (
     count,
     described,
+    excerpt,
     figure,
     listed,
     percent,
@@ -26,6 +28,7 @@ from pytest_agentopt.gate.verdict import (
 COLUMNS = ("baseline", "now", "change", "95% interval", "limit", "result")
 MOST_SLICES = 20
 _MOST_IDS = 10
+_LONGEST_PROMPT = 600
 _SAMPLES = 3
 _MOST_ROLE_CHANGES = 6
 
@@ -106,6 +109,12 @@ def remarks(verdict: Verdict) -> Iterator[str]:
     if verdict.metrics and not compared(verdict):
         means = [f"{name} {figure(mean)}" for name, mean in verdict.metrics.items()]
         yield f"Metrics: {listed(means, _MOST_IDS)}."
+    yield from verdict.what_changed
+    if (fall := verdict.fall) and not fall.regressed and fall.now < fall.chosen:
+        yield (
+            f"Since the combo was chosen, the score has fallen from {percent(fall.chosen)} to "
+            f"{percent(fall.now)}."
+        )
     if verdict.roles:
         changes = map(_role_change, verdict.roles[:_MOST_ROLE_CHANGES])
         yield f"Per trial: {'; '.join(changes)}."
@@ -117,12 +126,16 @@ def remarks(verdict: Verdict) -> Iterator[str]:
         )
     for what, ids in (
         ("Added", verdict.added),
-        ("Edited", verdict.edited),
         ("Removed", verdict.removed),
         ("Skipped, ungraded or failed by the provider", verdict.missing),
     ):
         if ids:
             yield f"{what}, so not compared ({len(ids):,}): {listed(ids, _MOST_IDS)}."
+    if ids := verdict.edited:
+        yield (
+            f"Edited, and still compared ({len(ids):,}): {listed(ids, _MOST_IDS)}. A rebase "
+            "accepts a row that was made harder on purpose."
+        )
     if scores := verdict.new_scores:
         each = [f"{key} {scores[key]:.3g}" for key in sorted(scores, key=scores.__getitem__)]
         mean = percent(sum(scores.values()) / len(scores))
@@ -138,6 +151,16 @@ def remarks(verdict: Verdict) -> Iterator[str]:
             "--agentopt-cache=refresh."
         )
     yield from verdict.notes
+
+
+def quoted(verdict: Verdict) -> Iterator[tuple[str, str, Sequence[str], str]]:
+    """Yield the subject, text, quotes and command of each explanation that quotes the agent."""
+    for each in verdict.explanations:
+        yield listed(each.datapoints, _MOST_IDS), each.text, each.quotes, each.command
+    is_explained = any("prompt in" in each.text for each in verdict.explanations)
+    for new in () if verdict.passed or is_explained else verdict.new_prompts:
+        command = shlex.join(["agentopt", "show", new.rerun_id])
+        yield new.role, f"its {new.place} is now:", [excerpt(new.text, _LONGEST_PROMPT)], command
 
 
 def now(flip: Flip) -> str:

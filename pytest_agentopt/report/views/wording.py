@@ -3,6 +3,7 @@
 from pytest_agentopt.core.problem import Space
 from pytest_agentopt.core.text import count, percent, score_range, usd
 from pytest_agentopt.policies.result import PolicyResult
+from pytest_agentopt.report.model import RunReport
 from pytest_agentopt.search.result import Estimate
 
 POLICY_COLUMNS = ("", "score", "cost", "per success")
@@ -78,3 +79,10 @@ def _duration(seconds: float) -> str:
     if seconds < 90:
         return count(max(round(seconds), 1), "second")
     return f"{seconds / 60:.0f} minutes" if seconds < 5400 else f"{seconds / 3600:,.1f} hours"
+
+
+def overall(run: RunReport) -> str:
+    """Return the verdict on the whole run, such as "FAILED (1 of 3 evals)"."""
+    failures, size = sum(each.has_failed for each in run.evals), len(run.evals)
+    status = "FAILED" if failures or run.problems else "passed" if run.mode == "gate" else "done"
+    return status + (f" ({failures:,} of {size:,} evals)" if failures and size > 1 else "")

@@ -113,7 +113,7 @@ class Attempt:
         *before, teardown = self.reports
         redone = trial.deserves_another_try and not self.job.last_try
         if redone or self.job.is_probe or (trial.end is End.UNCACHED and self.job.replay_only):
-            return [teardown] if teardown.failed else []
+            return [self._masked(teardown)] if teardown.failed else []
         last = before[-1]
         if trial.end is End.BROKEN or last.skipped:
             pass
@@ -131,7 +131,17 @@ class Attempt:
         teardown.user_properties += [each for each in figures.items() if each[1] is not None]
         for report in self.reports:
             setattr(report, END_ATTRIBUTE, trial.end.value)
-        return self.reports
+        return list(map(self._masked, self.reports))
+
+    def _masked(self, report: pytest.TestReport) -> pytest.TestReport:
+        """A traceback and captured output go into JUnit files, which CI shows on a pull request."""
+        redact = self.ledger.run.redact
+        report.sections = [(name, redact(text)) for name, text in report.sections]
+        if isinstance(said := report.longrepr, tuple):
+            report.longrepr = (*said[:2], redact(said[2]))
+        elif said and (clean := redact(report.longreprtext)) != report.longreprtext:
+            report.longrepr = clean
+        return report
 
     def _end_as_pytest_sees_it(self) -> End | None:
         error = self.eval_call.error or self._phase_error

@@ -1,0 +1,140 @@
+"""What a change did to each role: its model, its prompt, and the cost that those alone add.
+
+A longer prompt or a dearer model is no luck, so that part of a rise gets no allowance for noise. It
+is measured within the run, by pricing the run's own tokens as the baseline would have had them.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from pytest_agentopt.core.calls import Rates
+from pytest_agentopt.core.text import listed, usd
+from pytest_agentopt.gate.pairing import Pairing
+from pytest_agentopt.gate.prices import usd_at
+from pytest_agentopt.gate.role_records import (
+    RoleCalls,
+    calls_by_role,
+    changed_messages,
+    cost_shares,
+    fixed_chars,
+    models_of,
+)
+from pytest_agentopt.gate.verdict import Change, NewPrompt
+
+_FEWEST_DATAPOINTS = 5  # Fewer may share a change in length, or a text, by chance.
+_NEARLY_ALL = 0.9
+_CHARS_A_TOKEN = 4  # This is at the long end for English, so it does not overstate a rise.
+_SHARED_BY_CHANCE = 40  # Characters.
+_WORTH_NAMING = 0.1  # The share of a rise in cost.
+_PLACES = {"system": "system prompt", "user": "prompt"}
+
+
+class RoleChanges:
+    def __init__(self, pairing: Pairing) -> None:
+        self._pairing, self._baseline = pairing, pairing.baseline
+        self._pairs = pairing.by_trial
+        self._by_role = calls_by_role(pair.trial for pair in self._pairs)
+
+    @cached_property
+    def certain_rise(self) -> float:
+        """The share by which new models and longer prompts raise the cost, other things equal."""
+        prices, added = self._baseline.prices, 0.0
+        for role, own in self._by_role.items():
+            rates, longer = self._old_rates(role), self._longer_by(role)
+            for call in (x for each in own for x in each.calls if rates or longer):
+                added += usd_at(prices, call) - usd_at(prices, call, rates, longer)
+        total = sum(pair.after.cost_range.low for pair in self._pairs if pair.after.cost_range)
+        return added / (total - added) if total > added else 0.0
+
+    def sentences(self, cost: Change | None) -> Iterator[str]:
+        for role, own in self._by_role.items():
+            if old := self._replaced_model(role):
+                yield f"The model of {role} changed from {old} to {listed(models_of(own))}."
+            longer = self._longer_by(role)
+            by = f", by {longer:+,} tokens a call" if longer else ""
+            if places := [_PLACES[each] for each in self._changed_messages(role)]:
+                yield f"The {' and the '.join(places)} of {role} changed{by}."
+            elif longer:
+                yield f"The request of {role} changed{by}."
+        if cost and cost.regressed:
+            yield from self._extra_dollars(cost)
+
+    def new_prompts(self) -> Iterator[NewPrompt]:
+        for role, (first, *_) in self._by_role.items():
+            for message in self._changed_messages(role):
+                yield NewPrompt(role, _PLACES[message], first.text(message), first.trial.rerun_id)
+
+    def _extra_dollars(self, cost: Change) -> Iterator[str]:
+        records, now = self._baseline.role_records, cost_shares(self._by_role)
+        before, after = cost.before or 0.0, cost.after or 0.0
+        extras = {
+            role: share * after - (records[role].cost_share * before if role in records else 0.0)
+            for role, share in now.items()
+        }
+        if records and len(extras) > 1 and after > before:
+            named = [x for x in extras if extras[x] > _WORTH_NAMING * (after - before)]
+            parts = [f"{x} ({usd(extras[x])})" for x in sorted(named, key=lambda x: -extras[x])]
+            yield f"The extra cost of a trial comes from {listed(parts)}."
+
+    def _changed_messages(self, role: str) -> list[str]:
+        record, own = self._baseline.role_records.get(role), self._unedited(role)
+        if not (record and own):
+            return []
+        if (changed := changed_messages(record, own)) or self._chars_added(role) <= 0:
+            return changed
+        return ["system" if own[0].text("system") else "user"]
+
+    def _replaced_model(self, role: str) -> str:
+        """Return the role's one model in the baseline, if no call of the role has it now."""
+        baseline, now = self._baseline, models_of(self._by_role[role])
+        if record := baseline.role_records.get(role):
+            old = record.models
+        elif baseline.role_records or set(now) & set(baseline.prices):
+            old = ()
+        else:  # A baseline with no records names its models, though not whose they were.
+            called = {model for own in self._by_role.values() for model in models_of(own)}
+            old = tuple(set(baseline.prices) - called or baseline.prices)
+        return old[0] if len(old) == 1 and old[0] not in now else ""
+
+    def _old_rates(self, role: str) -> Rates | None:
+        return next(iter(self._baseline.prices.get(self._replaced_model(role), ())), None)
+
+    def _longer_by(self, role: str) -> int:
+        """Return the tokens that the role's first call has gained on nearly every datapoint.
+
+        That call may quote an earlier reply, whose length is luck. Its fixed text then still tells.
+        """
+        changes = list(self._first_input_changes(role))
+        if len(changes) < _FEWEST_DATAPOINTS:
+            return 0
+        least, most = np.quantile(changes, [1 - _NEARLY_ALL, _NEARLY_ALL])
+        by_text = min(self._chars_added(role) / _CHARS_A_TOKEN, most)
+        return int(most if most < 0 else max(least, by_text, 0))
+
+    def _chars_added(self, role: str) -> int:
+        record, own = self._baseline.role_records.get(role), self._unedited(role)
+        if (
+            not (record and record.prompt)
+            or len({x.trial.datapoint for x in own}) < _FEWEST_DATAPOINTS
+        ):
+            return 0
+        added = fixed_chars(own) - record.fixed_chars
+        return added if added > _SHARED_BY_CHANCE else 0
+
+    def _first_input_changes(self, role: str) -> Iterator[int]:
+        record = self._baseline.role_records.get(role)
+        known = dict(record.first_inputs) if record else {}
+        for pair in self._pairs:
+            # A row has each role's total, which is that of the first call if it made only one.
+            usage = pair.before.usage
+            only = next(iter(usage.values())) if len(usage) == len(self._by_role) == 1 else None
+            if (own := usage.get(role, only)) and own.calls == 1 and own.input_tokens is not None:
+                known.setdefault(pair.trial.datapoint, own.input_tokens)
+        for each in self._unedited(role):
+            if each.trial.datapoint in known and (tokens := each.calls[0].tokens):
+                yield tokens.input - known.pop(each.trial.datapoint)
+
+    def _unedited(self, role: str) -> Sequence[RoleCalls]:
+        return [x for x in self._by_role[role] if x.trial.datapoint not in self._pairing.edited]
