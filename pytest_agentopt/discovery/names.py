@@ -20,6 +20,8 @@ _SAYS_NOTHING = {
     *("world", "class", "senior", "professional", "skilled", "experienced", "useful", "smart"),
     *("get", "make", "do", "handle", "init", "loop", "async", "sync"),
 }
+# A role that "writes plans" is named after what it writes.
+_WRITES = re.compile(r"\b(writ|draft)\w* (an? |the )?(?=plan|summar|criti|review|translat)", re.I)
 _MOST_PHRASES = 3
 _OPENING = 400  # Characters. Later on, "you are" is about a detail of the job or an example.
 _DOERS = {
@@ -67,7 +69,7 @@ def _names(own: Sequence[Asked], others: Sequence[Asked]) -> Iterator[str]:
     sentence = re.split(r"[.!?:]", prompts[0][:_OPENING])[0]
     is_telling = all(sentence in x for x in prompts) and not any(sentence in x for x in theirs)
     texts = (*[sentence] * is_telling, *islice(phrases, _MOST_PHRASES))
-    for said in (*words, *map(_telling_words, texts)):
+    for said in (*words, *(_telling_words(_WRITES.sub("", text)) for text in texts)):
         yield from (doer for x in said for stem, doer in _DOERS.items() if re.fullmatch(stem, x))
     yield from ("_".join(each[-2:]) for each in words if each and others)
     tools = [x for x in first.tools if not any(x in each.tools for each in others)]

@@ -1,6 +1,6 @@
 """Measures each change from the baseline, and decides which of them are regressions."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -131,10 +131,14 @@ class Comparison:
         )
         return [score, cost, *others]
 
-    def is_made_up_for(self, certain_rise: float) -> bool:
+    def is_made_up_for(self, certain_rise: float, without: Container[str] = ()) -> bool:
         """Return whether the rest of the cost has clearly fallen, as with shorter replies."""
-        ids, before, after, *_ = self._pairing.column(self._cost.read)
-        return self._cost.p_value(Column(ids, after, before * (1 + certain_rise))) <= _CLEAR_FALL
+        column = self._pairing.column(self._cost.read)
+        table = column.table[[key not in without for key in column.ids]]
+        table[:, -1] /= 1 + certain_rise
+        drift = Drift("cost", table, column.repeats)
+        by_drift = 1 - drift.p_value() if drift.deviation else 0.0
+        return max(p_value(-drift.rises), by_drift) <= _CLEAR_FALL
 
     def has_moved(self) -> bool:
         """Whether cost or latency has changed, either way, by more than its noise."""

@@ -221,10 +221,15 @@ class _Gate:
     ) -> Iterator[tuple[int, Means]]:
         """Yield the place of each change whose mean a few datapoints take past its limit."""
         for at, change in enumerate(changes):
-            if change.kind in ("cost", "metric") and change.past_limit and not change.regressed:
-                level = self.comparison.runaways_level
-                if means := confirmed_runaways(change, self.pairing, again, level):
-                    yield at, means
+            # A noisy run's mean cost may be within the limit by luck, so that is looked at anyway.
+            is_cost = change.kind == "cost" and change.limit is not None and bool(change.before)
+            if change.regressed or not (is_cost or (change.kind == "metric" and change.past_limit)):
+                continue
+            means = confirmed_runaways(change, self.pairing, again, self.comparison.runaways_level)
+            if means and (
+                change.past_limit or not self.comparison.is_made_up_for(0.0, without=means.keys())
+            ):
+                yield at, means
 
     def _is_clear(self) -> bool:
         """Whether the rest of the datapoints could hardly fail it on any other count."""

@@ -3,7 +3,7 @@ import yaml
 BEST = {"planner": "simulated-medium", "solver": "simulated-large"}
 
 
-def test_a_copy_of_the_folder_alone_switches_accepts_and_gates(
+def test_a_copy_of_the_folder_alone_switches_gates_and_accepts(
     pytester, copy_example, provider, monkeypatch
 ):
     folder = copy_example("quickstart")
@@ -16,12 +16,14 @@ def test_a_copy_of_the_folder_alone_switches_accepts_and_gates(
     run.stdout.fnmatch_lines(["provider: simulated*"])
     lock = yaml.safe_load((folder / "agentopt.lock.yaml").read_text())
     assert lock["evals"]["test_qa"]["combo"] == BEST
+    agent = folder / "agent.py"
+    source = agent.read_text()
+    agent.write_text(source.replace('f"{question}\\n{plan}"', "question"))
+    pytester.runpytest_subprocess(folder, "--agentopt-gate").stdout.fnmatch_lines(["*gate failed*"])
+    agent.write_text(source)
     assert pytester.runpytest_subprocess(folder, "--agentopt-accept").ret == 0
     accepted = yaml.safe_load((folder / "agentopt.lock.yaml").read_text())
     assert accepted["evals"]["test_qa"]["combo"] == lock["evals"]["test_qa"]["challenger"]
-    agent = folder / "agent.py"
-    agent.write_text(agent.read_text().replace('f"{question}\\n{plan}"', "question"))
-    pytester.runpytest_subprocess(folder, "--agentopt-gate").stdout.fnmatch_lines(["*gate failed*"])
     assert not provider.requests, "the user's own OPENAI_BASE_URL must not be called"
 
 

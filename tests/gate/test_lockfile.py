@@ -157,7 +157,7 @@ def test_a_policy_file_comes_and_goes_with_its_entry(path):
         (HEAD.replace("evals", "Evals") + "      a: b\n", "line 2: .* Did you mean 'evals'"),
         (HEAD + "      a: b\n    fallbacks: [c]\n", "line 6: 'fallbacks' must be a list of map"),
         (HEAD + "      a: b\n    policy: {kind: k, file: setup.py, sha256: x}\n", "line 6: 'file'"),
-        ("version: 4\nevals: []\n", "line 1: lockfile version 4 is newer"),
+        ("version: 99\nevals: []\n", "line 1: lockfile version 99 is newer"),
         (HEAD + "      a: b\n    children: yes\n", "line 6: 'children' must be true or false"),
         (HEAD + "      a: b\n    swap: {a: {match: {}}}\n", "line 6: the swap of 'a' needs"),
         (SWAP % "{escalate: {first: x, than: y}}", "line 6: .* Did you mean 'then'"),

@@ -23,6 +23,7 @@ _TRIES = 10  # Of a datapoint, before it counts. A rare dear path seldom repeats
 _SUSPECT = 1.6
 _SUSPECT_AFTER_ONE = 0.3
 _STILL_SUSPECT = 1.8
+_MOST_REFUTED = 3  # If the worst so many were only unlucky, the milder ones are not tried.
 _LEAST_FACTOR = 2.0  # A cost that has less than doubled is left to the test of the whole run.
 _LEAST_LOG_NOISE = 0.05
 _OFFSET = 0.02  # This share of the mean is added to each cost, so that a zero has a logarithm.
@@ -36,10 +37,9 @@ _Sampler = Callable[[str, int], Sequence[float]]
 def confirmed_runaways(
     change: Change, pairing: Pairing, again: Confirmation, level: float
 ) -> Means:
-    """`change` is of the cost or of a metric, and is past its limit."""
-    assert change.before is not None
-    assert change.after is not None
-    is_cost, sign = change.kind == "cost", math.copysign(1, change.after - change.before)
+    """Return the datapoints that take this cost or metric past its limit, if they are proven."""
+    is_cost = change.kind == "cost"
+    sign = 1 if is_cost or (change.change or 0) > 0 else -1
 
     def read(sample: Sample | None) -> float | None:
         value = sample and (sample.cost_usd if is_cost else sample.metrics.get(change.name))
@@ -74,9 +74,11 @@ class _Runaways:
         order = [at for at in np.argsort(sizes)[::-1].tolist() if sizes[at] > _SUSPECT_AFTER_ONE]
         found: dict[int, Sequence[float]] = {}
         for place, at in enumerate(order):
+            if not found and (place >= _MOST_REFUTED or sizes[at] < _SUSPECT):
+                break
             # No more is bought once even the rest, at face value, could not pass the limit.
             hoped = sum(column.after[x] - column.before[x] for x in order[place:])
-            if self._excess(found) + hoped <= self._allowed or (not found and sizes[at] < _SUSPECT):
+            if self._excess(found) + hoped <= self._allowed:
                 break
             if values := self._lasting(at, sample):
                 found[at] = values

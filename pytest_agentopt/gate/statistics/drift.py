@@ -27,24 +27,26 @@ class Drift:
     def __init__(self, kind: str, amounts: Floats, repeats: int) -> None:
         offset = float(np.nanmean(amounts)) / 2 or 1.0  # As in `log_rises`.
         self.logs: Floats = np.log(amounts + offset)
-        self._rises: Floats = self.logs[:, -1] - np.nanmean(self.logs[:, :-1], axis=1)
+        self.rises: Floats = self.logs[:, -1] - np.nanmean(self.logs[:, :-1], axis=1)
         # What these logs move by, for each unit that a plain one does.
         self._scale = float(np.nanmean(amounts / (amounts + offset))) or 1.0
         samples = self.logs[:, :-1]
         samples = samples[~np.isnan(samples).any(axis=1)]
         is_sampled = min(samples.shape) > 1
-        noise, seen = _in_the_baseline(samples) if is_sampled else (_in_the_rises(self._rises), 0)
+        noise, seen = _in_the_baseline(samples) if is_sampled else (_in_the_rises(self.rises), 0)
         expected = _MOST * min(1.0, noise * math.sqrt(repeats) / self._scale / _FULL_AT[kind]) ** 3
         seen /= self._scale
         # A few samples show that there is drift, and little of how much.
         of_a_run = max(expected, min(3 * seen, _MOST), seen / 2)
-        self.deviation = of_a_run * math.sqrt(1 + 1 / samples.shape[1])  # Of the change.
+        # Samples that show no drift among them may have drifted together, so they count for less.
+        runs = samples.shape[1] if seen else math.sqrt(samples.shape[1])
+        self.deviation = of_a_run * math.sqrt(1 + 1 / runs)  # Of the change.
 
     def p_value(self) -> float:
         """Of the mean rise, given drift and the datapoints' own noise. 0 if there is no drift."""
         if not self.deviation:
             return 0.0
-        rises = self._rises
+        rises = self.rises
         variance = float(rises.var()) / max(len(rises) - 1, 1) + (self.deviation * self._scale) ** 2
         return float(scipy.special.ndtr(-rises.mean() / math.sqrt(variance)))
 
