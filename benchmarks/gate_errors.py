@@ -93,12 +93,15 @@ class Agent:
         costs *= np.where(rng.random(shape) < scenario.runaways, 20, 1)
         return scores.tolist(), costs.tolist()
 
-    def rounds(self, runs):
-        """`runs` maps each combo to its draw."""
+    def rounds(self, runs, draw_again=None):
+        """`runs` maps each combo to its draw. `draw_again` gives a gate's fresh samples."""
+        again = defaultdict(draw_again)
 
         def execute(jobs, done):
             for job in jobs:
-                score, cost = (each[job.repeat][int(job.datapoint)] for each in runs[job.combo])
+                is_extra = job.repeat >= self.scenario.repeats
+                run, repeat = (again[job.repeat], 0) if is_extra else (runs[job.combo], job.repeat)
+                score, cost = (each[repeat][int(job.datapoint)] for each in run)
                 end = End.PASSED if score else End.WRONG
                 done(job, Trial(job.combo, job.datapoint, end, score, cost, 1.0, repeat=job.repeat))
 
@@ -115,7 +118,7 @@ class Agent:
     def judge(self, entry, drop, dearer):
         """The gate's verdict on one pull request, and how far its whole pass rate fell."""
         run = self.draw(drop, dearer)
-        rounds = self.rounds({SPACE.find(entry.combo): run})
+        rounds = self.rounds({SPACE.find(entry.combo): run}, lambda: self.draw(drop, dearer))
         verdict = run_gate(
             self.problem,
             GateLimits(),

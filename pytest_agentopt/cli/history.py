@@ -109,8 +109,9 @@ def _diff(store: RunStore, options: argparse.Namespace) -> Iterator[str]:
         yield _NO_TRANSCRIPT
     elif parting := first_parting(*trials):
         yield f"They first differ at {parting.place}:"
-        for letter, words in zip("AB", parting.around(_SHOWN_IN_A_DIFF), strict=True):
-            yield from _block(letter, words)
+        for each in filter(None, (parting.lookalike, parting)):
+            for letter, words in zip("AB", each.around(_SHOWN_IN_A_DIFF), strict=True):
+                yield from _block(letter, words)
     else:
         yield "Every prompt and reply is the same, but for any ids and times."
         for letter, trial in zip("AB", trials, strict=True):

@@ -69,9 +69,9 @@ def _explanation(trial: Trial, before: Trial, run: str) -> Explanation:
         text = "every prompt and reply is as before, but for any ids and times. Look at the code."
         lines = [excerpt(trial.error_text, _SHOWN)] if trial.error_text else []
         return Explanation([trial.datapoint], text, lines, command)
-    old, new = parting.on_one_line(_SHOWN)
-    text = f"first differs at {parting.place}."
-    return Explanation([trial.datapoint], text, [f"before: {old}", f"now:    {new}"], command)
+    pairs = (each.on_one_line(_SHOWN) for each in (parting.lookalike, parting) if each)
+    lines = [line for old, new in pairs for line in (f"before: {old}", f"now:    {new}")]
+    return Explanation([trial.datapoint], f"first differs at {parting.place}.", lines, command)
 
 
 def _command(*words: str) -> str:

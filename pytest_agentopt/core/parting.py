@@ -25,6 +25,8 @@ class Parting(NamedTuple):
     place: str
     first: str  # What each trial has there.
     second: str
+    # An earlier difference that looks like an id or a time. It may be chance, or be the cause.
+    lookalike: "Parting | None" = None
 
     def around(self, length: int) -> tuple[str, str]:
         """Each side, from shortly before they differ."""
@@ -117,14 +119,13 @@ def _within(name: str, one: Call, other: Call) -> Parting:
         if shape_of([mine]) != shape_of([yours]):
             place = _PLACES.get((mine or yours).role, "the conversation so far")
             return Parting(f"{place} in {name}", spoken(mine), spoken(yours))
-    # Ids and times differ in any second run. With no other cause, though, one may be the edit.
     edited = next(((x, y) for x, y in zip(ours, theirs, strict=True) if x != y), None)
-    if edited and one.model == other.model and {*one.fields} == {*other.fields}:
-        place = _PLACES.get(edited[0].role, "the conversation so far")
-        but = "only in what looks like an id or a time, and then in the reply"
-        return Parting(f"{place} in {name}, {but}", *map(spoken, edited))
+    place = "what looks like an id or a time"
+    lookalike = Parting(place, spoken(edited[0]), spoken(edited[1])) if edited else None
     fields = sorted({field for field, _ in {*one.fields} ^ {*other.fields}})
     causes = [f"asked {one.model}, then {other.model}"] if one.model != other.model else []
     causes += [f"with another {listed(fields)}"] if fields else []
-    cause = ", ".join(causes) or "to the same request"
-    return Parting(f"the reply of {name}, {cause}", _reply(one), _reply(other))
+    if causes:
+        return Parting(f"the reply of {name}, {', '.join(causes)}", _reply(one), _reply(other))
+    same = "to the same request" + (f" but for {lookalike.place}" if lookalike else "")
+    return Parting(f"the reply of {name}, {same}", _reply(one), _reply(other), lookalike)

@@ -21,7 +21,7 @@ _SAYS_NOTHING = {
     *("get", "make", "do", "handle", "init", "loop", "async", "sync"),
 }
 # A role that "writes plans" is named after what it writes.
-_WRITES = re.compile(r"\b(writ|draft)\w* (an? |the )?(?=plan|summar|criti|review|translat)", re.I)
+_WRITES = re.compile(r"\b(writ|draft)\w*\W+(an? |the )?(?=plan|summar|criti|review|translat)", re.I)
 _MOST_PHRASES = 3
 _OPENING = 400  # Characters. Later on, "you are" is about a detail of the job or an example.
 _DOERS = {

@@ -172,11 +172,39 @@ def test_a_failed_gate_and_diff_give_the_first_place(
         "--agentopt-gate", "--agentopt-markdown=out.md", "--agentopt-json=out.json"
     )
     first, *others = project.result["verdict"]["explanations"]
-    assert (place in first["text"], now in first["quotes"][-1], len(others)) == (True, True, 2)
+    assert (place in first["text"], now in first["quotes"][-1], others) == (True, True, [])
+    assert len(first["datapoints"]) == 9
     assert first["text"] in said(result)
     assert first["command"] in (project.path / "out.md").read_text(encoding="utf-8")
     shown = agentopt(*shlex.split(first["command"])[1:])
     assert (place in shown, now in shown.partition("\n  B")[2]) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "shown"),
+    [
+        ("Be brief.", "Be  brief.", "now: 'Be brief.'"),
+        ("Shut at 17:00:00.", "Shut at 09:00:00.", "now: Shut at 09:00:00."),
+    ],
+)
+def test_an_edit_that_is_only_a_space_or_looks_like_a_time_is_shown(project, before, now, shown):
+    write(project, system=before)
+    project.search()
+    write(project, system=now)
+    project.provider.script = lambda request: "no idea"
+    assert shown in said(project.run("--agentopt-gate"))
+
+
+def test_before_is_the_baselines_run_and_not_a_later_experiment(project):
+    write(project)
+    project.search()
+    write(project, system="An experiment.")
+    assert project.run("--agentopt-gate").ret == 0
+    write(project, system="Be long.")
+    project.provider.script = lambda request: "no idea"
+    output = said(project.run("--agentopt-gate"))
+    assert "before: Be brief." in output
+    assert "An experiment" not in output
 
 
 def test_a_gate_with_no_history_shows_the_reply_and_one_with_another_combo_names_both(

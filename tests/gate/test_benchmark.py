@@ -14,4 +14,4 @@ def test_a_short_run_shows_samples_catching_breakages_in_a_noisy_agent():
     once, sampled = (gate_noise.simulate(agent, 30, cases, 50, samples=n) for n in (1, 3))
     assert once["10 points break"]["failed"] < 0.3 < 0.9 < sampled["10 points break"]["failed"]
     assert sampled["unchanged"]["failed"] <= 0.1
-    assert sampled["unchanged"]["trials"] < 1.15
+    assert sampled["unchanged"]["trials"] < 1.25

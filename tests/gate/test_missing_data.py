@@ -24,12 +24,15 @@ def edited(problem, count):
     return replace(problem, datapoints=(*changed, *problem.datapoints[count:]))
 
 
-def test_only_unchanged_datapoints_are_compared_and_the_rest_are_listed():
+def test_edited_datapoints_are_still_compared_and_the_rest_are_listed():
     problem = edited(problem_of(102), 20)
     problem = replace(problem, datapoints=problem.datapoints[:99] + problem.datapoints[100:])
-    verdict = gate(problem, ENTRY, wrong_on([*range(20), 100, 101]))
+    assert causes(gate(problem, ENTRY, wrong_on(range(14)))) == [Cause.REGRESSION]
+    assert rebased(problem, wrong_on(range(14)), ENTRY)[0].passed
+    verdict = gate(problem, ENTRY, wrong_on([100, 101]))
     assert verdict.passed
-    assert (verdict.compared, verdict.ran, len(verdict.edited)) == (79, 101, 20)
+    assert (verdict.compared, verdict.ran, len(verdict.edited)) == (99, 101, 20)
+    assert "A rebase accepts a row that was made harder on purpose." in text(verdict)
     assert "Added, so not compared (2): q100, q101." in text(verdict)
     assert "Removed, so not compared (1): q99." in text(verdict)
 

@@ -95,7 +95,9 @@ def test_cost_fails_above_ten_percent(factor, passes):
 
 def test_one_dear_trial_is_within_noise():
     problem = problem_of(30)
-    verdict = gate(problem, lock(problem), lambda n, job: {"cost_usd": 0.001 if n else 0.02})
+    verdict = gate(
+        problem, lock(problem), lambda n, job: {"cost_usd": 0.001 if n or job.repeat else 0.02}
+    )
     assert verdict.passed
     assert "within noise" in text(verdict)
 

@@ -159,7 +159,8 @@ def test_must_pass_fails_by_itself_on_its_second_failure(samples, scores, expect
 
 def test_must_pass_is_not_excused_by_the_baseline_or_by_being_new():
     verdict, entry = rebased(PROBLEM, wrong_on([7]), must_pass=["q7"])
-    assert "In must_pass, but failed: q7" in text(verdict)
+    assert (causes(verdict), entry) == ([Cause.MUST_PASS], None)
+    entry = lock(PROBLEM, wrong_on([7]))
     verdict = gate(problem_of(31), entry, wrong_on([7, 30]), must_pass=["q7", "q30"])
     assert "failed and failed again: q30, q7" in text(verdict)
     assert "The new datapoints scored 0.0%: q30 0." in text(verdict)

@@ -146,7 +146,8 @@ def test_changed_datapoints_are_listed_until_the_baseline_is_stale(locked_qa):
     locked_qa.write("qa.jsonl", "\n".join(map(json.dumps, reversed(rows))))
     result = gate(locked_qa)
     assert result.ret == 0
-    for what, datapoint in [("Added", "new"), ("Edited", "q0"), ("Removed", "q1")]:
+    assert "Edited, and still compared (1): q0." in said(result)
+    for what, datapoint in [("Added", "new"), ("Removed", "q1")]:
         assert f"{what}, so not compared (1): {datapoint}." in said(result)
 
     locked_qa.dataset(30)

@@ -33,6 +33,8 @@ def test_the_jobs_use_options_that_exist(name, pytestconfig):
         ("pull_request", "ours", "ada", True),
         ("pull_request", "a fork", "ada", False),
         ("pull_request", "ours", "dependabot[bot]", False),
+        # Only what a run on the default branch saves can be restored by every pull request.
+        ("push", None, "ada", True),
         # A schedule's actor is whoever last changed the workflow.
         ("schedule", None, "dependabot[bot]", True),
     ],

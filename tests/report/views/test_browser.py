@@ -79,7 +79,7 @@ def test_a_gate_shows_its_changes_and_flipped_datapoints_on_a_phone(show):
 
 def test_a_failed_gate_says_where_its_worst_trial_changed(show):
     report = gate(qa, lambda *_: {"score": 0.0})
-    why = Explanation("q2", "first differs at the reply.", ["now: <i>no</i>"], "agentopt diff q2")
+    why = Explanation(["q2"], "first differs at the reply.", ["now: <i>no</i>"], "agentopt diff q2")
     report = replace(report, verdict=replace(report.verdict, explanations=[why]))
     said = words(part(show(report, mode="gate"), "explanations"))
     assert said.endswith("q2: first differs at the reply. now: <i>no</i> agentopt diff q2 Copy")
@@ -175,3 +175,10 @@ def test_an_adaptive_search_gives_its_saving_spend_and_confidence_as_sentences(s
     uncached = usd(sum(trial.cost_usd for trial in report.table))
     assert f"paid $0.00 Without the cache it would have cost {uncached}, and brute force" in text
     assert "% sure that no other combo beats this one by more than 1 point" in text
+
+
+def test_a_page_for_several_evals_starts_with_one_verdict(show):
+    passed, failed = gate(qa, qa), gate(qa, lambda *_: {"score": 0.0})
+    failed = replace(failed, problem=replace(failed.problem, name="test_other"))
+    said = words(part(show(passed, failed, mode="gate"), "overall"))
+    assert said == "Gate: FAILED (1 of 2 evals). test_other"
