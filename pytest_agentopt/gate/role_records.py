@@ -47,11 +47,9 @@ def calls_by_role(trials: Iterable[Trial]) -> dict[str, list[RoleCalls]]:
         numbers: dict[object, int] = {}
         for call in trial.agent_calls:
             if call.status is CallStatus.OK:
-                role = call.role
-                if role is None:
-                    opening = call.conversation.messages[:1] if call.conversation else call.model
-                    number = numbers.setdefault(opening, len(numbers) + 1)
-                    role = f"call {min(number, _MOST_UNNAMED_ROLES)}"
+                opening = call.conversation.messages[:1] if call.conversation else call.model
+                number = numbers.setdefault(call.role or opening, len(numbers) + 1)
+                role = call.role or f"call {min(number, _MOST_UNNAMED_ROLES)}"
                 own.setdefault(role, []).append(call)
         for role, calls in own.items():
             found.setdefault(role, []).append(RoleCalls(trial, calls))

@@ -18,8 +18,8 @@ def test_a_copy_of_the_folder_alone_switches_gates_and_accepts(
     assert lock["evals"]["test_qa"]["combo"] == BEST
     agent = folder / "agent.py"
     source = agent.read_text()
-    agent.write_text(source.replace("Solve the", "Check the"))
-    pytester.runpytest_subprocess(folder, "--agentopt-gate").stdout.fnmatch_lines(["*gate failed*"])
+    agent.write_text(source.replace('("Answer:")', '("Result:")'))
+    pytester.runpytest_subprocess(folder, "--agentopt-gate").stdout.fnmatch_lines(["*gate FAILED*"])
     agent.write_text(source)
     assert pytester.runpytest_subprocess(folder, "--agentopt-accept").ret == 0
     accepted = yaml.safe_load((folder / "agentopt.lock.yaml").read_text())

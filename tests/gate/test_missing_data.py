@@ -9,7 +9,18 @@ from pytest_agentopt.core.problem import Space
 from pytest_agentopt.core.trial import End
 from pytest_agentopt.gate.lockfile import LockEntry
 from pytest_agentopt.gate.verdict import Cause
-from tests.gate.scripted import OUTAGE, SKIP, causes, change, gate, lock, problem_of, text, wrong_on
+from tests.gate.scripted import (
+    OUTAGE,
+    SKIP,
+    causes,
+    change,
+    gate,
+    lock,
+    problem_of,
+    rebased,
+    text,
+    wrong_on,
+)
 
 PROBLEM = problem_of(100)
 ENTRY = lock(PROBLEM)

@@ -90,3 +90,17 @@ def test_only_its_owner_can_read_the_store(project):
     store = project.path / ".agentopt"
     assert stat.S_IMODE(store.stat().st_mode) == 0o700
     assert stat.S_IMODE((store / "store.sqlite3").stat().st_mode) == 0o600
+
+
+def test_a_gate_that_stops_early_names_a_role_that_no_longer_matches(clone):
+    swap = 'models={"solver": ["small"]}, swap={"solver": {"system": "final"}}, dataset'
+    clone.evals(TWO_ROLES.replace("dataset", swap))
+    clone.dataset(40)
+    assert clone.switch().ret == 0
+    shutil.rmtree(clone.path / ".agentopt")
+    clone.write("second.txt", "medium|Give a reply.")
+    clone.provider.script = lambda request: "no idea"
+    output = said(clone.run("--agentopt-gate"))
+    assert "Stopped early" in output
+    assert "No call has the role solver now." in output
+    assert "call 2: its system prompt is now: Give a reply." in output

@@ -22,6 +22,7 @@ from pytest_agentopt.gate.role_records import (
     models_of,
 )
 from pytest_agentopt.gate.verdict import Change, NewPrompt
+from pytest_agentopt.runtime.lockfile import NO_ROLE
 
 _FEWEST_DATAPOINTS = 5  # Fewer may share a change in length, or a text, by chance.
 _NEARLY_ALL = 0.9
@@ -49,12 +50,18 @@ class RoleChanges:
         return added / (total - added) if total > added else 0.0
 
     def sentences(self, cost: Change | None) -> Iterator[str]:
+        called_before = {role for pair in self._pairs for role in pair.before.usage}
+        for role in sorted(called_before - self._by_role.keys() - {NO_ROLE}):
+            if any(x.role is None for pair in self._pairs for x in pair.trial.agent_calls):
+                yield f"No call has the role {role} now. If its prompt changed, update `swap`."
         for role, own in self._by_role.items():
             if old := self._replaced_model(role):
                 yield f"The model of {role} changed from {old} to {listed(models_of(own))}."
             longer = self._longer_by(role)
             by = f", by {longer:+,} tokens a call" if longer else ""
-            if places := [_PLACES[each] for each in self._changed_messages(role)]:
+            if self._baseline.role_records and role not in self._baseline.role_records:
+                yield f"The baseline did not have {role}."
+            elif places := [_PLACES[each] for each in self._changed_messages(role)]:
                 yield f"The {' and the '.join(places)} of {role} changed{by}."
             elif longer:
                 yield f"The request of {role} changed{by}."
@@ -80,8 +87,10 @@ class RoleChanges:
 
     def _changed_messages(self, role: str) -> list[str]:
         record, own = self._baseline.role_records.get(role), self._unedited(role)
-        if not (record and own):
+        if not (self._baseline.role_records and own and own[0].calls[0].conversation):
             return []
+        if not record:
+            return ["system" if own[0].text("system") else "user"]
         if (changed := changed_messages(record, own)) or self._chars_added(role) <= 0:
             return changed
         return ["system" if own[0].text("system") else "user"]
