@@ -1,10 +1,8 @@
-"""What import-linter cannot hold: folder sizes and released import paths."""
+"""What import-linter cannot hold: folder sizes, class names and the public names."""
 
-import importlib
+import re
 from collections import Counter
 from pathlib import Path
-
-import pytest
 
 import pytest_agentopt
 
@@ -17,21 +15,10 @@ def test_no_folder_has_more_than_18_python_files():
     assert {folder: size for folder, size in sizes.items() if size > 18} == {}
 
 
-@pytest.mark.parametrize(
-    ("module", "name"),
-    [
-        ("errors", "AgentoptError"),
-        ("metering.formats.base", "Usage"),
-        ("metering.formats.base", "WireFormat"),
-        ("policies.policy", "Policy"),
-        ("report.model", "RunReport"),
-        ("search.selectors.base", "Selector"),
-        ("search.trials", "Trial"),
-    ],
-)
-def test_a_released_path_gives_what_the_top_exports(module, name):
-    released = importlib.import_module(f"pytest_agentopt.{module}")
-    assert getattr(released, name) is getattr(pytest_agentopt, name)
+def test_no_two_classes_share_a_name():
+    sources = (file.read_text(encoding="utf-8") for file in PACKAGE.rglob("*.py"))
+    names = Counter(name for each in sources for name in re.findall(r"(?m)^class _?(\w+)", each))
+    assert [name for name, uses in names.items() if uses > 1] == []
 
 
 def test_every_export_loads():

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from pytest_agentopt.commands.history import History
-from pytest_agentopt.commands.spec import Command, Result
+from pytest_agentopt.commands.spec import Command, CommandResult
 from pytest_agentopt.core.trial import Cell, Halt, Job
 from pytest_agentopt.discovery.roles import Discovery, find_roles
 from pytest_agentopt.metering.pricing.price_book import PriceBook
@@ -15,7 +15,7 @@ _NO_CALL = (
 )
 
 
-def run(command: Command, rounds: Rounds, history: History) -> Result:
+def run(command: Command, rounds: Rounds, history: History) -> CommandResult:
     spec = command.spec
     with suppress(Halt):
         rounds.run((Cell((), id_) for id_ in spec.to_discover), "discover")
@@ -30,4 +30,4 @@ def run(command: Command, rounds: Rounds, history: History) -> Result:
     arguments = spec.other_arguments if command.settings.include_outputs else ()
     failure = f"Discovery stopped: {rounds.halt}" if rounds.halt else "" if roles else _NO_CALL
     discovery = Discovery(roles, ran, arguments, rounds.spent_usd - spent) if roles else None
-    return Result(command.report(rounds, discovery=discovery, failure=failure))
+    return CommandResult(command.report(rounds, discovery=discovery, failure=failure))

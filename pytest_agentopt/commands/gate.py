@@ -7,7 +7,7 @@ from typing import Any
 from pytest_agentopt.commands.explanations import explain
 from pytest_agentopt.commands.history import History
 from pytest_agentopt.commands.past_runs import commit_at
-from pytest_agentopt.commands.spec import Command, Result
+from pytest_agentopt.commands.spec import Command, CommandResult
 from pytest_agentopt.core.flakiness import has_passed
 from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.core.trial_table import TrialTable
@@ -24,7 +24,7 @@ from pytest_agentopt.runtime.errors import AgentoptError
 _OF_THE_CHANGE = (Cause.REGRESSION, Cause.HARD_LIMIT, Cause.MUST_PASS)
 
 
-def run(command: Command, rounds: Rounds, history: History) -> Result:
+def run(command: Command, rounds: Rounds, history: History) -> CommandResult:
     spec, settings, locked, entry = command.spec, command.settings, command.locked, None
     where: dict[str, Any] = {"lock_path": settings.lock_path, "node_id": command.typed_id}
     if locked and spec.pins:
@@ -58,7 +58,7 @@ def run(command: Command, rounds: Rounds, history: History) -> Result:
     if entry and settings.mode == "accept" and settings.lock_path:
         notes = what_changed(command.locked, entry, settings.lock_path.name)
         report = replace(report, lock_notes=list(notes))
-    return Result(report, entry)
+    return CommandResult(report, entry)
 
 
 def _worst_trials(verdict: Verdict, must_pass: Container[str], table: TrialTable) -> list[Trial]:

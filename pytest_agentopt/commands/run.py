@@ -6,7 +6,7 @@ from importlib import import_module
 
 from pytest_agentopt.commands import search
 from pytest_agentopt.commands.history import History
-from pytest_agentopt.commands.spec import Command, Result
+from pytest_agentopt.commands.spec import Command, CommandResult
 from pytest_agentopt.core.prior import prior_from
 from pytest_agentopt.core.text import listed
 from pytest_agentopt.core.trial import Ending, Halt, Trial
@@ -14,7 +14,7 @@ from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError
 
 
-def run_commands(commands: Sequence[Command]) -> list[Result]:
+def run_commands(commands: Sequence[Command]) -> list[CommandResult]:
     """Several are the evals of a group, which are searched as one and locked together."""
     results, halts = _run_once(commands)
     serial: set[int] = set()
@@ -33,7 +33,7 @@ def run_commands(commands: Sequence[Command]) -> list[Result]:
     return _locked_together(results)
 
 
-def _locked_together(results: list[Result]) -> list[Result]:
+def _locked_together(results: list[CommandResult]) -> list[CommandResult]:
     if not (unlocked := [each.report.problem.name for each in results if not each.entry]):
         return results
     note = f"The lockfile is unchanged, because {listed(unlocked)} of its group cannot be locked."
@@ -42,7 +42,7 @@ def _locked_together(results: list[Result]) -> list[Result]:
     ]
 
 
-def _run_once(commands: Sequence[Command]) -> tuple[list[Result], list[Halt | None]]:
+def _run_once(commands: Sequence[Command]) -> tuple[list[CommandResult], list[Halt | None]]:
     histories = [History(each.settings, each.spec.problem, each.note) for each in commands]
     commands = list(map(_with_priors, commands, histories))
     rounds = list(map(_rounds_for, commands, histories))
@@ -58,7 +58,7 @@ def _run_once(commands: Sequence[Command]) -> tuple[list[Result], list[Halt | No
             results = list(map(module.run, commands, rounds, histories))
     except (KeyboardInterrupt, AgentoptError) as error:
         results = [
-            Result(command.report(own, failure=str(error) or "interrupted"), error=error)
+            CommandResult(command.report(own, failure=str(error) or "interrupted"), error=error)
             for command, own in zip(commands, rounds, strict=True)
         ]
     finally:

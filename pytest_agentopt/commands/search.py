@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from pytest_agentopt.commands.history import History
-from pytest_agentopt.commands.spec import Command, Result
+from pytest_agentopt.commands.spec import Command, CommandResult
 from pytest_agentopt.core.trial import Ending
 from pytest_agentopt.decision.procedure import PolicyRequest, search_and_decide
 from pytest_agentopt.decision.result import Advice, Conclusion
@@ -28,7 +28,7 @@ from pytest_agentopt.search.result import SearchResult
 
 def run(
     commands: Sequence[Command], rounds: Sequence[Rounds], histories: Sequence[History]
-) -> list[Result]:
+) -> list[CommandResult]:
     first = commands[0]
     assert first.plan is not None
     sides = [Side(each.spec.problem, own) for each, own in zip(commands, rounds, strict=True)]
@@ -66,7 +66,7 @@ def _policy_request(command: Command) -> PolicyRequest | None:
 
 def _result(
     command: Command, rounds: Rounds, conclusion: Conclusion, typed_ids: Sequence[str]
-) -> Result:
+) -> CommandResult:
     lock_path, search, entry = command.settings.lock_path, conclusion.search, None
     notes, next_command = [why] if (why := command.spec.why_not_locked) else [], ""
     if lock_path and not notes:
@@ -92,7 +92,7 @@ def _result(
         lock_notes=notes,
         next_command=next_command,
     )
-    return Result(report, entry, ending=search.ending)
+    return CommandResult(report, entry, ending=search.ending)
 
 
 def _fresh_baseline(

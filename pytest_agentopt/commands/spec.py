@@ -104,7 +104,7 @@ class Command:
         )
 
 
-class Result(NamedTuple):
+class CommandResult(NamedTuple):
     report: EvalReport
     entry: LockEntry | None = None  # For the lockfile.
     error: BaseException | None = None  # What kept the command from its end.

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from pytest_agentopt.core.text import count, listed, percent
 from pytest_agentopt.core.trial import End, Trial
 
+PASSING_GRADE = 0.5
 _MOST_NAMED = 10
 _MOST_POWERS = 5
 
@@ -54,5 +55,9 @@ class Flakiness(NamedTuple):
 
 
 def has_passed(trial: Trial) -> bool:
-    """With a grade above 0, and no failed assert."""
-    return trial.end is End.PASSED and bool(trial.score)
+    return is_a_pass(trial.score, asserts_hold=trial.end is End.PASSED)
+
+
+def is_a_pass(score: float | None, *, asserts_hold: bool) -> bool:
+    """Return whether a try counts as passing, for `repeats`, `samples` and `must_pass` alike."""
+    return asserts_hold and (score or 0.0) >= PASSING_GRADE

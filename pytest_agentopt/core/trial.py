@@ -10,6 +10,9 @@ from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.runtime.swap.mends import Mends
 from pytest_agentopt.wire.blame import Fault
 
+# Past this share of trials that the provider or a grader spoilt, the others are no fair sample.
+MOST_SPOILT = 0.1
+
 
 class End(StrEnum):
     # These have a score.

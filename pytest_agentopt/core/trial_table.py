@@ -9,7 +9,7 @@ from pytest_agentopt.core.statistics import known_mean
 from pytest_agentopt.core.trial import Trial
 
 
-class Outcome(NamedTuple):
+class CellMeans(NamedTuple):
     """A cell's means over its scored repeats. With no score, it was skipped or broke."""
 
     score: float | None
@@ -22,7 +22,7 @@ class Outcome(NamedTuple):
         return Bounds.of(self.cost_usd, self.cost_bounds)
 
 
-def mean_cost_range(trials: Iterable[Trial | Outcome]) -> Bounds | None:
+def mean_cost_range(trials: Iterable[Trial | CellMeans]) -> Bounds | None:
     """Over the scored trials. Unknown if any one's cost has no bounds."""
     ranges = [trial.cost_range for trial in trials if trial.score is not None]
     known = [each for each in ranges if each]
@@ -31,10 +31,10 @@ def mean_cost_range(trials: Iterable[Trial | Outcome]) -> Bounds | None:
     return Bounds(*(sum(ends) / len(known) for ends in zip(*known, strict=True)))
 
 
-def outcome_of(trials: Iterable[Trial]) -> Outcome:
+def outcome_of(trials: Iterable[Trial]) -> CellMeans:
     scored = [trial for trial in trials if trial.score is not None]
     cost = known_mean([trial.cost_usd for trial in scored])
-    return Outcome(
+    return CellMeans(
         known_mean([trial.score for trial in scored]),
         cost,
         known_mean([trial.latency_s for trial in scored]),
@@ -81,15 +81,15 @@ class TrialTable:
     def trials_of(self, combo: Combo) -> list[Trial]:
         return [trial for repeats in self.row(combo).values() for trial in repeats]
 
-    def outcome(self, combo: Combo, datapoint: str) -> Outcome:
+    def outcome(self, combo: Combo, datapoint: str) -> CellMeans:
         return outcome_of(self.row(combo).get(datapoint, ()))
 
-    def outcomes(self, combo: Combo) -> dict[str, Outcome]:
+    def outcomes(self, combo: Combo) -> dict[str, CellMeans]:
         """The combo's scored datapoints."""
         every = {datapoint: outcome_of(trials) for datapoint, trials in self.row(combo).items()}
         return {datapoint: each for datapoint, each in every.items() if each.score is not None}
 
-    def sound_outcomes(self, combo: Combo) -> dict[str, Outcome]:
+    def sound_outcomes(self, combo: Combo) -> dict[str, CellMeans]:
         """As `outcomes`, without the trials that an outage spoilt."""
         row = self.row(combo)
         sound = {key: [each for each in row[key] if each.is_evidence] for key in row}

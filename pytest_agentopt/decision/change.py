@@ -42,7 +42,7 @@ class Stake(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Change:
+class ProposedSwitch:
     """A group has a stake for each eval. They count equally in score, and by traffic in cost."""
 
     option: Option
@@ -50,7 +50,7 @@ class Change:
     rivals: float = 1.0  # How many options could have been picked by luck, this one included.
     is_unproven: bool = False
 
-    def of_eval(self, at: int) -> "Change":
+    def of_eval(self, at: int) -> "ProposedSwitch":
         return replace(self, option=self.stakes[at].option, stakes=[self.stakes[at]])
 
     @property

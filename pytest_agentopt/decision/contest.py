@@ -7,10 +7,10 @@ from math import inf
 from pytest_agentopt.core.objective import ROUNDING
 from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.trial import Ending, Halt
-from pytest_agentopt.decision.change import Change, Option
+from pytest_agentopt.decision.change import Option, ProposedSwitch
 from pytest_agentopt.decision.measurements import Measurements
 from pytest_agentopt.decision.result import Advice, Decision
-from pytest_agentopt.decision.rule import Rule, loss_bound
+from pytest_agentopt.decision.rule import SwitchRule, loss_bound
 from pytest_agentopt.decision.searcher import Searcher
 from pytest_agentopt.policies.result import PolicyResult
 from pytest_agentopt.search.target import Target
@@ -29,14 +29,14 @@ class Contest:
     locked_policy: PolicyResult | None = None
 
     @property
-    def rule(self) -> Rule:
+    def rule(self) -> SwitchRule:
         wants_cheapest = self.measurements.wants_cheapest
         pick = self.pick and self.change(Option(self.pick))
         is_outclassed = bool(pick and pick.new_cost.high > pick.old_cost.high)
         breach = self.measurements.breach(self.reference)
-        return Rule(wants_cheapest, is_outclassed or not wants_cheapest, breach)
+        return SwitchRule(wants_cheapest, is_outclassed or not wants_cheapest, breach)
 
-    def change(self, option: Option) -> Change | None:
+    def change(self, option: Option) -> ProposedSwitch | None:
         return self.measurements.change(option, self.reference)
 
     def decide(self) -> Decision | None:
@@ -105,7 +105,7 @@ class Contest:
                 break
         return decision
 
-    def _fixed_changes(self, rule: Rule) -> dict[Combo, Change]:
+    def _fixed_changes(self, rule: SwitchRule) -> dict[Combo, ProposedSwitch]:
         """Return each tried combo's change, with the number of rivals that share its risk.
 
         A rival counts by the share of the datapoints that it ran, as it could be lucky on no more.
@@ -121,7 +121,7 @@ class Contest:
         return {x: replace(y, rivals=1 + total - shares.get(x, 0.0)) for x, y in changes.items()}
 
 
-def _no_worse_than(pick: Change, options: Sequence[Change]) -> list[Change]:
+def _no_worse_than(pick: ProposedSwitch, options: Sequence[ProposedSwitch]) -> list[ProposedSwitch]:
     """Return the options that are sure to be within the tolerance of the best, as the pick is.
 
     Without this, each search could lose the tolerance anew against what the last one locked.

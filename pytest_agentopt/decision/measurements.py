@@ -8,8 +8,8 @@ from pytest_agentopt.core.metrics import breaches, metric_means
 from pytest_agentopt.core.problem import Combo, Problem
 from pytest_agentopt.core.statistics import THIN
 from pytest_agentopt.core.summary import summarise_combo
-from pytest_agentopt.core.trial import Cell, End, Ending, Halt
-from pytest_agentopt.decision.change import Change, Option, Stake
+from pytest_agentopt.core.trial import MOST_SPOILT, Cell, End, Ending, Halt
+from pytest_agentopt.decision.change import Option, ProposedSwitch, Stake
 from pytest_agentopt.decision.paired import Results, pair
 from pytest_agentopt.policies.measure import measure_policy, policy_trials
 from pytest_agentopt.policies.result import PolicyResult
@@ -18,7 +18,7 @@ from pytest_agentopt.search import reasons
 from pytest_agentopt.search.group.problem import joint_problem
 from pytest_agentopt.search.group.side import Side
 from pytest_agentopt.search.plan import SearchPlan
-from pytest_agentopt.search.unmeasured import MOST_UNMEASURED, account_of_lost
+from pytest_agentopt.search.unmeasured import account_of_lost
 from pytest_agentopt.wire.blame import Fault
 
 
@@ -113,7 +113,7 @@ class Measurements:
             return f"the provider refused it ({refusal.message.partition(':')[0]})"
         for _, side, part in self.parts(combo):
             tried = [x for x in side.rounds.table.trials_of(part) if x.end is not End.SKIPPED]
-            if len(lost := [x for x in tried if not x.is_evidence]) > MOST_UNMEASURED * len(tried):
+            if len(lost := [x for x in tried if not x.is_evidence]) > MOST_SPOILT * len(tried):
                 spoilt = [trial for trial in lost if trial.is_unmeasured]
                 return account_of_lost(spoilt, len(tried)) if spoilt else "its trials broke"
             if not tried or side.rounds.stopped(part):
@@ -135,7 +135,7 @@ class Measurements:
                 return f"in {side.problem.name}, {why}" if self.sides[1:] else why
         return ""
 
-    def change(self, option: Option, current: Combo) -> Change | None:
+    def change(self, option: Option, current: Combo) -> ProposedSwitch | None:
         """Return None if, in some eval, no datapoint has a result from both."""
         stakes = []
         for (at, side, new), (_, _, old) in zip(
@@ -146,9 +146,9 @@ class Measurements:
             if (paired := pair(before, after, problem.objective, problem.repeats)) is None:
                 return None
             stakes.append(Stake(problem, own, paired))
-        return Change(option, stakes)
+        return ProposedSwitch(option, stakes)
 
-    def is_sound_option(self, change: Change, unchanged: Change) -> bool:
+    def is_sound_option(self, change: ProposedSwitch, unchanged: ProposedSwitch) -> bool:
         """Return whether a combo is measured well enough to be served, and meets the constraints.
 
         One that skipped most of the current combo's datapoints may have skipped the hard ones.

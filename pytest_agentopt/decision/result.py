@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.core.trial_table import TrialTable
-from pytest_agentopt.decision.change import Change
+from pytest_agentopt.decision.change import ProposedSwitch
 from pytest_agentopt.policies.result import PolicyResult
 from pytest_agentopt.search.result import SearchResult
 
@@ -32,12 +32,16 @@ class Decision:
     """Every change is against `unchanged`: the current combo or, with none, the locked one."""
 
     advice: Advice
-    unchanged: Change
-    served: Change  # What the lockfile is to serve.
-    challenger: Change | None = None  # What looks better than `served`, but is not proven.
+    unchanged: ProposedSwitch
+    served: ProposedSwitch  # What the lockfile is to serve.
+    challenger: ProposedSwitch | None = None  # What looks better than `served`, but is not proven.
     sizes_needed: Sequence[int | None] = ()  # The datapoints that would prove it, by eval.
-    withdrawn: Change | None = None  # What was served until now, and no longer looks good enough.
-    refuted: Change | None = None  # What the search found, and its fresh trials then contradicted.
+    withdrawn: ProposedSwitch | None = (
+        None  # What was served until now, and no longer looks good enough.
+    )
+    refuted: ProposedSwitch | None = (
+        None  # What the search found, and its fresh trials then contradicted.
+    )
     breach: str = ""  # The constraint that the current combo breaks, for which it cannot stay.
 
     @property
@@ -45,7 +49,7 @@ class Decision:
         return self.unchanged.labels
 
     @property
-    def subject(self) -> Change:
+    def subject(self) -> ProposedSwitch:
         """The change that the advice is about."""
         return (self.advice is Advice.UNPROVEN and self.challenger) or self.served
 

@@ -8,19 +8,22 @@ import numpy as np
 
 from pytest_agentopt.core.objective import ROUNDING
 from pytest_agentopt.decision import bounds
-from pytest_agentopt.decision.change import Change, Stake
+from pytest_agentopt.decision.change import ProposedSwitch, Stake
 from pytest_agentopt.decision.result import Advice, Decision
 from pytest_agentopt.policies.tuning import LEAST_SAVING
 
 
 @dataclass(frozen=True)
-class Rule:
+class SwitchRule:
     wants_cheapest: bool  # It does if some eval has a tolerance. If not, the best score is wanted.
     may_cost_more: bool  # Whether a gain in score can be worth a higher cost.
     breach: str = ""  # The constraint that the current combo breaks, if it does.
 
     def decide(
-        self, unchanged: Change, options: Sequence[Change], served_before: Sequence[Change]
+        self,
+        unchanged: ProposedSwitch,
+        options: Sequence[ProposedSwitch],
+        served_before: Sequence[ProposedSwitch],
     ) -> Decision | None:
         """Return None only if the current combo cannot stay, and no option can replace it.
 
@@ -57,7 +60,7 @@ class Rule:
             breach=self.breach,
         )
 
-    def looks_good(self, change: Change) -> bool:
+    def looks_good(self, change: ProposedSwitch) -> bool:
         """Return whether the estimates alone make it a better choice than the current combo."""
         if change.is_same:
             return False
@@ -72,7 +75,7 @@ class Rule:
             for each in change.stakes
         )
 
-    def could_have_been_picked(self, change: Change) -> bool:
+    def could_have_been_picked(self, change: ProposedSwitch) -> bool:
         """Return whether an option counts among the rivals that share the risk.
 
         As in Hansen's test of superior predictive ability, one that is clearly past the tolerance
@@ -85,7 +88,7 @@ class Rule:
             bounds.is_clearly_over(each.paired.net_losses, each.tolerance) for each in change.stakes
         )
 
-    def is_proven(self, change: Change) -> bool:
+    def is_proven(self, change: ProposedSwitch) -> bool:
         """Return whether every eval's bound is within its tolerance.
 
         All have to pass, so the evals of a group need not share the risk (an intersection-union
@@ -98,20 +101,20 @@ class Rule:
             for each in change.stakes
         )
 
-    def allowed_loss(self, change: Change, stake: Stake) -> float:
+    def allowed_loss(self, change: ProposedSwitch, stake: Stake) -> float:
         return stake.tolerance if self._may_use_tolerance(change) else 0.0
 
-    def _may_use_tolerance(self, change: Change) -> bool:
+    def _may_use_tolerance(self, change: ProposedSwitch) -> bool:
         return bool(self.breach) or _is_cheaper(change.new_cost.high, change.old_cost.high)
 
-    def _preference(self, change: Change) -> tuple[float, ...]:
+    def _preference(self, change: ProposedSwitch) -> tuple[float, ...]:
         """Lower is better. A policy has already been shown to beat the best fixed combo's cost."""
         cost, shortfall = float(f"{change.new_cost.high:.9g}"), -round(change.merit_change, 9)
         if self.wants_cheapest:
             return cost, shortfall
         return (0, cost) if change.option.policy else (1, shortfall, cost)
 
-    def _displaces(self, change: Change, held: Change) -> bool:
+    def _displaces(self, change: ProposedSwitch, held: ProposedSwitch) -> bool:
         """Return whether it is enough better than what is held, so that the lockfile is steady."""
         if self._preference(change) >= self._preference(held):
             return False
@@ -119,7 +122,7 @@ class Rule:
             return True
         return not (self.wants_cheapest or change.option.policy) and _outscores(change, held)
 
-    def _size_needed(self, change: Change, stake: Stake) -> int | None:
+    def _size_needed(self, change: ProposedSwitch, stake: Stake) -> int | None:
         paired, limit = stake.paired, self.allowed_loss(change, stake)
         if change.saving_interval is None and limit and not self.breach:
             return None  # A price is lacking, and more datapoints would not give it.
@@ -132,7 +135,7 @@ class Rule:
         return bounds.size_to_settle(paired.net_losses, paired.worst_net_loss, limit, change.risk)
 
 
-def loss_bound(change: Change, stake: Stake) -> float:
+def loss_bound(change: ProposedSwitch, stake: Stake) -> float:
     """Return the largest loss in one eval that is not ruled out, net of any weights."""
     paired = stake.paired
     if paired.is_same:
@@ -144,7 +147,7 @@ def _is_cheaper(cost: float, before: float) -> bool:
     return cost < math.inf and cost < before and cost <= (1 - LEAST_SAVING) * before
 
 
-def _outscores(change: Change, other: Change) -> bool:
+def _outscores(change: ProposedSwitch, other: ProposedSwitch) -> bool:
     """Return whether it is shown to score more than the other, in the mean over the evals."""
     gaps = []
     for ours, theirs in zip(change.stakes, other.stakes, strict=True):

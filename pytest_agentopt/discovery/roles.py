@@ -15,7 +15,7 @@ from pytest_agentopt.wire.outcome import CallStatus
 
 
 @dataclass(frozen=True)
-class Role:
+class DiscoveredRole:
     name: str
     match: Match  # Its entry for `swap`.
     calls: int
@@ -31,7 +31,7 @@ class Role:
     def check(self) -> CandidateCheck:
         return CandidateCheck(self.name, tuple(self.match.items()), tuple(self.to_check))
 
-    def after(self, probe: Trial | None) -> "Role":
+    def after(self, probe: Trial | None) -> "DiscoveredRole":
         own = [each for each in probe.checked if each.role == self.name] if probe else []
         return replace(
             self,
@@ -42,7 +42,7 @@ class Role:
 
 @dataclass(frozen=True)
 class Discovery:
-    roles: Sequence[Role]
+    roles: Sequence[DiscoveredRole]
     datapoints: int
     other_arguments: Sequence[str] = ()  # Of the marker, as they are written there.
     check_usd: float = 0.0  # What trying the candidates cost.
@@ -50,7 +50,7 @@ class Discovery:
 
 def find_roles(
     trials: Iterable[Trial], prices: PriceBook, texts: Mapping[str, Sequence[str]]
-) -> list[Role]:
+) -> list[DiscoveredRole]:
     """`texts` has each datapoint's own texts, which are no part of any role's instructions."""
     calls = [
         (trial.datapoint, _without(call.asked, texts.get(trial.datapoint, ())), call)
@@ -58,13 +58,13 @@ def find_roles(
         for call in trial.agent_calls
         if call.asked
     ]
-    roles: dict[str, Role] = {}
+    roles: dict[str, DiscoveredRole] = {}
     for match, own in roles_among((datapoint, asked) for datapoint, asked, _ in calls):
         kinds = set(own)
         others = list({asked: None for _, asked, _ in calls if asked not in kinds})
         made = [call for _, asked, call in calls if asked in kinds]
         name = name_for(own, others, roles)
-        roles[name] = Role(
+        roles[name] = DiscoveredRole(
             name,
             match,
             sum(call.status is not CallStatus.FAILED for call in made),

@@ -24,7 +24,7 @@ class Unfit(AgentoptError):
     """A candidate that the format cannot express."""
 
 
-class Eval(NamedTuple):
+class ExportedEval(NamedTuple):
     name: str
     entry: LockEntry
     measured: Mapping[str, Any]  # Empty if the combo has been edited since.
@@ -50,7 +50,7 @@ class Eval(NamedTuple):
 class Pick(NamedTuple):
     """One role's candidate, in a combo or a fallback."""
 
-    eval: Eval
+    eval: ExportedEval
     role: str
     label: str
 
@@ -135,21 +135,21 @@ class Pick(NamedTuple):
         )
 
 
-class Role(NamedTuple):
+class ExportedRole(NamedTuple):
     chosen: Pick
     fallbacks: list[Pick]
 
 
 @dataclass
 class Export:
-    evals: list[Eval]
+    evals: list[ExportedEval]
     path: Path  # For messages.
     slots: Mapping[str, str]
     notes: list[str] = field(default_factory=list)
 
-    def roles(self) -> dict[str, Role]:
+    def roles(self) -> dict[str, ExportedRole]:
         """For a format with one candidate for each role, whatever the eval."""
-        roles: dict[str, Role] = {}
+        roles: dict[str, ExportedRole] = {}
         for each in self.evals:
             if policy := each.entry.policy:
                 raise Unfit(
@@ -161,7 +161,7 @@ class Export:
                     continue
                 pick.refuse_steps()
                 self.notes += filter(None, [pick.doubt])
-                first, fallbacks = roles.setdefault(role, Role(pick, []))
+                first, fallbacks = roles.setdefault(role, ExportedRole(pick, []))
                 if first.plain != pick.plain:
                     raise AgentoptError(f"{first} differs from {pick}. Choose with --eval NAME.")
                 for combo in each.entry.fallbacks:
@@ -170,7 +170,7 @@ class Export:
                         fallbacks.append(other)
         return roles
 
-    def model_roles(self) -> dict[str, Role]:
+    def model_roles(self) -> dict[str, ExportedRole]:
         """For a format that holds models alone, and their fallbacks."""
         roles = self.roles()
         for role, (pick, fallbacks) in list(roles.items()):
@@ -224,7 +224,7 @@ def read_export(
             )
         is_edited = entry.baseline and entry.baseline.combo != entry.combo
         measured = document["evals"][name].part("measured")
-        export.evals.append(Eval(name, entry, {} if is_edited else measured))
+        export.evals.append(ExportedEval(name, entry, {} if is_edited else measured))
     if not export.evals:
         raise AgentoptError(f"{lock} has nothing to export: no eval in it has chosen any models.")
     return export

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
-from pytest_agentopt.export.choice import Export, Pick, Role, Unfit
+from pytest_agentopt.export.choice import Export, ExportedRole, Pick, Unfit
 from pytest_agentopt.export.providers import PROVIDERS, key_variable
 from pytest_agentopt.metering.pricing import price_list
 
@@ -45,7 +45,7 @@ def endpoint_of(pick: Pick, export: Export) -> Endpoint:
     return Endpoint(served.name, served.provider, None, model.key_env)
 
 
-def chain_of(role: Role, export: Export, express: Callable[[Pick], T]) -> list[T]:
+def chain_of(role: ExportedRole, export: Export, express: Callable[[Pick], T]) -> list[T]:
     """The chosen candidate, then each fallback that fits: a search adds those unasked."""
     chain = [express(role.chosen)]
     for pick in role.fallbacks:

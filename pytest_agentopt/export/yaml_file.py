@@ -27,7 +27,7 @@ _COMMENT = re.compile(r"""(?:"(?:[^"\\]|\\.)*"|'[^']*'|[^#]|(?<=\S)#)*+(#.*)""")
 _HOLDS_A_KEY = re.compile(r"""\bapi(_key)?: +["']?(?!os\.environ/|\$\{|none\b)[^\s"']""")
 
 
-class _Line(NamedTuple):
+class _YamlLine(NamedTuple):
     above: str  # Comments and blank lines.
     text: str
 
@@ -166,14 +166,14 @@ def _synced(node: Any, old: Any, new: Any) -> Any:
     return _editor("").load(dump({"value": new}))["value"]
 
 
-def _lines(text: str) -> tuple[list[_Line], str]:
+def _lines(text: str) -> tuple[list[_YamlLine], str]:
     """With the comments after the last."""
     lines, above = [], ""
     for line in text.removesuffix("\n").split("\n") if text else ():
         if line.lstrip().startswith("#") or not line.strip():
             above += f"{line}\n"
         else:
-            lines.append(_Line(above, f"{line}\n"))
+            lines.append(_YamlLine(above, f"{line}\n"))
             above = ""
     return lines, above
 
@@ -204,6 +204,6 @@ def _woven(original: str, untouched: str, changed: str, keeps_spelling: bool) ->
     yield last_comments
 
 
-def _differences(one: list[_Line], other: list[_Line]) -> list[Any]:
+def _differences(one: list[_YamlLine], other: list[_YamlLine]) -> list[Any]:
     a, b = (["".join(line.text.split()) for line in lines] for lines in (one, other))
     return SequenceMatcher(None, a, b, autojunk=False).get_opcodes()

@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from pytest_agentopt.core.calls import AGENT, Bounds, Call
+from pytest_agentopt.core.flakiness import is_a_pass
 from pytest_agentopt.core.problem import Datapoint, Problem
 from pytest_agentopt.core.trial import End, Trial
 from pytest_agentopt.gate.prices import Prices, cost_range_at, prices_used
@@ -21,7 +22,7 @@ Rivals = Mapping[int, float]
 """How far behind a search's winner its 1st, 2nd, 4th, ... nearest rival was."""
 
 
-class Usage(NamedTuple):
+class RoleUsage(NamedTuple):
     calls: int = 0
     input_tokens: int | None = 0
     output_tokens: int | None = 0
@@ -34,7 +35,7 @@ class Sample(NamedTuple):
     cost_usd: float | None
     latency_s: float | None
     metrics: Mapping[str, float]
-    usage: Mapping[str, Usage]  # By role.
+    usage: Mapping[str, RoleUsage]  # By role.
     cost_bounds: Bounds | None = None  # Where `cost_usd` is None, but something is known.
     passed_if_graded: bool | None = None  # Where the score does not tell.
 
@@ -43,6 +44,10 @@ class Sample(NamedTuple):
         """Whether it scored above 0, and failed no assert."""
         told = self.passed_if_graded
         return {0.0: False, 1.0: True}.get(self.score) if told is None else told
+
+    @property
+    def is_a_pass(self) -> bool:
+        return is_a_pass(self.score, asserts_hold=self.passed is not False)
 
     def having_passed(self, passed: bool) -> "Sample":
         is_plain = not self.score or (self.score == 1 and passed)
@@ -53,7 +58,7 @@ class Sample(NamedTuple):
         return Bounds.of(self.cost_usd, self.cost_bounds)
 
 
-class Row(NamedTuple):
+class BaselineRow(NamedTuple):
     fingerprint: str
     samples: tuple[Sample | None, ...]  # By repeat. None: skipped, or failed by the provider.
 
@@ -66,7 +71,7 @@ class Row(NamedTuple):
 @dataclass(frozen=True)
 class Baseline:
     combo: Mapping[str, str]  # What was measured, which a hand edit of the entry does not change.
-    rows: Mapping[str, Row]  # By datapoint id.
+    rows: Mapping[str, BaselineRow]  # By datapoint id.
     prices: Prices = field(default_factory=dict)
     policy: str = ""  # The digest of the policy that was measured in the combo's place.
     candidates: str = ""  # A digest of the space that was searched.
@@ -95,7 +100,7 @@ def baseline_from(
     repeats = repeats or range(problem.repeats)
     found = {(trial.datapoint, trial.repeat): sample_of(trial) for trial in trials}
     rows = {
-        datapoint.id: Row(
+        datapoint.id: BaselineRow(
             fingerprint_of(datapoint),
             tuple(found.get((datapoint.id, repeat)) for repeat in repeats),
         )
@@ -146,7 +151,7 @@ def significant(number: float, digits: int) -> float:
     return float(f"{number:.{digits}g}")
 
 
-def _usage(calls: Iterable[Call]) -> dict[str, Usage]:
+def _usage(calls: Iterable[Call]) -> dict[str, RoleUsage]:
     by_role: dict[str, list[Call]] = {}
     for call in calls:
         if call.purpose == AGENT and call.status in _ANSWERED:
@@ -154,8 +159,8 @@ def _usage(calls: Iterable[Call]) -> dict[str, Usage]:
     return {role: _total(own) for role, own in by_role.items()}
 
 
-def _total(calls: Sequence[Call]) -> Usage:
+def _total(calls: Sequence[Call]) -> RoleUsage:
     tokens = [call.tokens for call in calls if call.tokens]
     if len(tokens) < len(calls):
-        return Usage(len(calls), None, None)
-    return Usage(len(calls), sum(each.input for each in tokens), sum(t.output for t in tokens))
+        return RoleUsage(len(calls), None, None)
+    return RoleUsage(len(calls), sum(each.input for each in tokens), sum(t.output for t in tokens))

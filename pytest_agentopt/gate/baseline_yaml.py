@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from pytest_agentopt.core.calls import Bounds, Rates
-from pytest_agentopt.gate.baseline import Baseline, Rivals, Row, Sample, Usage
+from pytest_agentopt.gate.baseline import Baseline, BaselineRow, Rivals, RoleUsage, Sample
 from pytest_agentopt.gate.role_records import RoleRecord
 from pytest_agentopt.runtime.plain_yaml import RESTORE, OneLine, Section
 
@@ -129,25 +129,25 @@ def _chosen_scores(section: Section) -> dict[str, float]:
     return {key: float(score) for key, score in section.items()}
 
 
-def _first_sample(section: Section, rows: Mapping[str, Row]) -> int:
+def _first_sample(section: Section, rows: Mapping[str, BaselineRow]) -> int:
     first = section.need("first_sample", int) if "first_sample" in section else 0
     if first < 0 or (first and min((len(row.samples) for row in rows.values()), default=0) < 2):
         raise section.error("first_sample", f"each datapoint must have its samples. {RESTORE}")
     return first
 
 
-def _row_text(row: Row, metrics: Sequence[str], roles: Sequence[str]) -> str:
+def _row_text(row: BaselineRow, metrics: Sequence[str], roles: Sequence[str]) -> str:
     repeats = (_sample_text(each, metrics, roles) if each else _NO_SAMPLE for each in row.samples)
     return f"{row.fingerprint} {f' {_BETWEEN_REPEATS} '.join(repeats)}"
 
 
-def _bounds_text(row: Row) -> str:
+def _bounds_text(row: BaselineRow) -> str:
     every = (sample and sample.cost_bounds for sample in row.samples)
     texts = (" to ".join(map(_number_text, each)) if each else _NO_SAMPLE for each in every)
     return f" {_BETWEEN_REPEATS} ".join(texts)
 
 
-def _with_bounds(row: Row, section: Section, key: str) -> Row:
+def _with_bounds(row: BaselineRow, section: Section, key: str) -> BaselineRow:
     if key not in section:
         return row
     samples = []
@@ -166,7 +166,7 @@ def _with_bounds(row: Row, section: Section, key: str) -> Row:
     return row._replace(samples=tuple(samples))
 
 
-def _with_asserts(row: Row, key: str, failed: Container[str]) -> Row:
+def _with_asserts(row: BaselineRow, key: str, failed: Container[str]) -> BaselineRow:
     samples = (
         each and each.having_passed(_sample_name(key, repeat) not in failed)
         for repeat, each in enumerate(row.samples)
@@ -180,7 +180,7 @@ def _sample_name(key: str, repeat: int) -> str:
 
 def _sample_text(sample: Sample, metrics: Sequence[str], roles: Sequence[str]) -> str:
     numbers = [sample.score, sample.cost_usd, sample.latency_s, *map(sample.metrics.get, metrics)]
-    usage = ("/".join(map(_number_text, sample.usage.get(role, Usage()))) for role in roles)
+    usage = ("/".join(map(_number_text, sample.usage.get(role, RoleUsage()))) for role in roles)
     return " ".join([*map(_number_text, numbers), *usage])
 
 
@@ -188,11 +188,11 @@ def _number_text(number: float | None) -> str:
     return _UNKNOWN if number is None else repr(float(number)).removesuffix(".0")
 
 
-def _row(rows: Section, key: str, metrics: Sequence[str], roles: Sequence[str]) -> Row:
+def _row(rows: Section, key: str, metrics: Sequence[str], roles: Sequence[str]) -> BaselineRow:
     try:
         fingerprint, repeats = str(rows[key]).split(maxsplit=1)
         cells = (text.split() for text in repeats.split(_BETWEEN_REPEATS))
-        return Row(fingerprint, tuple(_sample(each, metrics, roles) for each in cells))
+        return BaselineRow(fingerprint, tuple(_sample(each, metrics, roles) for each in cells))
     except ValueError:
         columns = ", ".join(["fingerprint", "score from 0 to 1", "USD", "seconds", *metrics])
         usage = "".join(f", calls/input/output of {role}" for role in roles)
@@ -224,10 +224,10 @@ def _number(text: str) -> float | None:
     return number
 
 
-def _usage(text: str) -> Usage:
+def _usage(text: str) -> RoleUsage:
     calls, *tokens = text.split("/")
     read, written = (None if each == _UNKNOWN else int(each) for each in tokens)
-    return Usage(int(calls), read, written)
+    return RoleUsage(int(calls), read, written)
 
 
 def _rates(price: Section) -> Rates:

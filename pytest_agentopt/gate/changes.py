@@ -9,7 +9,7 @@ from pytest_agentopt.core.statistics import Floats, mean_interval, score_change_
 from pytest_agentopt.core.trial import End
 from pytest_agentopt.gate.baseline import Sample
 from pytest_agentopt.gate.limits import GateLimits
-from pytest_agentopt.gate.pairing import Column, Pairing, Read
+from pytest_agentopt.gate.pairing import PairedMeans, Pairing, Read
 from pytest_agentopt.gate.statistics.drift import Drift
 from pytest_agentopt.gate.statistics.selection_bias import allow_for, level_after, near_rivals
 from pytest_agentopt.gate.statistics.significance import (
@@ -53,12 +53,12 @@ class _Quantity:
     def relative(self) -> bool:
         return self.kind in ("cost", "latency")
 
-    def harm(self, column: Column, margin: float = 0.0) -> Floats:
+    def harm(self, column: PairedMeans, margin: float = 0.0) -> Floats:
         if self.relative:
             return log_rises(column.before * (1 + margin), column.after)
         return (column.after - column.before) * (1 if self.rise_is_worse else -1) - margin
 
-    def p_value(self, column: Column, margin: float = 0.0) -> float:
+    def p_value(self, column: PairedMeans, margin: float = 0.0) -> float:
         """For harm beyond `margin`."""
         table = column.table
         if self.relative:
@@ -73,7 +73,7 @@ class _Quantity:
         of_scores = self.kind in ("score", "asserts", "slice")
         return max(p_value(self.harm(column, margin), of_scores=of_scores), by_drift)
 
-    def past_limit(self, column: Column) -> bool:
+    def past_limit(self, column: PairedMeans) -> bool:
         if self.most is None:
             return False
         before, after = float(column.before.mean()), float(column.after.mean())
@@ -85,7 +85,7 @@ class _Quantity:
         return (after - before) * (1 if self.rise_is_worse else -1) > most
 
 
-class Comparison:
+class BaselineComparison:
     """Holds the chance of any false alarm to `alpha`, over all looks, quantities and slices."""
 
     def __init__(self, pairing: Pairing, limits: GateLimits, alpha: float, looks: int) -> None:
@@ -146,7 +146,7 @@ class Comparison:
             ids, before, after, *_ = self._pairing.column(quantity.read)
             least = LATENCY_JITTER_S if quantity is self._latency else 0.0
             if ids and abs((after - before).mean()) > least:
-                both_ways = Column(ids, before, after), Column(ids, after, before)
+                both_ways = PairedMeans(ids, before, after), PairedMeans(ids, after, before)
                 if min(map(quantity.p_value, both_ways)) <= self._limits.alpha / 2:
                     return True
         return False
@@ -232,7 +232,11 @@ class Comparison:
         return at_best if at_best.regressed else replace(exact, regressed=False, p_value=None)
 
     def _judged(
-        self, quantity: _Quantity, level: float, margin: float = 0.0, column: Column | None = None
+        self,
+        quantity: _Quantity,
+        level: float,
+        margin: float = 0.0,
+        column: PairedMeans | None = None,
     ) -> Change:
         column = column or self._pairing.column(quantity.read)
         change = _described(quantity, column)
@@ -262,7 +266,7 @@ class Comparison:
         return score.datapoints >= _SMALLEST_COLLAPSE and (score.before or 0) >= 0.5
 
 
-def _described(quantity: _Quantity, column: Column) -> Change:
+def _described(quantity: _Quantity, column: PairedMeans) -> Change:
     limit = quantity.most and quantity.most * (1 if quantity.rise_is_worse else -1)
     if not column.ids:
         return Change(quantity.name, quantity.kind, 0, limit=limit)

@@ -6,11 +6,9 @@ from typing import NamedTuple
 from pytest_agentopt.core.flakiness import has_passed
 from pytest_agentopt.core.problem import Datapoint
 from pytest_agentopt.core.trial import Trial
-from pytest_agentopt.gate.baseline import Baseline, Sample, sample_of
+from pytest_agentopt.gate.baseline import Baseline
 from pytest_agentopt.gate.locked_run import LockedRun
-from pytest_agentopt.gate.statistics.streaks import SHORTEST, Rule, rule_for
-
-_GOOD_GRADE = 0.5
+from pytest_agentopt.gate.statistics.streaks import SHORTEST, StreakRule, rule_for
 
 
 class MustPass(NamedTuple):
@@ -37,7 +35,7 @@ class Confirmation:
         failed = [failures(key)[1] for key in ids if len(failures(key)) > 1]
         return MustPass(failed, [x for x in ids if x not in self.tries or x in self.unconfirmed])
 
-    def broken(self, baseline: Baseline, compared: Iterable[str], rule: Rule) -> list[str]:
+    def broken(self, baseline: Baseline, compared: Iterable[str], rule: StreakRule) -> list[str]:
         """The steady datapoints that now keep failing, if there are as many as `rule` asks for."""
         steady = [key for key in compared if _always(baseline, key, good=True)]
         suspects = self._streaking(steady, 1, good=False)
@@ -68,7 +66,7 @@ class Confirmation:
         """Those whose first `length` tries all went this way."""
 
         def so_far(key: str) -> bool:
-            return all(_is_good(sample_of(each)) == good for each in self.tries[key][:length])
+            return all(has_passed(each) == good for each in self.tries[key][:length])
 
         self._try_again([key for key in ids if so_far(key)], self._run.repeats.start + length)
         return [key for key in ids if so_far(key) and len(self.tries[key]) >= length]
@@ -88,15 +86,11 @@ class Confirmation:
                 self.tries.setdefault(trial.datapoint, []).append(trial)
 
 
-def rule_of(baseline: Baseline, level: float) -> Rule:
+def rule_of(baseline: Baseline, level: float) -> StreakRule:
     rows = baseline.rows.values()
-    mixed = sum(len({_is_good(each) for each in row.samples if each}) > 1 for row in rows)
+    mixed = sum(len({each.is_a_pass for each in row.samples if each}) > 1 for row in rows)
     return rule_for(max(len(row.samples) for row in rows), mixed, level)
 
 
 def _always(baseline: Baseline, key: str, *, good: bool) -> bool:
-    return all(each and _is_good(each) == good for each in baseline.rows[key].samples)
-
-
-def _is_good(sample: Sample | None) -> bool:
-    return sample is not None and sample.score >= _GOOD_GRADE and sample.passed is not False
+    return all(each and each.is_a_pass == good for each in baseline.rows[key].samples)

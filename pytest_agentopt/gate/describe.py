@@ -62,8 +62,8 @@ def with_results(
 
 
 def _flakiness(baseline: Baseline) -> Flakiness | None:
-    rows = {key: [x.passed for x in row.samples if x] for key, row in baseline.rows.items()}
-    return Flakiness.of({key: [x for x in row if x is not None] for key, row in rows.items()})
+    rows = {key: [x.is_a_pass for x in row.samples if x] for key, row in baseline.rows.items()}
+    return Flakiness.of(rows)
 
 
 def _note_on_bounds(pairing: Pairing) -> Iterator[str]:

@@ -7,6 +7,7 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 from pytest_agentopt.core.objective import Range
+from pytest_agentopt.core.trial import MOST_SPOILT
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 
 _MOST_SAMPLES = 100
@@ -50,7 +51,7 @@ class GateLimits:
     metrics: Mapping[str, MetricLimit] = field(default_factory=dict)
     alpha: float = 0.05
     min_compared: float = 0.5
-    max_missing: float = 0.10
+    max_missing: float = MOST_SPOILT
     stop_early: bool = True
     samples: int = 1
     must_pass: frozenset[str] | str = frozenset()  # Ids, or the name of a field until it is read.

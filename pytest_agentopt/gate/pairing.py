@@ -10,7 +10,7 @@ import numpy as np
 from pytest_agentopt.core.problem import Datapoint, Problem
 from pytest_agentopt.core.statistics import Floats
 from pytest_agentopt.core.trial import Trial
-from pytest_agentopt.gate.baseline import Baseline, Sample, Usage, fingerprint_of, sample_of
+from pytest_agentopt.gate.baseline import Baseline, RoleUsage, Sample, fingerprint_of, sample_of
 from pytest_agentopt.gate.verdict import Flip, RoleChange
 from pytest_agentopt.rounds.prompt_cache import most_saved_by_sharing
 
@@ -39,7 +39,7 @@ class Pair(NamedTuple):
     trial: Trial
 
 
-class Column(NamedTuple):
+class PairedMeans(NamedTuple):
     """One quantity's mean on each datapoint, over the repeats where both runs know it."""
 
     ids: list[str]
@@ -53,9 +53,11 @@ class Column(NamedTuple):
         """A row for each datapoint: what the baseline has, and last what the run has."""
         return np.column_stack([self.before if self.samples is None else self.samples, self.after])
 
-    def part(self, at: list[int]) -> "Column":
+    def part(self, at: list[int]) -> "PairedMeans":
         samples = None if self.samples is None else self.samples[at]
-        return Column([self.ids[each] for each in at], self.before[at], self.after[at], samples)
+        return PairedMeans(
+            [self.ids[each] for each in at], self.before[at], self.after[at], samples
+        )
 
 
 def diff_dataset(problem: Problem, baseline: Baseline) -> DatasetDiff:
@@ -117,10 +119,10 @@ class Pairing:
                 else:
                     self.missing.append(trial)
 
-    def column(self, read: Read) -> Column:
+    def column(self, read: Read) -> PairedMeans:
         return self._column(lambda pair: (read(pair.before), read(pair.after)))
 
-    def costs(self, *, at_worst: bool, is_partial: bool = False) -> Column:
+    def costs(self, *, at_worst: bool, is_partial: bool = False) -> PairedMeans:
         """The costs within their bounds that speak most for the change, or most against it.
 
         In a part of the dataset, a prompt may lack only the other datapoints that share it.
@@ -137,7 +139,7 @@ class Pairing:
 
         return self._column(ends)
 
-    def _column(self, read: Callable[[Pair], tuple[float | None, float | None]]) -> Column:
+    def _column(self, read: Callable[[Pair], tuple[float | None, float | None]]) -> PairedMeans:
         ids, means, rows = [], [], []
         for key, pairs in self.pairs.items():
             olds, after = [], 0.0
@@ -154,7 +156,7 @@ class Pairing:
         if self.is_sampled and rows:
             samples = np.array(list(zip_longest(*rows, fillvalue=np.nan)), float).T
         repeats = 1 if self.is_sampled else max(map(len, rows), default=1)
-        return Column(ids, both[:, 0], both[:, 1], samples, repeats)
+        return PairedMeans(ids, both[:, 0], both[:, 1], samples, repeats)
 
     def flips(self) -> list[Flip]:
         flips = []
@@ -170,7 +172,7 @@ class Pairing:
         roles = {role for pair in self.every for role in (*pair.before.usage, *pair.after.usage)}
         changes = []
         for role in sorted(roles):
-            for index, name in enumerate(Usage._fields):
+            for index, name in enumerate(RoleUsage._fields):
                 ids, before, after, *_ = self.column(_usage_reader(role, index))
                 if ids and abs(after.sum() - before.sum()) > _LEAST_ROLE_CHANGE * before.sum():
                     what = name.replace("_", " ")
@@ -186,4 +188,4 @@ def _is_a_replay_of(before: Sample, after: Sample, trial: Trial) -> bool:
 
 
 def _usage_reader(role: str, index: int) -> Read:
-    return lambda sample: sample.usage.get(role, Usage())[index]
+    return lambda sample: sample.usage.get(role, RoleUsage())[index]

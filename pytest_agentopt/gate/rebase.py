@@ -11,7 +11,7 @@ from pytest_agentopt.core.text import listed
 from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.gate import describe
 from pytest_agentopt.gate.baseline import Baseline, repeats_for_a_baseline
-from pytest_agentopt.gate.changes import Comparison
+from pytest_agentopt.gate.changes import BaselineComparison
 from pytest_agentopt.gate.checks.roles import RoleChanges
 from pytest_agentopt.gate.checks.whole_fall import SHARE_OF_ALPHA, whole_fall
 from pytest_agentopt.gate.confirmation import Confirmation
@@ -72,7 +72,7 @@ def rebase(
     diff = diff_dataset(problem, old)
     pairing = Pairing(old, diff, repeats)
     pairing.add(trials)
-    comparison = Comparison(pairing, limits, limits.alpha, looks=0)
+    comparison = BaselineComparison(pairing, limits, limits.alpha, looks=0)
     if entry.baseline:
         verdict = replace(
             describe.with_diff(verdict, diff),

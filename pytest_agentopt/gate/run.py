@@ -9,7 +9,7 @@ from pytest_agentopt.core.problem import Problem
 from pytest_agentopt.core.text import listed
 from pytest_agentopt.gate import describe
 from pytest_agentopt.gate.baseline import repeats_for_a_gate
-from pytest_agentopt.gate.changes import AT_THE_LIMIT, Comparison
+from pytest_agentopt.gate.changes import AT_THE_LIMIT, BaselineComparison
 from pytest_agentopt.gate.checks.roles import RoleChanges
 from pytest_agentopt.gate.checks.runaways import Means, confirmed_runaways
 from pytest_agentopt.gate.checks.whole_fall import whole_fall
@@ -61,7 +61,7 @@ def run_gate(
             return replace(verdict, reasons=stale)
         schedule = Schedule(diff, limits, commit)
         alpha = limits.alpha / max(1, evals_in_run)
-        comparison = Comparison(pairing, limits, alpha, looks=len(schedule.looks_to_fail))
+        comparison = BaselineComparison(pairing, limits, alpha, looks=len(schedule.looks_to_fail))
         gate = _Gate(problem, limits, entry, run, pairing, comparison, why, alpha)
         gate.measure(schedule)
     except AgentoptError as error:
@@ -81,7 +81,7 @@ class _Gate:
     entry: LockEntry
     run: LockedRun
     pairing: Pairing
-    comparison: Comparison
+    comparison: BaselineComparison
     why: Reasons
     alpha: float
     certain: tuple[Change, ...] = ()  # The regressions that stopped it early.

@@ -40,26 +40,26 @@ _PATCHERS = {
 }
 
 
-class _Meter(Protocol):
+class _ActiveMeter(Protocol):
     nobody: Ledger
 
     def note_stray(self, stray: Written) -> None: ...
 
 
 _lock = threading.RLock()
-_meters: list[_Meter] = []
+_meters: list[_ActiveMeter] = []
 _abandoned: set[Ledger] = set()
 _patches: Patches | None = None
 _parents_count = ""  # In a `multiprocessing` worker, the file in which to count its calls.
 
 
-def attach(meter: _Meter) -> None:
+def attach(meter: _ActiveMeter) -> None:
     with _lock:
         _meters.append(meter)
         _update_patches()
 
 
-def detach(meter: _Meter) -> None:
+def detach(meter: _ActiveMeter) -> None:
     with _lock:
         if meter in _meters:
             _meters.remove(meter)
@@ -76,7 +76,7 @@ def watch_while_running(ledger: Ledger) -> None:
         _update_patches()
 
 
-class _Listener:
+class _MeteringListener:
     being_sent = staticmethod(SENDING.get)
 
     def watches(self, method: str, url: str) -> bool:
@@ -141,7 +141,7 @@ def _note_other_post(owner: Owner, url: str) -> None:
 
 
 @dataclass
-class _Counted:
+class _CountingJob:
     """A job that has its worker count model calls, from the moment that the job is unpickled."""
 
     path: str
@@ -164,13 +164,13 @@ def _count_path() -> str:
 
 
 def _on_job(job: Any) -> Any:
-    return _Counted(path, job) if (path := _count_path()) else job
+    return _CountingJob(path, job) if (path := _count_path()) else job
 
 
 def _on_process(process: Any) -> None:
     """A spawned process unpickles this attribute. A fork learns the path in `_leave_to_parent`."""
     if path := _count_path():
-        process.agentopt_counted = _Counted(path)
+        process.agentopt_counted = _CountingJob(path)
     if owner := OWNER.get():
         owner.ledger.started_child = True
 
@@ -212,7 +212,7 @@ def _update_patches() -> None:
     is_needed = _meters or _abandoned or _parents_count
     if is_needed and _patches is None:
         workers = process_patchers(_on_process, _on_job, threads.patch_thread_pools)
-        _patches = Patches(_PATCHERS | workers | listening_patchers(_Listener()))
+        _patches = Patches(_PATCHERS | workers | listening_patchers(_MeteringListener()))
         _patches.apply()
     elif not is_needed and _patches is not None:
         _patches.undo()

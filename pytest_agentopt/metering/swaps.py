@@ -21,7 +21,7 @@ from pytest_agentopt.wire.credentials import PLACEHOLDER
 from pytest_agentopt.wire.transports.base import Outgoing
 
 
-class _Ledger(Protocol):
+class _SwapLedger(Protocol):
     run: RunState
     scope: Scope
 
@@ -31,7 +31,7 @@ class _Ledger(Protocol):
 
 
 class _TrialTask(Task):
-    ledger: _Ledger
+    ledger: _SwapLedger
 
     def forget_rejection(self, role: str, model: Model) -> None:
         """Production will have the mend, so the rejected call is no part of the trial."""
@@ -39,7 +39,7 @@ class _TrialTask(Task):
 
 
 class TrialSwaps:
-    def __init__(self, ledger: _Ledger) -> None:
+    def __init__(self, ledger: _SwapLedger) -> None:
         install()
         self._ledger = ledger
         self._run, self._scope = run, scope = ledger.run, ledger.scope

@@ -20,7 +20,7 @@ Cells = Sequence[Sequence[Trial]]
 
 
 @dataclass(frozen=True)
-class Comparison:
+class PolicyComparison:
     mix: Point
     oracle: Point
     lead: float  # The policy's score less the mix's.
@@ -41,7 +41,7 @@ def point_of(cells: Cells) -> Point:
     )
 
 
-def compare(policy: Cells, fixed: Mapping[Combo, Cells]) -> Comparison:
+def compare(policy: Cells, fixed: Mapping[Combo, Cells]) -> PolicyComparison:
     policy_scores, policy_costs = _means(policy)
     scores, costs = np.array([_means(cells) for cells in fixed.values()]).transpose(1, 0, 2)
     shares, score_per_usd = _best_mix(scores.mean(axis=1), costs.mean(axis=1), policy_costs.mean())
@@ -50,7 +50,7 @@ def compare(policy: Cells, fixed: Mapping[Combo, Cells]) -> Comparison:
     leads = policy_scores - mix_scores - score_per_usd * (policy_costs - mix_costs)
     lead, error = float((policy_scores - mix_scores).mean()), float(standard_error(leads))
     best = scores.max(axis=0)
-    return Comparison(
+    return PolicyComparison(
         mix=Point(float(mix_scores.mean()), float(mix_costs.mean())),
         oracle=Point(
             float(best.mean()), float(np.where(scores == best, costs, np.inf).min(axis=0).mean())

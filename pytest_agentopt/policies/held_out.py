@@ -8,7 +8,7 @@ from pytest_agentopt.core.objective import ROUNDING
 from pytest_agentopt.core.problem import Combo, Datapoint
 from pytest_agentopt.core.text import rounded_up
 from pytest_agentopt.core.trial import Halt, Trial
-from pytest_agentopt.policies.comparison import Cells, Comparison, compare, point_of
+from pytest_agentopt.policies.comparison import Cells, PolicyComparison, compare, point_of
 from pytest_agentopt.policies.learner import Learner
 from pytest_agentopt.policies.measure import measure_policy, policy_trials
 from pytest_agentopt.policies.result import PolicyResult
@@ -92,7 +92,7 @@ def _missed(trial: Trial, last_resort: Combo, learner: Learner) -> bool:
     )
 
 
-def _against_mix(comparison: Comparison, datapoints: int) -> str:
+def _against_mix(comparison: PolicyComparison, datapoints: int) -> str:
     if comparison.lead <= ROUNDING:
         return "a random mix of fixed combos scores as much for the same cost."
     if comparison.lead_in_errors < _LEAD_IN_STANDARD_ERRORS:
@@ -105,7 +105,7 @@ def _against_mix(comparison: Comparison, datapoints: int) -> str:
 
 
 def _with_baseline(
-    result: PolicyResult, plan: Plan, learner: Learner, rounds: Rounds, comparison: Comparison
+    result: PolicyResult, plan: Plan, learner: Learner, rounds: Rounds, comparison: PolicyComparison
 ) -> PolicyResult:
     """The gate needs every datapoint, and a budget may have left some out of the fit."""
     kind = result.kind

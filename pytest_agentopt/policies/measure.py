@@ -9,7 +9,7 @@ from pytest_agentopt.core.trial import Cell, Check, End, Trial
 from pytest_agentopt.core.trial_table import TrialTable
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError
-from pytest_agentopt.runtime.policy.cascade import AskAnswer, Attempt, Stage, walk
+from pytest_agentopt.runtime.policy.cascade import AskAnswer, RunCombo, Stage, walk
 from pytest_agentopt.runtime.policy.plan import Plan
 
 
@@ -94,7 +94,7 @@ def _follow(
             request = requests.send(value)
         except StopIteration:
             break
-        if isinstance(request, Attempt):
+        if isinstance(request, RunCombo):
             trial = table.by_repeat(request.combo, datapoint).get(repeat)
             if trial is None:
                 return Cell(request.combo, datapoint)

@@ -8,11 +8,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from pytest_agentopt.core.calls import Call
-from pytest_agentopt.core.trial import Cell, End, Job, Trial
+from pytest_agentopt.core.trial import MOST_SPOILT, Cell, End, Job, Trial
 from pytest_agentopt.wire.outcome import CallStatus
 
 _MOST_UNTRIED_CONTROLS = 2
-_MOST_PASSING_FAILURES = 0.1  # Past this share, a request can fail every try by bad luck.
 _REJECTIONS_IN_A_ROW = 5
 _FAILED = (CallStatus.FAILED, CallStatus.INCOMPLETE)
 
@@ -56,7 +55,8 @@ class ControlTrials:
         answering: set[str] = set()
         for model, trial in first.items():
             passing = self._passing_failures[model]
-            if passing > _MOST_PASSING_FAILURES * (passing + self._answers[model]):
+            # Where failures are this common, a request can fail every try by bad luck.
+            if passing > MOST_SPOILT * (passing + self._answers[model]):
                 continue
             failing = [each for each in failed if model in each.failed_models]
             for cell in self._controls_for(model, trial, failing):

@@ -18,7 +18,7 @@ from pytest_agentopt.wire.model_names import naming, spell_one_model, words_in, 
 _FIX = "Build the agent in each trial, with the model that its combo gives."
 
 
-class _Seen(NamedTuple):
+class _TrialCalls(NamedTuple):
     trial: Trial
     calls: list[Call]
     sure: frozenset[str]  # The roles whose model it called.
@@ -40,7 +40,9 @@ def why_not_called(
     seen = list(_seen(problem, trials, usual_models))
     others = {*problem.space.params, *problem.swaps}
     roles = [role for role in problem.space.roles if seen and role not in others]
-    return next(filter(None, (_Role(problem, role, seen).why(usual_roles) for role in roles)), "")
+    return next(
+        filter(None, (_RoleEvidence(problem, role, seen).why(usual_roles) for role in roles)), ""
+    )
 
 
 def _why_unmatched(problem: Problem, trials: Sequence[Trial]) -> str:
@@ -63,7 +65,9 @@ def _mostly_start_children(trials: Sequence[Trial]) -> bool:
     return 2 * sum(trial.started_child for trial in trials) > len(trials)
 
 
-def _seen(problem: Problem, trials: Iterable[Trial], usual: Collection[str]) -> Iterator[_Seen]:
+def _seen(
+    problem: Problem, trials: Iterable[Trial], usual: Collection[str]
+) -> Iterator[_TrialCalls]:
     known: dict[tuple[Combo, str, tuple[str, ...]], tuple[str, ...]] = {}
 
     def roles_of(combo: Combo, call: Call) -> tuple[str, ...]:
@@ -79,7 +83,7 @@ def _seen(problem: Problem, trials: Iterable[Trial], usual: Collection[str]) -> 
         calls = trial.agent_calls
         if calls and trial.ran_to_its_end:
             owners = [(call.model, roles_of(trial.combo, call)) for call in calls]
-            yield _Seen(
+            yield _TrialCalls(
                 trial,
                 calls,
                 frozenset(roles[0] for _, roles in owners if len(roles) == 1),
@@ -88,8 +92,8 @@ def _seen(problem: Problem, trials: Iterable[Trial], usual: Collection[str]) -> 
             )
 
 
-class _Role:
-    def __init__(self, problem: Problem, role: str, seen: Sequence[_Seen]) -> None:
+class _RoleEvidence:
+    def __init__(self, problem: Problem, role: str, seen: Sequence[_TrialCalls]) -> None:
         self._role = role
         self._at = problem.space.roles.index(role)
         self._seen = seen
@@ -181,7 +185,7 @@ class _Role:
         rows = [list(by_label.values()) for by_label in alike.values() if len(by_label) > 1]
         return any(each != row[0] for row in rows for each in row) if rows else None
 
-    def _label(self, seen: _Seen) -> str:
+    def _label(self, seen: _TrialCalls) -> str:
         return seen.trial.combo[self._at]
 
     def _candidate_for(self, model: str) -> str:

@@ -32,7 +32,7 @@ _UNCHECKED = (
 )
 
 
-class _Result(NamedTuple):
+class _TrialSignature(NamedTuple):
     end: End
     score: float | None
     other_request: str | None
@@ -44,7 +44,7 @@ class _Overlapped(NamedTuple):
     tape: list[Taped]
 
     @property
-    def result(self) -> _Result:
+    def result(self) -> _TrialSignature:
         return _result(self.trial, None)
 
 
@@ -107,7 +107,7 @@ class OverlapCheck:
 
     def _reruns(
         self, trials: Sequence[_Overlapped], seconds: float = _MOST_SECONDS
-    ) -> Iterator[tuple[_Overlapped, _Result]]:
+    ) -> Iterator[tuple[_Overlapped, _TrialSignature]]:
         started = real_time.monotonic()
         for done, each in enumerate(trials):
             allowed_s = seconds if done >= _FEWEST_OF_A_LARGE_ROUND else _MOST_SECONDS
@@ -120,7 +120,9 @@ class OverlapCheck:
                 self._has_checked = True
                 yield each, _result(again, playback.first_miss)
 
-    def _differ_only_by_overlapping(self, suspects: Sequence[tuple[_Overlapped, _Result]]) -> bool:
+    def _differ_only_by_overlapping(
+        self, suspects: Sequence[tuple[_Overlapped, _TrialSignature]]
+    ) -> bool:
         """By chance, further reruns would side with a trial as often as with its first rerun."""
         first = {id(each): alone for each, alone in suspects}
         lead = dict.fromkeys(first, 0)
@@ -135,12 +137,12 @@ class OverlapCheck:
         return bool(signs) and (is_steady or sum(signs) > 3 * math.sqrt(len(signs)))
 
 
-def _result(trial: Trial, other_request: str | None) -> _Result:
-    return _Result(trial.end, trial.score and round(trial.score, 6), other_request)
+def _result(trial: Trial, other_request: str | None) -> _TrialSignature:
+    return _TrialSignature(trial.end, trial.score and round(trial.score, 6), other_request)
 
 
-def _describe(overlapped: _Overlapped, alone: _Result) -> str:
-    def outcome(result: _Result) -> str:
+def _describe(overlapped: _Overlapped, alone: _TrialSignature) -> str:
+    def outcome(result: _TrialSignature) -> str:
         return "had no score" if result.score is None else f"scored {result.score:g}"
 
     which = f"{' + '.join(overlapped.job.combo)} on {overlapped.job.datapoint}"

@@ -41,7 +41,7 @@ class _Prefix:
     others: set[str] | None = None
 
 
-class _Seen(NamedTuple):
+class _PromptUse(NamedTuple):
     """A call, and how many of its prompt's marks had been sent before it."""
 
     trial: Trial
@@ -101,7 +101,7 @@ class PromptCache:
         for trial in trials:
             self._apply(trial)
 
-    def _register(self, trials: Iterable[Trial]) -> list[_Seen]:
+    def _register(self, trials: Iterable[Trial]) -> list[_PromptUse]:
         calls = [(t, at, c) for t in trials for at, c in enumerate(t.calls) if _is_cacheable(c)]
         sent_by_trial: defaultdict[int, set[int]] = defaultdict(set)
         seen, done = [], set()
@@ -115,7 +115,7 @@ class PromptCache:
                 warm = _depth(marks[:by_any], self._is_warm_at(call.sent_at))
                 by_its_trial = _depth(marks, own.__contains__)
                 seen.append(
-                    _Seen(trial, at, call.prefixes, call.tokens, by_any, by_its_trial, warm)
+                    _PromptUse(trial, at, call.prefixes, call.tokens, by_any, by_its_trial, warm)
                 )
                 self._note(marks, call, trial.datapoint)
             own.update(marks)
@@ -142,7 +142,7 @@ class PromptCache:
                 prefix.others = prefix.others or set()
                 prefix.others.add(datapoint)
 
-    def _fair_marks(self, seen: _Seen) -> int:
+    def _fair_marks(self, seen: _PromptUse) -> int:
         """How much of the prompt production would find in the cache."""
         datapoints = len(self._datapoints[seen.trial.calls[seen.at].model])
         common = max(_FEWEST_FOR_A_COMMON_PREFIX, datapoints / 2)
@@ -156,7 +156,7 @@ class PromptCache:
         return max(seen.by_its_trial, _depth(seen.prefixes.marks, is_kept_warm_by_others))
 
     def _correction(
-        self, seen: _Seen, marks: int, was_warmed: bool, fair_hits: float | None
+        self, seen: _PromptUse, marks: int, was_warmed: bool, fair_hits: float | None
     ) -> float | None:
         hits, miss_usd = seen.tokens.cache_read, seen.trial.calls[seen.at].miss_usd
         if was_warmed:
@@ -168,7 +168,7 @@ class PromptCache:
             return min(hits - min(fair_hits, seen.tokens.input), 0) * (miss_usd or 0.0)
         return 0.0
 
-    def _shared_prefix(self, seen: _Seen) -> tuple[int, int] | None:
+    def _shared_prefix(self, seen: _PromptUse) -> tuple[int, int] | None:
         marks = _depth(seen.prefixes.marks, lambda mark: bool(self._prefixes[mark].others))
         if chars_within(seen.prefixes, marks) < CACHEABLE_CHARS:
             return None
@@ -226,30 +226,30 @@ def _depth(marks: Sequence[int], holds: Callable[[int], bool]) -> int:
     return next((at for at, mark in enumerate(marks) if not holds(mark)), len(marks))
 
 
-def _kind(seen: _Seen, marks: int) -> object:
+def _kind(seen: _PromptUse, marks: int) -> object:
     """Equal for calls that production would serve alike."""
     if marks:
         return seen.prefixes.marks[marks - 1]
     return seen.trial.calls[seen.at].model, seen.prefixes.is_all_text
 
 
-def _was_cold(seen: _Seen, marks: int) -> bool:
+def _was_cold(seen: _PromptUse, marks: int) -> bool:
     had = max(seen.warm, seen.by_its_trial)
     return chars_within(seen.prefixes, marks) - chars_within(seen.prefixes, had) >= CACHEABLE_CHARS
 
 
-def _tokens_within(seen: _Seen, marks: int) -> float:
+def _tokens_within(seen: _PromptUse, marks: int) -> float:
     chars = chars_within(seen.prefixes, marks)
     tokens = seen.tokens.input * chars / max(seen.prefixes.size, 1)
     return tokens if seen.prefixes.is_all_text else min(tokens, chars / _CHARS_PER_TOKEN)
 
 
-def _likely_hits(seen: _Seen, marks: int) -> float:
+def _likely_hits(seen: _PromptUse, marks: int) -> float:
     tokens = (_tokens_within(seen, marks) + _tokens_within(seen, marks + 1)) / 2 if marks else 0
     return 0.0 if tokens < CACHEABLE_TOKENS <= seen.tokens.cache_read else tokens
 
 
-def _is_unexplained(seen: _Seen, marks: int) -> bool:
+def _is_unexplained(seen: _PromptUse, marks: int) -> bool:
     """Whether its hits clearly go beyond all that this run had sent before."""
     tokens, prefixes = seen.tokens, seen.prefixes
     if seen.by_any > marks or not prefixes.is_all_text or tokens.input > prefixes.size:

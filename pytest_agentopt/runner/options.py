@@ -12,7 +12,7 @@ PREFIX = "--agentopt-"
 _COMMANDS = ("estimate", "selector", "gate", "rebase", "accept", "discover")
 
 
-class _Option(NamedTuple):
+class _CommandLineOption(NamedTuple):
     name: str
     metavar: str | None  # None for a switch.
     help: str
@@ -22,58 +22,70 @@ class _Option(NamedTuple):
 
 
 _OPTIONS = (
-    _Option(
+    _CommandLineOption(
         "selector",
         "NAME",
         "search for the best combo, print the report and write the lockfile. auto is recommended;"
         f" also {', '.join(name for name in BUILT_IN if name != 'auto')}",
         ini=False,
     ),
-    _Option("gate", None, "run each locked combo and fail on a regression", ini=False),
-    _Option("rebase", None, "run each locked combo and accept it as the baseline", ini=False),
-    _Option(
+    _CommandLineOption("gate", None, "run each locked combo and fail on a regression", ini=False),
+    _CommandLineOption(
+        "rebase", None, "run each locked combo and accept it as the baseline", ini=False
+    ),
+    _CommandLineOption(
         "accept",
         None,
         "lock the challenger that a search left unproven, and measure its baseline. With "
         "--agentopt-rebase, accept a fall in score that small losses have added up to",
         ini=False,
     ),
-    _Option("estimate", None, "print a search's trials, dollars and time, and stop", ini=False),
-    _Option(
+    _CommandLineOption(
+        "estimate", None, "print a search's trials, dollars and time, and stop", ini=False
+    ),
+    _CommandLineOption(
         "discover",
         None,
         "run the agent as it stands on a few datapoints, and print its roles and a marker to paste",
         ini=False,
     ),
-    _Option("option", "KEY=VALUE", "a setting of the selector (repeatable)", many=True),
-    _Option(
+    _CommandLineOption("option", "KEY=VALUE", "a setting of the selector (repeatable)", many=True),
+    _CommandLineOption(
         "combo",
         "ROLE=CANDIDATE",
         "pin a role; the lockfile is then left alone (repeatable)",
         many=True,
         ini=False,
     ),
-    _Option("policy", "KIND", "after a search, fit a router or a cascade; lock it if it pays"),
-    _Option("policy-log", "PATH", "a production decision log to fit the policy on as well"),
-    _Option("seed", "N", "seeds the datapoint order and the selector (default: 0)"),
-    _Option("concurrency", "N", "trials in flight in each process (default: 1)"),
-    _Option(
+    _CommandLineOption(
+        "policy", "KIND", "after a search, fit a router or a cascade; lock it if it pays"
+    ),
+    _CommandLineOption(
+        "policy-log", "PATH", "a production decision log to fit the policy on as well"
+    ),
+    _CommandLineOption("seed", "N", "seeds the datapoint order and the selector (default: 0)"),
+    _CommandLineOption("concurrency", "N", "trials in flight in each process (default: 1)"),
+    _CommandLineOption(
         "max-in-flight",
         "NAME=N",
         "most calls at once to a provider or model, over all workers (repeatable)",
         many=True,
     ),
-    _Option("budget", "USD", "stop the run when it has spent this much, judges included"),
-    _Option(
+    _CommandLineOption(
+        "budget", "USD", "stop the run when it has spent this much, judges included"
+    ),
+    _CommandLineOption(
         "cache",
         "MODE",
         "on (default): replay stored responses; off; refresh: pay again and store;"
         " only: replay, and fail on a miss",
     ),
-    _Option("dir", "PATH", "the folder of the store (default: .agentopt in the rootdir)"),
-    _Option("lock", "PATH", "the lockfile (default: agentopt.lock.yaml in the rootdir)"),
-    *(_Option(name, "PATH", f"write {view.what}") for name, view in VIEWS.items()),
-    _Option(
+    _CommandLineOption(
+        "dir", "PATH", "the folder of the store (default: .agentopt in the rootdir)"
+    ),
+    _CommandLineOption("lock", "PATH", "the lockfile (default: agentopt.lock.yaml in the rootdir)"),
+    *(_CommandLineOption(name, "PATH", f"write {view.what}") for name, view in VIEWS.items()),
+    _CommandLineOption(
         "no-outputs",
         None,
         "keep no transcripts, and leave outputs and failure messages out of reports",

@@ -49,7 +49,7 @@ def apply(
 
 
 @dataclass(eq=False)
-class _Task(Task):
+class _AppliedTask(Task):
     """It also has what an `apply` inside it inherits."""
 
     combo: Mapping[str, Any] | None = None
@@ -123,14 +123,14 @@ class Applied:
         trial = TRIAL.get()
         return trial is not None and trial.eval_name == self.name
 
-    def _new_task(self) -> _Task:
+    def _new_task(self) -> _AppliedTask:
         if self._is_being_evaluated():
-            return _Task(self.name, {}, (), _warn)
+            return _AppliedTask(self.name, {}, (), _warn)
         if self.entry:
             return self.task_for(self.entry)
         return from_lock(self.name, self.path, "apply", lambda entry, _: self.task_for(entry))
 
-    def task_for(self, entry: LockedChoice) -> _Task:
+    def task_for(self, entry: LockedChoice) -> _AppliedTask:
         name, combo, when = self.name, self.combo, self.when
         if entry.combo and not entry.swaps and not self.entry:
             raise AgentoptError(
@@ -151,7 +151,7 @@ class Applied:
         if children := entry.children and bool(roles):
             _start_gateway(name)
         on_stream = self.on_stream or (outer.on_stream if outer else None)
-        task = _Task(name, roles, formats, _warn, keys, children, combo=combo, when=when)
+        task = _AppliedTask(name, roles, formats, _warn, keys, children, combo=combo, when=when)
         task.mends, task.on_stream = entry.mends_in_use, on_stream
         return task
 
@@ -206,8 +206,8 @@ def serving(
     return applied
 
 
-def _tasks_here() -> Iterator[_Task]:
-    return (task for task in blocks_here() if isinstance(task, _Task))
+def _tasks_here() -> Iterator[_AppliedTask]:
+    return (task for task in blocks_here() if isinstance(task, _AppliedTask))
 
 
 def _start_gateway(name: str) -> None:

@@ -18,7 +18,7 @@ from pytest_agentopt.metering.ledger import Ledger
 from pytest_agentopt.metering.recorder import TrialRecorder
 from pytest_agentopt.metering.scope import DEFAULT_TRIAL_SECONDS
 from pytest_agentopt.metering.stops import Stop, TimedOut, TrialOver
-from pytest_agentopt.script.inputs import Pair
+from pytest_agentopt.script.inputs import Example
 
 
 @cache
@@ -29,7 +29,7 @@ def background_loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
-class Attempt:
+class ScriptTrial:
     def __init__(
         self,
         job: Job,
@@ -37,7 +37,7 @@ class Attempt:
         loop: asyncio.AbstractEventLoop,
         *,
         build: Callable[[], Any],
-        pair: Pair,
+        pair: Example,
         grade: Callable[[Any, Any], Any],
         redact: Callable[[str], str],
     ) -> None:

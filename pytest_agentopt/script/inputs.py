@@ -13,7 +13,7 @@ from pytest_agentopt.runtime.errors import AgentoptError
 _RATE_NAMES = {"input_price": "input", "output_price": "output"}
 
 
-class Pair(NamedTuple):
+class Example(NamedTuple):
     input: Any
     expected: Any
     sample: str  # From the content, so that the cache outlives reordering.
@@ -27,7 +27,7 @@ def read_candidates(models: object, params: object) -> Candidates:
     return Candidates(models, params, guess_names=True)
 
 
-def read_pairs(dataset: Any) -> dict[str, Pair]:
+def read_pairs(dataset: Any) -> dict[str, Example]:
     """By id, which is the index: a script's user has no other way to find a datapoint."""
     if hasattr(dataset, "itertuples"):
         dataset = list(dataset.itertuples(index=False, name=None))
@@ -43,7 +43,7 @@ def read_pairs(dataset: Any) -> dict[str, Pair]:
     pairs = [_pair(position, dataset[position]) for position in range(len(dataset))]
     root = Path.cwd()
     samples = ids_from_content(fingerprint(pair, root) for pair in pairs)
-    return {str(index): Pair(*pair, samples[index]) for index, pair in enumerate(pairs)}
+    return {str(index): Example(*pair, samples[index]) for index, pair in enumerate(pairs)}
 
 
 def read_prices(given: object) -> PriceBook:

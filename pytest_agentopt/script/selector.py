@@ -29,10 +29,10 @@ from pytest_agentopt.report.model import RunReport
 from pytest_agentopt.rounds.ordering import opening_of
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 from pytest_agentopt.script.agentopt_names import selector_name, selector_options
-from pytest_agentopt.script.attempt import Attempt, background_loop
+from pytest_agentopt.script.attempt import ScriptTrial, background_loop
 from pytest_agentopt.script.inputs import read_candidates, read_pairs, read_prices
 from pytest_agentopt.script.results import SelectionResults
-from pytest_agentopt.script.trial_pool import TrialPool
+from pytest_agentopt.script.trial_pool import ScriptPool
 from pytest_agentopt.search.plan import plan_search
 from pytest_agentopt.search.result import SearchResult
 
@@ -155,7 +155,7 @@ class ModelSelector:
         meter = Meter(self._settings.store_dir, self._settings.cache, Budget(self._budget))
 
         prepare = partial(self._prepare, meter, loop)
-        pool = TrialPool(prepare, width, inline, self._scope.limits.seconds, interrupted)
+        pool = ScriptPool(prepare, width, inline, self._scope.limits.seconds, interrupted)
         notes: list[str] = []
 
         def go_serial(why: str) -> None:
@@ -193,11 +193,11 @@ class ModelSelector:
         taped: bool,
         job: Job,
         playback: Playback | None,
-    ) -> Attempt:
+    ) -> ScriptTrial:
         pair = self._pairs[job.datapoint]
         roles = self._candidates.models_of(job.combo)
         scope = self._scope.for_job(job, pair.sample, roles=roles, taped=taped, playback=playback)
-        return Attempt(
+        return ScriptTrial(
             job,
             meter.open(scope),
             loop,

@@ -8,18 +8,18 @@ from queue import Empty, SimpleQueue
 from pytest_agentopt.core.trial import End, Job, Trial
 from pytest_agentopt.metering.cache.tape import Playback
 from pytest_agentopt.rounds.overlap import OverlapCheck
-from pytest_agentopt.script.attempt import Attempt
+from pytest_agentopt.script.attempt import ScriptTrial
 
 _Outcome = tuple[BaseException | None, End | None]
 _POLL_S = 0.1
 
 
-class TrialPool:
+class ScriptPool:
     """An `Execute` for `Rounds`. With `inline`, lone trials run on the caller's own thread."""
 
     def __init__(
         self,
-        prepare: Callable[[bool, Job, Playback | None], Attempt],
+        prepare: Callable[[bool, Job, Playback | None], ScriptTrial],
         width: int,
         inline: bool,
         max_seconds: float | None,
@@ -30,8 +30,8 @@ class TrialPool:
         self._inline = inline
         self._max_seconds = max_seconds
         self._interrupted = interrupted
-        self._started: set[Attempt] = set()
-        self._ended: SimpleQueue[tuple[Attempt, _Outcome]] = SimpleQueue()
+        self._started: set[ScriptTrial] = set()
+        self._ended: SimpleQueue[tuple[ScriptTrial, _Outcome]] = SimpleQueue()
         self.check = OverlapCheck(self._rerun) if width > 1 else None
 
     def __call__(self, jobs: Iterator[Job], hand_back: Callable[[Job, Trial], None]) -> None:
@@ -78,13 +78,13 @@ class TrialPool:
                 threading.Thread(target=self._run, args=(attempt,), daemon=True).start()
         return bool(self._started)
 
-    def _run(self, attempt: Attempt) -> None:
+    def _run(self, attempt: ScriptTrial) -> None:
         try:
             self._ended.put((attempt, attempt.run()))
         except KeyboardInterrupt:
             self._interrupted.set()
 
-    def _collect(self) -> Iterator[tuple[Attempt, Trial]]:
+    def _collect(self) -> Iterator[tuple[ScriptTrial, Trial]]:
         try:
             attempt, outcome = self._ended.get(timeout=_POLL_S)
         except Empty:

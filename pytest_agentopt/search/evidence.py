@@ -37,7 +37,7 @@ def seeded_order(ids: Iterable[str], seed: int) -> tuple[str, ...]:
     return tuple(sorted(ids, key=key))
 
 
-class Row:
+class Observations:
     """One combo's observations, by place."""
 
     __slots__ = ("_unbroken", "combo", "cost_sum", "latency_sum", "score_sum", "scored", "unscored")
@@ -119,16 +119,16 @@ class Evidence:
     def __init__(self, order: Sequence[str]) -> None:
         self.order = order
         self.places = {datapoint: place for place, datapoint in enumerate(order)}
-        self.rows: dict[Combo, Row] = {}
+        self.rows: dict[Combo, Observations] = {}
         self.stopped: set[Combo] = set()
 
     def add(self, seen: Observation) -> None:
         if seen.combo not in self.rows:
-            self.rows[seen.combo] = Row(seen.combo)
+            self.rows[seen.combo] = Observations(seen.combo)
         self.rows[seen.combo].add(self.places[seen.datapoint], seen)
 
-    def row(self, combo: Combo) -> Row:
-        return self.rows.get(combo) or Row(combo)
+    def row(self, combo: Combo) -> Observations:
+        return self.rows.get(combo) or Observations(combo)
 
     def complete(self, combo: Combo) -> bool:
         return len(self.rows.get(combo, ())) == len(self.order)
@@ -136,7 +136,7 @@ class Evidence:
     def running(self, combos: Iterable[Combo]) -> list[Combo]:
         return [combo for combo in combos if combo not in self.stopped]
 
-    def measured(self) -> list[Row]:
+    def measured(self) -> list[Observations]:
         """The rows that have a score and may still be chosen."""
         return [row for row in self.rows.values() if row.scored and row.combo not in self.stopped]
 
@@ -191,7 +191,7 @@ class Grid:
                     yield Cell(combo, datapoint)
 
 
-def paired_standings(rows: Sequence[Row], lean: float = CAUTIOUS) -> list[Standing]:
+def paired_standings(rows: Sequence[Observations], lean: float = CAUTIOUS) -> list[Standing]:
     """Each row's means, with its score carried over to the datapoints of the fullest row.
 
     The score of a shorter row is moved by `lean` standard errors of what it has not seen.
@@ -209,7 +209,7 @@ def paired_standings(rows: Sequence[Row], lean: float = CAUTIOUS) -> list[Standi
     ]
 
 
-def _carried_over(row: Row, reference: Row, lean: float) -> float:
+def _carried_over(row: Observations, reference: Observations, lean: float) -> float:
     pairs = [
         (seen.score or 0.0, reference.scored[place].score or 0.0)
         for place, seen in row.scored.items()

@@ -16,7 +16,7 @@ from pytest_agentopt.search.driver import Driver
 from pytest_agentopt.search.plan import SearchPlan, no_client
 from pytest_agentopt.search.result import Progress, SearchResult
 from pytest_agentopt.search.unmeasured import doubts
-from pytest_agentopt.search.winner import Choice, explain, settle
+from pytest_agentopt.search.winner import Winner, explain, settle
 
 Propose = Callable[[str, str], tuple[str, float]]
 """From a model's name and a prompt to its reply and what that cost in USD."""
@@ -59,7 +59,7 @@ def run_search(
     aim = aim or problem
     selector = plan.start(aim, proposer)
     driver = Driver(selector, rounds, watch)
-    choice: Choice | None = None
+    choice: Winner | None = None
     halt = Halt(Ending.COMPLETE, "")
     try:
         _warm_up(driver, warm)
@@ -87,12 +87,12 @@ def run_search(
     if choice.chosen is None and driver.limits.ruled_out and not selector.standings():
         nearest = max(driver.limits.ruled_out, key=lambda x: selector.evidence.row(x).score)
         why = f"With {problem.space.describe(nearest)}, {driver.limits.ruled_out[nearest]}."
-        choice = Choice(None, f"No combo meets the limits on metrics. {why}", nearest)
+        choice = Winner(None, f"No combo meets the limits on metrics. {why}", nearest)
     open_rival = ""
     if (chosen := choice.chosen) is not None and halt.ending is Ending.COMPLETE:
         winner = selector.evidence.row(chosen).standing()
         flaw, open_rival = doubts(aim, rounds.table, winner)
-        choice = Choice(None, flaw, is_inconclusive=True) if flaw else choice
+        choice = Winner(None, flaw, is_inconclusive=True) if flaw else choice
     is_settled = halt.ending is Ending.COMPLETE and not open_rival
     findings = selector.findings(choice.chosen)
     holdout = _on_holdout(rounds, choice.chosen, held_out)
@@ -134,7 +134,7 @@ def with_later_trials(result: SearchResult, rounds: Rounds, chosen: Combo | None
     )
 
 
-def _was_misled(driver: Driver, choice: Choice, known: int) -> bool:
+def _was_misled(driver: Driver, choice: Winner, known: int) -> bool:
     """Whether others may have been given up for a combo that a metric's limit then ruled out."""
     row = driver.selector.evidence.row
     bar = 0.0 if choice.chosen is None else row(choice.chosen).score
@@ -161,7 +161,7 @@ def _on_holdout(
 
 
 def _notes(
-    problem: Problem, driver: Driver, choice: Choice, holdout: ComboSummary | None
+    problem: Problem, driver: Driver, choice: Winner, holdout: ComboSummary | None
 ) -> Iterator[str]:
     objective, ruled_out = problem.objective, driver.limits.ruled_out
     is_narrowed = driver.selector.problem is not problem

@@ -57,7 +57,7 @@ def replay(
     recorded = read_table(table, eval_name)
     priors = tuple(read_priors(prior_sources(prior)))
     problem = replace(problem_of(recorded, objective), priors=priors)
-    rounds = Rounds(problem.space, _Playback(recorded), repeats=problem.repeats)
+    rounds = Rounds(problem.space, _TableExecutor(recorded), repeats=problem.repeats)
     result = run_search(plan, problem, rounds, propose=propose)
     if result.ending is Ending.INTERRUPTED:
         raise KeyboardInterrupt
@@ -118,7 +118,7 @@ def _total(trials: list[Trial], besides: float = 0.0) -> float | None:
     return besides + sum(trial.spent_usd for trial in trials)
 
 
-class _Playback:
+class _TableExecutor:
     def __init__(self, table: TrialTable) -> None:
         self._table = table
 

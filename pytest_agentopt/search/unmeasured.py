@@ -7,11 +7,9 @@ from statistics import fmean
 from pytest_agentopt.core.objective import Objective, Standing
 from pytest_agentopt.core.problem import Combo, Problem, Space
 from pytest_agentopt.core.statistics import known_mean, p95, score_interval
-from pytest_agentopt.core.trial import End, Trial
+from pytest_agentopt.core.trial import MOST_SPOILT, End, Trial
 from pytest_agentopt.core.trial_table import TrialTable, outcome_of
 from pytest_agentopt.rounds.not_called import why_not_called
-
-MOST_UNMEASURED = 0.1  # Of a combo's trials, as a gate allows by default.
 
 
 def doubts(problem: Problem, table: TrialTable, winner: Standing) -> tuple[str, str]:
@@ -25,7 +23,7 @@ def doubts(problem: Problem, table: TrialTable, winner: Standing) -> tuple[str, 
 def _why_ungraded(table: TrialTable, winner: Combo, space: Space) -> str:
     trials = table.trials_of(winner)
     ungraded = [trial for trial in trials if trial.end is End.UNGRADED]
-    if len(ungraded) <= MOST_UNMEASURED * len(trials):
+    if len(ungraded) <= MOST_SPOILT * len(trials):
         return ""
     return (
         f"{space.describe(winner)} leads, but {account_of_lost(ungraded, len(trials))}, which is "
@@ -42,7 +40,7 @@ def _why_a_rival_is_open(
     for combo in table.combos:
         trials = [trial for trial in table.trials_of(combo) if trial.end is not End.SKIPPED]
         lost = _lost(trials, failing_anyway)
-        if combo == winner.combo or len(lost) <= MOST_UNMEASURED * len(trials):
+        if combo == winner.combo or len(lost) <= MOST_SPOILT * len(trials):
             continue
         hope = _at_best(trials, lost, winner, winners_scores)
         if objective.choose([winner, hope]) is hope:

@@ -13,14 +13,14 @@ _MOST_LONG_SHOTS = 3
 
 
 @dataclass(frozen=True)
-class Choice:
+class Winner:
     chosen: Combo | None
     why: str
     nearest: Combo | None = None
     is_inconclusive: bool = False  # See `SearchResult`.
 
 
-def settle(driver: Driver) -> Choice:
+def settle(driver: Driver) -> Winner:
     """Complete rows until the best combo is one that has a whole row. May raise `Halt`."""
     selector = driver.selector
     leader = selector.leader()
@@ -33,21 +33,21 @@ def settle(driver: Driver) -> Choice:
     return _across_bounds(driver, explain(driver, winner))
 
 
-def explain(driver: Driver, winner: Standing | None) -> Choice:
+def explain(driver: Driver, winner: Standing | None) -> Winner:
     standings, objective = driver.selector.standings(), driver.selector.objective
     if winner:
         why = reasons.why_chosen(winner, standings, objective)
         means = [row.standing() for row in driver.selector.evidence.measured()]
         if (at_face_value := objective.choose(means)) and at_face_value.combo != winner.combo:
             why = f"{why.removesuffix('.')}, allowing for luck in combos with fewer trials."
-        return Choice(winner.combo, why)
+        return Winner(winner.combo, why)
     why, nearest = reasons.why_none(standings, driver.selector.evidence, objective, driver.rounds)
     has_answers = any(trial.ran_to_its_end for trial in driver.rounds.table)
     all_lost = has_answers and not any(each.score for each in standings)
-    return Choice(None, why, nearest.combo if nearest else None, not (nearest or all_lost))
+    return Winner(None, why, nearest.combo if nearest else None, not (nearest or all_lost))
 
 
-def _across_bounds(driver: Driver, choice: Choice) -> Choice:
+def _across_bounds(driver: Driver, choice: Winner) -> Winner:
     """Selectors see the least that a cost can be. A choice must also hold at the most."""
     selector = driver.selector
     objective = selector.objective
@@ -76,13 +76,13 @@ def _across_bounds(driver: Driver, choice: Choice) -> Choice:
     why = reasons.why_cost_is_open(open_combo, driver.rounds)
     if objective.needs_cost or at_most is None:
         why = f"The choice depends on a cost that is not known closely enough. {why}"
-        return Choice(None, why, is_inconclusive=True)
+        return Winner(None, why, is_inconclusive=True)
     if choice.chosen != at_least:  # Cost only broke a tie between other combos.
         return choice
     driver.complete(at_most)
     if choose(slack) != at_most:
         return _across_bounds(driver, explain(driver, _confirmed(driver, selector.reconsidered())))
-    return Choice(at_most, f"Of those tied for the best score, it is the cheapest at worst. {why}")
+    return Winner(at_most, f"Of those tied for the best score, it is the cheapest at worst. {why}")
 
 
 def _confirmed(driver: Driver, pick: Standing | None) -> Standing | None:

@@ -51,7 +51,7 @@ class RunStore:
     def add(self, facts: Mapping[str, Any], trials: Iterable[Trial]) -> int:
         """Returns how many trials there was no room for. The lowest scores come first."""
         run, now = secrets.token_hex(4), real_time.timestamp()
-        packer, rows = _Packer(), []
+        packer, rows = _RunPacker(), []
         ordered = sorted(trials, key=lambda trial: trial.score or 0.0)
         for trial in ordered:
             if packer.bytes < MAX_BYTES:
@@ -132,7 +132,7 @@ def keep_newest_runs(database: Database, most_bytes: float, since: float = 0.0) 
     return removed
 
 
-class _Packer:
+class _RunPacker:
     def __init__(self) -> None:
         self.bytes = _ROW_BYTES
         self.bodies: dict[str, bytes] = {}

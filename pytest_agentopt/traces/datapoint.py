@@ -9,12 +9,12 @@ from pytest_agentopt.traces.tree import Tree
 from pytest_agentopt.wire.credentials import REDACTED
 
 
-class Datapoint(NamedTuple):
+class ImportedRow(NamedTuple):
     fields: dict[str, Any]
     notes: list[str]  # What is unknown or doubtful in it, and why.
 
 
-def datapoint_of(spans: Sequence[Span]) -> Datapoint:
+def datapoint_of(spans: Sequence[Span]) -> ImportedRow:
     tree = Tree(spans)
     counted = tree.calls()
     calls = [each.span for each in counted]
@@ -46,7 +46,7 @@ def datapoint_of(spans: Sequence[Span]) -> Datapoint:
     for each in costs:
         if each.note and (each.usd is None or usd is not None):
             notes.append(f"cost_usd is {'null' if usd is None else 'doubtful'}, as {each.note}")
-    return Datapoint(fields, list(dict.fromkeys(notes)))
+    return ImportedRow(fields, list(dict.fromkeys(notes)))
 
 
 def _sources(tree: Tree, calls: list[Span], is_first: bool) -> list[Span]:

@@ -12,7 +12,7 @@ from pytest_agentopt.core.datasets.registry import MAX_FILE_BYTES
 from pytest_agentopt.core.text import count
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.files import write_atomically
-from pytest_agentopt.traces.datapoint import Datapoint, datapoint_of
+from pytest_agentopt.traces.datapoint import ImportedRow, datapoint_of
 from pytest_agentopt.traces.readers.export_file import check_file
 from pytest_agentopt.traces.readers.registry import spans_in
 from pytest_agentopt.traces.span import Kind, Skipped
@@ -85,7 +85,7 @@ def _assemble(spool: Spool, summary: Summary) -> int:
     return found
 
 
-def _lines(datapoints: Iterable[Datapoint], summary: Summary) -> Iterator[str]:
+def _lines(datapoints: Iterable[ImportedRow], summary: Summary) -> Iterator[str]:
     ids, size = dict[str, int](), 0
     for datapoint in datapoints:
         given = datapoint.fields["id"]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
 
-from pytest_agentopt.traces.datapoint import Datapoint
+from pytest_agentopt.traces.datapoint import ImportedRow
 from pytest_agentopt.traces.span import Span, digest
 
 MAX_TRACE_BYTES = 50_000_000
@@ -50,7 +50,7 @@ class Spool:
                     break
             yield spans, size <= MAX_TRACE_BYTES
 
-    def add_datapoint(self, datapoint: Datapoint) -> bool:
+    def add_datapoint(self, datapoint: ImportedRow) -> bool:
         """Returns whether it is new. A rank by content makes a sample independent of order."""
         content = digest(datapoint.fields | {"id": None, "cost_usd": None})
         row = (content, digest(self._seed, content), json.dumps(datapoint))
@@ -58,6 +58,6 @@ class Spool:
             self._db.execute("INSERT OR IGNORE INTO datapoints VALUES (?, ?, ?)", row).rowcount > 0
         )
 
-    def datapoints(self, sample: int | None) -> Iterator[Datapoint]:
+    def datapoints(self, sample: int | None) -> Iterator[ImportedRow]:
         for (text,) in self._db.execute(_SAMPLE, (sample or -1,)):
-            yield Datapoint(*json.loads(text))
+            yield ImportedRow(*json.loads(text))

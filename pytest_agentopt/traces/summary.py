@@ -1,7 +1,7 @@
 """What an import tells its user."""
 
 from pytest_agentopt.core.text import plain, usd, without_ci_commands
-from pytest_agentopt.traces.datapoint import Datapoint
+from pytest_agentopt.traces.datapoint import ImportedRow
 from pytest_agentopt.traces.notes import Notes
 
 
@@ -14,7 +14,7 @@ class Summary:
         self._calls, self._usd = 0, 0.0
         self._has_null: set[str] = set()
 
-    def add(self, datapoint: Datapoint) -> None:
+    def add(self, datapoint: ImportedRow) -> None:
         fields = datapoint.fields
         self._calls += fields["calls"] or 0
         self._usd += fields["cost_usd"] or 0

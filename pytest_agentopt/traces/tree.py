@@ -12,7 +12,7 @@ _DEEPEST = 200  # Also ends a walk among spans that name each other as parents.
 _CALLS = (Kind.CALL, Kind.EMBEDDING)
 
 
-class Counted(NamedTuple):
+class CountedSpan(NamedTuple):
     span: Span
     calls: int | None  # None for an agent's total, with no record of the calls that make it.
 
@@ -39,7 +39,7 @@ class Tree:
                 return
             yield (span := parent)
 
-    def calls(self) -> list[Counted]:
+    def calls(self) -> list[CountedSpan]:
         """In order. The innermost usage counts: that is the nearest to the provider."""
         measured = self._innermost([each for each in self.spans if each.usage])
         made = [x for x in self.spans if x.kind is Kind.CALL and (x.usage or not x.failed)]
@@ -49,7 +49,7 @@ class Tree:
                 total = next((x for x in self._wrappers(span) if x.id in measured), span)
                 covered[total.id] += 1
         counted = [
-            Counted(self._completed(x), covered[x.id] or (1 if x.kind in _CALLS else None))
+            CountedSpan(self._completed(x), covered[x.id] or (1 if x.kind in _CALLS else None))
             for x in self.spans
             if x.id in measured or x.id in covered
         ]
@@ -79,9 +79,9 @@ class Tree:
         return span
 
 
-def _without_twins(counted: list[Counted]) -> list[Counted]:
+def _without_twins(counted: list[CountedSpan]) -> list[CountedSpan]:
     """Two libraries may each record a call, with neither span inside the other."""
-    kept: list[Counted] = []
+    kept: list[CountedSpan] = []
     places: dict[object, int] = {}
     for each in counted:
         span = each.span

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from pytest_agentopt import AgentoptError
 from pytest_agentopt.core.calls import Rates
-from pytest_agentopt.gate.baseline import Baseline, Row, Sample, Usage
+from pytest_agentopt.gate.baseline import Baseline, BaselineRow, RoleUsage, Sample
 from pytest_agentopt.gate.lockfile import LockEntry, read_lock, update_lock
 from pytest_agentopt.runtime.policy.policy_file import policy_reference
 from tests.gate.scripted import OUTAGE, billed, call, lock, problem_of
@@ -60,9 +60,11 @@ def test_a_baseline_reads_back_exactly(path):
 @example("long " * 60)
 def test_any_text_stays_text_for_us_and_for_plain_yaml(tmp_path_factory, text):
     path = tmp_path_factory.mktemp("lock") / "agentopt.lock.yaml"
-    sample = Sample(1.0, 0.1, 0.2, {text: 1.0}, {text: Usage(1, 2, 3)})
+    sample = Sample(1.0, 0.1, 0.2, {text: 1.0}, {text: RoleUsage(1, 2, 3)})
     prices = {text: (Rates(text, 1.0, 2.0),)}
-    entry = LockEntry({text: text}, Baseline({text: text}, {text: Row("ab", (sample,))}, prices))
+    entry = LockEntry(
+        {text: text}, Baseline({text: text}, {text: BaselineRow("ab", (sample,))}, prices)
+    )
     update_lock(path, {text: entry})
     assert read_lock(path).evals == {text: entry}
     assert yaml.safe_load(path.read_bytes())["evals"][text]["combo"] == {text: text}

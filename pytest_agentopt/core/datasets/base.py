@@ -46,7 +46,7 @@ def fold(name: object) -> object:
     return name.strip().casefold() if isinstance(name, str) else name
 
 
-class Record(dict[Any, Any]):
+class CaseFoldingDict(dict[Any, Any]):
     """A dict whose fields are also found in another letter case.
 
     Otherwise a header retyped as `Question` would score every combo 0.
@@ -70,7 +70,7 @@ class Record(dict[Any, Any]):
 
 def own_copy(value: Any) -> Any:
     """Agents append to message lists, and that must not reach the next combo's trial."""
-    if type(value) in (dict, Record):
+    if type(value) in (dict, CaseFoldingDict):
         return type(value)({key: own_copy(each) for key, each in value.items()})
     if type(value) in (list, tuple):
         return type(value)(own_copy(each) for each in value)

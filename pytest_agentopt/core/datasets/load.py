@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from pytest_agentopt.core.datasets.base import MAX_DATAPOINTS, Record, fold
+from pytest_agentopt.core.datasets.base import MAX_DATAPOINTS, CaseFoldingDict, fold
 from pytest_agentopt.core.datasets.registry import READERS, read_dataset_file
 from pytest_agentopt.core.fingerprint import as_text, fingerprint, ids_from_content
 from pytest_agentopt.core.readers.files import format_of
@@ -19,13 +19,13 @@ _LIKELY_DOCUMENTS = (".txt",)
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class DatasetRow:
     id: str
     value: object
     fingerprint: str
 
 
-def load_dataset(source: object, base_dir: Path) -> list[Row]:
+def load_dataset(source: object, base_dir: Path) -> list[DatasetRow]:
     """Reads a path (relative to `base_dir`), a sequence or a DataFrame. Never gives no rows."""
     if isinstance(source, str | PathLike):
         path = base_dir / Path(source).expanduser()
@@ -57,7 +57,7 @@ def load_dataset(source: object, base_dir: Path) -> list[Row]:
                 "Give each datapoint its own id."
             )
         first_place[row_id] = place
-        rows.append(Row(row_id, value, content))
+        rows.append(DatasetRow(row_id, value, content))
     return rows
 
 
@@ -78,7 +78,7 @@ def note_on_paths(source: object) -> str:
 def field_of(value: object, name: str) -> object:
     """A row's field in any letter case, or an object's attribute. None if it has neither."""
     if isinstance(value, Mapping):
-        return Record(value).get(name)
+        return CaseFoldingDict(value).get(name)
     spellings = (name, name.lower(), name.upper(), name.capitalize())
     found = next((getattr(value, each) for each in spellings if hasattr(value, each)), None)
     return None if callable(found) else found
@@ -95,7 +95,7 @@ def _in_memory(source: Any) -> Sequence[object]:
         # Not by a slice, for which a Hugging Face dataset gives columns.
         rows = list(islice(source, min(len(source), MAX_DATAPOINTS + 1)))
         if all(isinstance(row, Mapping) for row in rows):
-            return [Record(row) for row in rows]
+            return [CaseFoldingDict(row) for row in rows]
     part = (
         f", such as dataset[{next(iter(source))!r}]"
         if isinstance(source, Mapping) and source
@@ -122,17 +122,17 @@ def _is_too_deep(value: object) -> bool:
     return True
 
 
-def _frame_rows(frame: Any) -> list[Record]:
+def _frame_rows(frame: Any) -> list[CaseFoldingDict]:
     if not frame.columns.is_unique:
         twice = frame.columns[frame.columns.duplicated()][0]
         raise AgentoptError(f"the dataset has two columns named {twice!r}. Rename one.")
     if fold(frame.index.name) == "id" and "id" not in map(fold, frame.columns):
         frame = frame.reset_index()
-    return [Record(row) for row in frame.to_dict("records")]
+    return [CaseFoldingDict(row) for row in frame.to_dict("records")]
 
 
 def _as_record(value: object) -> object:
-    return Record(value) if isinstance(value, dict) else value
+    return CaseFoldingDict(value) if isinstance(value, dict) else value
 
 
 def _with_folded_names(value: object) -> object:

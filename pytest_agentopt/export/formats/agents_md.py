@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 
 from pytest_agentopt.core.text import count, percent, usd
-from pytest_agentopt.export.choice import Eval, Export, Pick
+from pytest_agentopt.export.choice import Export, ExportedEval, Pick
 from pytest_agentopt.export.section import around_section
 from pytest_agentopt.report.views.markdown_text import code, table
 from pytest_agentopt.runtime.swap.candidates import Candidate, Model
@@ -23,7 +23,7 @@ def render(export: Export, text: str) -> str:
     return before + "\n" + "".join(f"{block}\n\n" for block in blocks) + after
 
 
-def _blocks(each: Eval) -> Iterator[str]:
+def _blocks(each: ExportedEval) -> Iterator[str]:
     entry = each.entry
     yield f"### {code(each.name)}"
     combos = [each.picks(combo) for combo in (entry.combo, *entry.fallbacks)]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from pytest_agentopt.export.choice import Eval, Export
+from pytest_agentopt.export.choice import Export, ExportedEval
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.swap.swaps import plain_candidate
 
@@ -50,7 +50,7 @@ def _span_of_value(text: str, wanted: str) -> tuple[int, int]:
     return start, end
 
 
-def _described(each: Eval) -> dict[str, Any]:
+def _described(each: ExportedEval) -> dict[str, Any]:
     def resolved(combo: Mapping[str, str]) -> dict[str, Any]:
         return {role: plain_candidate(pick.value) for role, pick in each.picks(combo).items()}
 

@@ -15,7 +15,7 @@ import scipy
 from pytest_agentopt.core.statistics import Floats
 from pytest_agentopt.gate.baseline import Sample, sample_of
 from pytest_agentopt.gate.confirmation import Confirmation
-from pytest_agentopt.gate.pairing import Column, Pairing
+from pytest_agentopt.gate.pairing import PairedMeans, Pairing
 from pytest_agentopt.gate.verdict import Change
 
 _TRIES = 10  # Of a datapoint, before it counts. A rare dear path seldom repeats itself so often.
@@ -57,7 +57,7 @@ def confirmed_runaways(
 class _Runaways:
     """In `column`, a higher value is worse. The mean may rise by `most`."""
 
-    def __init__(self, column: Column, most: float, *, is_cost: bool) -> None:
+    def __init__(self, column: PairedMeans, most: float, *, is_cost: bool) -> None:
         self._column, self._is_cost = column, is_cost
         self._allowed = most * (column.before.sum() if is_cost else len(column.ids))
         self._offset = _OFFSET * float(column.before.mean()) or _OFFSET * float(column.after.mean())

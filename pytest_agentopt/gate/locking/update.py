@@ -12,7 +12,7 @@ from pytest_agentopt.core.text import described, usd
 from pytest_agentopt.core.trial import End, Ending, Trial
 from pytest_agentopt.decision.fallbacks import within_tolerance
 from pytest_agentopt.decision.result import Conclusion, policy_to_serve
-from pytest_agentopt.gate.baseline import Baseline, Rivals, Row, baseline_from, lacks_a_cost
+from pytest_agentopt.gate.baseline import Baseline, BaselineRow, Rivals, baseline_from, lacks_a_cost
 from pytest_agentopt.gate.changes import LATENCY_JITTER_S
 from pytest_agentopt.gate.locked_run import with_checks_charged
 from pytest_agentopt.gate.lockfile import LockEntry
@@ -194,14 +194,14 @@ def _setting(baseline: Baseline) -> object:
     return baseline.combo, baseline.policy, baseline.prices, baseline.first_sample
 
 
-def _timeless(row: Row) -> object:
+def _timeless(row: BaselineRow) -> object:
     return row.fingerprint, [each and each._replace(latency_s=0) for each in row.samples]
 
 
 def _with_rows_kept(before: Baseline, now: Baseline) -> Baseline:
     """An agent whose rows mostly repeat has no noise in cost, so there a new cost is a change."""
 
-    def results(row: Row) -> object:
+    def results(row: BaselineRow) -> object:
         known = (x and (x.score, x.passed, x.cost_usd is None, {*x.metrics}) for x in row.samples)
         return row.fingerprint, list(known)
 

@@ -14,7 +14,7 @@ import scipy  # Loads `special` on first use, which a search never gets to.
 
 from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.statistics import Floats
-from pytest_agentopt.core.trial_table import Outcome
+from pytest_agentopt.core.trial_table import CellMeans
 from pytest_agentopt.gate.baseline import Rivals, significant
 from pytest_agentopt.gate.statistics.significance import log_rises
 from pytest_agentopt.search.result import SearchResult
@@ -73,7 +73,7 @@ def level_after(rivals: int, level: float) -> float:
 
 
 def _gaps(
-    result: SearchResult, own: Mapping[str, Outcome], other: Mapping[str, Outcome]
+    result: SearchResult, own: Mapping[str, CellMeans], other: Mapping[str, CellMeans]
 ) -> Iterator[tuple[str, float]]:
     """Mean lead times the root of the datapoints shared: comparable with one datapoint's noise."""
     pairs = [(own[key], other[key]) for key in other if key in own]

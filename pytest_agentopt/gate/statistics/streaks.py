@@ -17,19 +17,19 @@ _LONGEST = 20
 _CHANCES = np.linspace(0.001, 0.999, 999)
 
 
-class Rule(NamedTuple):
+class StreakRule(NamedTuple):
     datapoints: int  # So many,
     failures: int  # each with so many in a row.
 
 
-def rule_for(samples: int, mixed: int, level: float) -> Rule:
+def rule_for(samples: int, mixed: int, level: float) -> StreakRule:
     """The fewest datapoints, then the fewest failures, that luck gives less often than `level`."""
     datapoints = 1
     while True:
         ways = comb(mixed + datapoints, datapoints)
         for failures in range(SHORTEST, _LONGEST + 1):
             if log(ways) + datapoints * log(_factor(samples, failures)) <= log(level):
-                return Rule(datapoints, failures)
+                return StreakRule(datapoints, failures)
         datapoints += 1
 
 

@@ -30,7 +30,7 @@ class _Start:
     latency: Floats
 
 
-class _Step(NamedTuple):
+class _NextStage(NamedTuple):
     """One more stage after a start. There are thousands, so they hold no arrays of their own."""
 
     before: _Start
@@ -76,20 +76,22 @@ class _StageSearch:
             beam = [_take(steps[each]) for each in self._worth_extending(options)]
             if not depth:
                 beam += [
-                    _take(_Step(self._empty, each, False, self._unchecked))
+                    _take(_NextStage(self._empty, each, False, self._unchecked))
                     for each in cheaper
                     if (each.answers != NO_ANSWER).any()
                 ]
         return best
 
-    def _steps(self, start: _Start, judgements: dict[Attempts, list[Judged]]) -> Iterator[_Step]:
+    def _steps(
+        self, start: _Start, judgements: dict[Attempts, list[Judged]]
+    ) -> Iterator[_NextStage]:
         for attempts, judged in judgements.items():
             if attempts in start.used:
                 continue
-            yield from (_Step(start, attempts, False, each) for each in judged)
+            yield from (_NextStage(start, attempts, False, each) for each in judged)
             if (start.pending & _agrees(start, attempts)).any():
                 yield from (
-                    _Step(start, attempts, True, each) for each in (self._unchecked, *judged)
+                    _NextStage(start, attempts, True, each) for each in (self._unchecked, *judged)
                 )
 
     def _useful_judgements(self, attempts: Attempts) -> list[Judged]:
@@ -97,7 +99,7 @@ class _StageSearch:
         judged, rows = [], []
         for each in attempts.judgements():
             judged.append(each.tiers)
-            rows.append(self._summary(_Step(self._empty, attempts, False, each)))
+            rows.append(self._summary(_NextStage(self._empty, attempts, False, each)))
         options = _options(rows)
         front, most = [], -math.inf
         for place in np.lexsort((-options.saving.round(9), options.loss_bound.round(9))):
@@ -119,10 +121,10 @@ class _StageSearch:
             places |= dict.fromkeys(order[options.loss[order] <= room][:_BEAM].tolist())
         return list(places)
 
-    def _measure(self, steps: Sequence[_Step]) -> Options:
+    def _measure(self, steps: Sequence[_NextStage]) -> Options:
         return _options([self._summary(step) for step in steps])
 
-    def _summary(self, step: _Step) -> tuple[float, float, float]:
+    def _summary(self, step: _NextStage) -> tuple[float, float, float]:
         """The loss, its standard error and the saving, if the last stage came next."""
         start, fixed = _take(step), self._fixed
         saving = 1 - (start.cost.sum() + fixed.cost @ start.pending) / fixed.cost.sum()
@@ -146,7 +148,7 @@ def _agrees(start: _Start, attempts: Attempts) -> Flags:
     return np.asarray(same & (attempts.answers != NO_ANSWER))
 
 
-def _take(step: _Step) -> _Start:
+def _take(step: _NextStage) -> _Start:
     start, attempts, agreement, judged = step
     checked = start.pending & ~_agrees(start, attempts) if agreement else start.pending
     pending = checked & ~judged.accepted

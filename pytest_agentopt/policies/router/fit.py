@@ -33,7 +33,7 @@ _FAINT_SIGNAL = 1000
 
 
 @dataclass(frozen=True)
-class _Choice:
+class _OperatingPoint:
     routes: tuple[int, ...]
     price: float
     loss: float
@@ -136,7 +136,7 @@ class _RouteSearch:
         self._least_familiar = round(float(np.quantile(familiarity, 0.02)) / 2, 3)
         self._sure = (familiarity > 0) & (familiarity >= self._least_familiar)
 
-    def best_outright(self) -> _Choice | None:
+    def best_outright(self) -> _OperatingPoint | None:
         """The cheapest candidate that will do for every query."""
         routes = range(len(self._combos))
         everywhere = np.repeat(np.arange(1, len(routes) + 1)[:, None], len(self._sizes), axis=1)
@@ -144,9 +144,9 @@ class _RouteSearch:
         best = options.pick(self._tolerance)
         if best is None:
             return None
-        return _Choice((best,), math.inf, options.loss[best], options.saving[best])
+        return _OperatingPoint((best,), math.inf, options.loss[best], options.saving[best])
 
-    def best_routes(self) -> _Choice | None:
+    def best_routes(self) -> _OperatingPoint | None:
         """Adds routes one at a time, while each saves enough more."""
         best = None
         for _ in range(_MOST_ROUTES):
@@ -158,7 +158,7 @@ class _RouteSearch:
             best = better
         return best
 
-    def router(self, choice: _Choice) -> Router:
+    def router(self, choice: _OperatingPoint) -> Router:
         features = self._features
         columns = [0, *(1 + route for route in choice.routes)]
         weights = self._regression.weights[:, columns]
@@ -186,7 +186,7 @@ class _RouteSearch:
         }
         return replace(router, unfitted_choices=differing)
 
-    def _price(self, routes: tuple[int, ...]) -> _Choice | None:
+    def _price(self, routes: tuple[int, ...]) -> _OperatingPoint | None:
         saved = self._predicted_sizes[:, None] * self._savings[list(routes)]
         breaks = np.unique((self._predicted_losses[:, routes] / saved).round(7))
         if len(breaks) < 2:
@@ -200,7 +200,9 @@ class _RouteSearch:
         if best is None:
             self.data_needed = min(self.data_needed, options.data_needed(self._tolerance))
             return None
-        return _Choice(routes, float(prices[best]), options.loss[best], options.saving[best])
+        return _OperatingPoint(
+            routes, float(prices[best]), options.loss[best], options.saving[best]
+        )
 
     def _choices(self, routes: Sequence[int], prices: Floats) -> NDArray[np.intp]:
         """`Router.choose` for each price and query."""

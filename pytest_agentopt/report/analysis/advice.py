@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import ceil
 
 from pytest_agentopt.core.text import cost_change, count, described, percent, points, usd
-from pytest_agentopt.decision.change import Change, Stake
+from pytest_agentopt.decision.change import ProposedSwitch, Stake
 from pytest_agentopt.decision.result import Advice, Decision
 
 _DAYS_A_MONTH = 30
@@ -161,12 +161,12 @@ class AdviceText:
             )
 
 
-def _name(change: Change) -> str:
+def _name(change: ProposedSwitch) -> str:
     policy = change.option.policy
     return f"the {policy.kind}" if policy else described(change.labels)
 
 
-def _names_of_a_move(old: Change, new: Change) -> tuple[str, str]:
+def _names_of_a_move(old: ProposedSwitch, new: ProposedSwitch) -> tuple[str, str]:
     """Name only the roles that differ."""
     differing = [role for role in new.labels if old.labels.get(role) != new.labels[role]]
     if old.option.policy or new.option.policy or not old.labels:
@@ -175,7 +175,7 @@ def _names_of_a_move(old: Change, new: Change) -> tuple[str, str]:
     return described(before), described(after)
 
 
-def _as_it_is(change: Change) -> str:
+def _as_it_is(change: ProposedSwitch) -> str:
     cost, volume = change.current_cost_usd, change.monthly_volume
     price = "an unknown cost" if cost is None else f"{usd(cost)} a task"
     if cost is not None and volume:
@@ -183,7 +183,7 @@ def _as_it_is(change: Change) -> str:
     return f"It scores {percent(change.current_score)} at {price}."
 
 
-def _cost_of_a_task(change: Change) -> str:
+def _cost_of_a_task(change: ProposedSwitch) -> str:
     ours, theirs = change.cost_usd, change.current_cost_usd
     if ours is None or theirs is None:
         return "Its change in cost is not known exactly."
@@ -191,7 +191,7 @@ def _cost_of_a_task(change: Change) -> str:
     return f"It costs {usd(ours)} a task against {usd(theirs)}{ratio}."
 
 
-def _figures(change: Change) -> str:
+def _figures(change: ProposedSwitch) -> str:
     ours, theirs = change.cost_usd, change.current_cost_usd
     cost = "an unknown cost" if ours is None or theirs is None else cost_change(ours, theirs)
     return f"{points(change.score_change)} points, {cost}"
@@ -201,5 +201,5 @@ def _interval(low: float, high: float) -> str:
     return "" if usd(low) == usd(high) else f" (90% interval: {usd(low)} to {usd(high)})"
 
 
-def _where(change: Change, stake: Stake) -> str:
+def _where(change: ProposedSwitch, stake: Stake) -> str:
     return f" in {stake.problem.name}" if change.stakes[1:] else ""

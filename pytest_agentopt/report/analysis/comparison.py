@@ -8,10 +8,10 @@ import numpy as np
 from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.statistics import Interval, known_mean, score_change_interval
 from pytest_agentopt.core.text import cost_change, count, points
-from pytest_agentopt.core.trial_table import Outcome, TrialTable, mean_cost_range
+from pytest_agentopt.core.trial_table import CellMeans, TrialTable, mean_cost_range
 from pytest_agentopt.search.result import SearchResult
 
-Rows = Mapping[Combo, Mapping[str, Outcome]]
+Rows = Mapping[Combo, Mapping[str, CellMeans]]
 """Each combo's scored datapoints."""
 
 _FEWEST_SHARED = 5
@@ -21,7 +21,7 @@ _CHEAPER = 0.995
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ComboComparison:
     """`combo` minus `other`. Costs are means over the shared datapoints too."""
 
     combo: Combo
@@ -63,14 +63,14 @@ def rows_of(table: TrialTable) -> Rows:
     return {combo: row for combo in table.combos if (row := table.outcomes(combo))}
 
 
-def compare(rows: Rows, combo: Combo, other: Combo, alpha: float = 0.05) -> Comparison | None:
+def compare(rows: Rows, combo: Combo, other: Combo, alpha: float = 0.05) -> ComboComparison | None:
     theirs = rows.get(other, {})
     pairs = [(ours, theirs[id_]) for id_, ours in rows.get(combo, {}).items() if id_ in theirs]
     if not pairs:
         return None
     scores = np.array([(first.score, second.score) for first, second in pairs])
     changes = scores[:, 0] - scores[:, 1]
-    return Comparison(
+    return ComboComparison(
         combo,
         other,
         len(pairs),
@@ -82,7 +82,7 @@ def compare(rows: Rows, combo: Combo, other: Combo, alpha: float = 0.05) -> Comp
     )
 
 
-def _nearest_costs(pairs: Sequence[tuple[Outcome, Outcome]]) -> tuple[float, float] | None:
+def _nearest_costs(pairs: Sequence[tuple[CellMeans, CellMeans]]) -> tuple[float, float] | None:
     ours, theirs = map(mean_cost_range, zip(*pairs, strict=True))
     if ours and theirs and 0 < ours.high < _CHEAPER * theirs.low:
         return ours.high, theirs.low
@@ -120,7 +120,7 @@ def best_scorer(result: SearchResult, rows: Rows) -> Combo | None:
     return best
 
 
-def cheapest_tie(result: SearchResult, rows: Rows) -> Comparison | None:
+def cheapest_tie(result: SearchResult, rows: Rows) -> ComboComparison | None:
     """The cheapest combo that cannot be told from the best, against the best.
 
     Too little data tells nothing apart. So a combo must be within ten points on half of the

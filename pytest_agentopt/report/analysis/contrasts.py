@@ -4,7 +4,12 @@ from dataclasses import dataclass
 
 from pytest_agentopt.core.text import cost_change, count, described, points
 from pytest_agentopt.report.analysis.brute_force import predicted_cost_usd
-from pytest_agentopt.report.analysis.comparison import Comparison, best_scorer, compare, working
+from pytest_agentopt.report.analysis.comparison import (
+    ComboComparison,
+    best_scorer,
+    compare,
+    working,
+)
 from pytest_agentopt.report.analysis.digest import Digest
 from pytest_agentopt.search.result import SearchResult
 
@@ -94,7 +99,7 @@ def _dearest_contrast(digest: Digest, search: SearchResult) -> Contrast | None:
     return Contrast("dearest", title, said, name, saving, detail)
 
 
-def _contrast(digest: Digest, kind: str, title: str, found: Comparison) -> Contrast:
+def _contrast(digest: Digest, kind: str, title: str, found: ComboComparison) -> Contrast:
     name = digest.describe(found.other)
     size = len(digest.report.problem.datapoints)
     if found.datapoints >= min(_FEWEST_FOR_SCORES, size):
@@ -118,7 +123,7 @@ def _costs(change: str, other: str) -> str:
     return f"costs {change} for {other}"
 
 
-def _scores(found: Comparison) -> str:
+def _scores(found: ComboComparison) -> str:
     gap = round(found.score_change * 100, 1)
     by = f"{abs(gap):.1f} points {'higher' if gap > 0 else 'lower'}" if gap else "the same"
     low, high = map(points, found.score_interval)

@@ -171,7 +171,7 @@ class Digest:
         return set(self.rows) - comparison.well_measured(search, self.rows) if search else set()
 
     @cached_property
-    def tie(self) -> comparison.Comparison | None:
+    def tie(self) -> comparison.ComboComparison | None:
         search = self.report.search
         return comparison.cheapest_tie(search, self.rows) if search else None
 
@@ -181,7 +181,7 @@ class Digest:
             comparison.dearest_combo(self.report.search, self.rows) if self.report.search else None
         )
 
-    def chosen_against(self, other: Combo | None) -> comparison.Comparison | None:
+    def chosen_against(self, other: Combo | None) -> comparison.ComboComparison | None:
         if self.chosen is None or other is None or other == self.chosen:
             return None
         return comparison.compare(self.rows, self.chosen, other)

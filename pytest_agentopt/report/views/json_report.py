@@ -14,7 +14,7 @@ from pytest_agentopt.discovery.roles import Discovery
 from pytest_agentopt.gate.verdict import Verdict
 from pytest_agentopt.policies.result import Point, PolicyResult
 from pytest_agentopt.report.analysis.advice import AdviceText
-from pytest_agentopt.report.analysis.comparison import Comparison
+from pytest_agentopt.report.analysis.comparison import ComboComparison
 from pytest_agentopt.report.analysis.digest import Digest
 from pytest_agentopt.report.analysis.groups import GroupDigest, groups_among
 from pytest_agentopt.report.analysis.steps import StepUse
@@ -248,7 +248,7 @@ def _flakiness(found: Flakiness | None) -> dict[str, Any]:
     return _fields(found, names) if found else dict.fromkeys(names.split())
 
 
-def _comparison(digest: Digest, found: Comparison | None) -> dict[str, Any] | None:
+def _comparison(digest: Digest, found: ComboComparison | None) -> dict[str, Any] | None:
     if found is None:
         return None
     return {

@@ -51,7 +51,7 @@ def pack_trials(digest: Digest, combos: Sequence[Combo], most_bytes: int) -> Pac
     roles = RoleNames(digest.table)
     while True:
         for_calls = min(calls.sum(), max(room * 0.6, room - outputs.sum()))
-        packer = _Packer(
+        packer = _PagePacker(
             digest,
             names,
             said,
@@ -120,7 +120,7 @@ def _fair_share(sizes: np.ndarray, weights: np.ndarray, room: float) -> float:
     return low
 
 
-class _Packer:
+class _PagePacker:
     def __init__(
         self,
         digest: Digest,

@@ -14,7 +14,7 @@ from pytest_agentopt.runner import internals
 CHANNEL_KEY = "agentopt_channel"
 
 
-class Message(Enum):
+class ChannelMessage(Enum):
     # To a worker.
     ROUND = auto()  # Ask for jobs of this eval until there are none, serially if it says why.
     JOB = auto()  # The answer to NEXT.
@@ -50,10 +50,10 @@ class Channel:
         """`receive` runs on execnet's reading thread, and so must not wait."""
 
         def decode(data: bytes | None) -> None:
-            receive(*((Message.GONE,) if data is None else pickle.loads(data)))
+            receive(*((ChannelMessage.GONE,) if data is None else pickle.loads(data)))
 
         self._channel.setcallback(decode, endmarker=None)
 
-    def send(self, message: Message, *args: object) -> None:
+    def send(self, message: ChannelMessage, *args: object) -> None:
         with suppress(OSError):  # The other end is gone, and GONE says so.
             self._channel.send(pickle.dumps((message, *args)))

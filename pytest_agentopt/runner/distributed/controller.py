@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 
 from pytest_agentopt.core import real_time
-from pytest_agentopt.runner.distributed.channel import CHANNEL_KEY, Channel, Message
+from pytest_agentopt.runner.distributed.channel import CHANNEL_KEY, Channel, ChannelMessage
 from pytest_agentopt.runner.distributed.shared_limits import LimitKeeper
 from pytest_agentopt.runner.distributed.worker_pool import WorkerHandle, WorkerPool
 from pytest_agentopt.runner.session import EvalSession
@@ -38,17 +38,17 @@ class Controller:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        self._receive(self._handles[node], Message.GONE)
+        self._receive(self._handles[node], ChannelMessage.GONE)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         thread = threading.Thread(target=self._run_evals, name="agentopt-search", daemon=True)
         thread.start()
-        last_word = Message.GONE
+        last_word = ChannelMessage.GONE
         try:
             result = yield
         except BaseException as error:
-            last_word = Message.STOP
+            last_word = ChannelMessage.STOP
             self._eval_session.interrupted |= type(error) is KeyboardInterrupt
             raise
         finally:
@@ -86,7 +86,7 @@ class Controller:
     def _stop_workers(self) -> None:
         self._finished = True
         for worker in list(self._handles.values()):
-            worker.channel.send(Message.STOP)
+            worker.channel.send(ChannelMessage.STOP)
 
     def _wait_for_teardown(self) -> None:
         """After Ctrl-C xdist no longer listens, and would kill workers in mid-teardown."""
@@ -95,18 +95,18 @@ class Controller:
         while working - self._hung_up and real_time.monotonic() < deadline:
             real_time.sleep(0.02)
 
-    def _receive(self, worker: WorkerHandle, message: Message, *args: Any) -> None:
+    def _receive(self, worker: WorkerHandle, message: ChannelMessage, *args: Any) -> None:
         """Trials wait on limits, so those are answered here and not after the selector's turn."""
-        if message is Message.READY and self._finished:
+        if message is ChannelMessage.READY and self._finished:
             # A replacement that started late: execnet dropped what was sent before it listened.
-            worker.channel.send(Message.STOP)
-        elif message is Message.NOTE:
+            worker.channel.send(ChannelMessage.STOP)
+        elif message is ChannelMessage.NOTE:
             self._eval_session.note(*args)
-        elif message is Message.UNOWNED:
+        elif message is ChannelMessage.UNOWNED:
             call = args[0]
             self._eval_session.unowned_calls.append(call)
             worker.charged_usd -= 0.0 if call.replayed else call.known_usd
         elif not self._limits.receive(worker, message, *args):
-            if message is Message.GONE:
+            if message is ChannelMessage.GONE:
                 self._hung_up.add(worker)
             self._pool.events.put((worker, message, *args))

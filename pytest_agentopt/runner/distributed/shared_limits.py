@@ -11,7 +11,7 @@ from pytest_agentopt.core import real_time
 from pytest_agentopt.metering.budget import Budget
 from pytest_agentopt.metering.rate_limits import InFlight
 from pytest_agentopt.metering.stops import TrialOver
-from pytest_agentopt.runner.distributed.channel import Channel, Message
+from pytest_agentopt.runner.distributed.channel import Channel, ChannelMessage
 from pytest_agentopt.runner.distributed.worker_pool import WorkerHandle
 
 _ASK_AGAIN_S = 0.005
@@ -24,28 +24,28 @@ class LimitKeeper:
         self.unused = set(max_in_flight)
         self._held: defaultdict[WorkerHandle, list[Sequence[str]]] = defaultdict(list)
 
-    def receive(self, worker: WorkerHandle, message: Message, *args: Any) -> bool:
+    def receive(self, worker: WorkerHandle, message: ChannelMessage, *args: Any) -> bool:
         """Returns whether that was all there is to do about the message."""
         whole: tuple[Any, ...] = (message, *args)
         match whole:
-            case (Message.CHARGE, usd):
+            case (ChannelMessage.CHARGE, usd):
                 self._budget.charge(usd)
                 worker.charged_usd += usd
-            case (Message.SET_ASIDE, usd):
+            case (ChannelMessage.SET_ASIDE, usd):
                 self._budget.set_aside(usd)
-            case (Message.BUDGET, question):
+            case (ChannelMessage.BUDGET, question):
                 used = self._budget.spent_usd, self._budget.set_aside_usd
-                worker.channel.send(Message.ANSWER, question, used)
-            case (Message.TAKE_SLOT, question, names):
+                worker.channel.send(ChannelMessage.ANSWER, question, used)
+            case (ChannelMessage.TAKE_SLOT, question, names):
                 self.unused.difference_update(names)
                 if taken := self._in_flight.acquire(names):
                     self._held[worker].append(names)
-                worker.channel.send(Message.ANSWER, question, taken)
-            case (Message.FREE_SLOT, names):
+                worker.channel.send(ChannelMessage.ANSWER, question, taken)
+            case (ChannelMessage.FREE_SLOT, names):
                 if names in self._held[worker]:
                     self._held[worker].remove(names)
                     self._in_flight.release(names)
-            case (Message.GONE,):
+            case (ChannelMessage.GONE,):
                 for names in self._held.pop(worker, ()):
                     self._in_flight.release(names)
                 return False
@@ -63,7 +63,7 @@ class Questions:
         self._waiting: dict[int, SimpleQueue[Any]] = {}
         self._gone = threading.Event()
 
-    def ask(self, message: Message, *args: object) -> Any:
+    def ask(self, message: ChannelMessage, *args: object) -> Any:
         number = next(self._numbers)
         self._waiting[number] = answers = SimpleQueue[Any]()
         try:
@@ -91,15 +91,15 @@ class RemoteBudget(Budget):
         self._questions = questions
 
     def charge(self, usd: float) -> None:
-        self._questions.channel.send(Message.CHARGE, usd)
+        self._questions.channel.send(ChannelMessage.CHARGE, usd)
 
     def set_aside(self, usd: float) -> None:
-        self._questions.channel.send(Message.SET_ASIDE, usd)
+        self._questions.channel.send(ChannelMessage.SET_ASIDE, usd)
 
     def check(self) -> None:
         if self.limit_usd is not None:
             whole = Budget(self.limit_usd)
-            whole.spent_usd, whole.set_aside_usd = self._questions.ask(Message.BUDGET)
+            whole.spent_usd, whole.set_aside_usd = self._questions.ask(ChannelMessage.BUDGET)
             whole.check()
 
 
@@ -114,11 +114,11 @@ class RemoteInFlight(InFlight):
         names = tuple(names)
         if real_time.monotonic() - self._full_at.get(names, -_ASK_AGAIN_S) < _ASK_AGAIN_S:
             return False
-        taken = bool(self._questions.ask(Message.TAKE_SLOT, names))
+        taken = bool(self._questions.ask(ChannelMessage.TAKE_SLOT, names))
         if not taken:
             self._full_at[names] = real_time.monotonic()
         return taken
 
     def release(self, names: Sequence[str]) -> None:
-        self._questions.channel.send(Message.FREE_SLOT, tuple(names))
+        self._questions.channel.send(ChannelMessage.FREE_SLOT, tuple(names))
         self._full_at.clear()

@@ -13,7 +13,7 @@ import pytest
 from pytest_agentopt.core.trial import Halt, Job
 from pytest_agentopt.runner import internals
 from pytest_agentopt.runner.collect.selection import Selection
-from pytest_agentopt.runner.distributed.channel import CHANNEL_KEY, Channel, Message
+from pytest_agentopt.runner.distributed.channel import CHANNEL_KEY, Channel, ChannelMessage
 from pytest_agentopt.runner.distributed.shared_limits import Questions, RemoteBudget, RemoteInFlight
 from pytest_agentopt.runner.execute.executor import Executor
 from pytest_agentopt.runner.settings import make_meter, settings_of
@@ -48,7 +48,7 @@ class Worker:
                 specs: object = selection.specs() if evals else []
             except AgentoptError as error:
                 specs = error
-            self._channel.send(Message.READY, specs, len(selection.unit_tests))
+            self._channel.send(ChannelMessage.READY, specs, len(selection.unit_tests))
             self._serve()
         return result
 
@@ -58,35 +58,35 @@ class Worker:
         meter = make_meter(
             session.config,
             RemoteBudget(settings.budget_usd, self._questions),
-            partial(channel.send, Message.UNOWNED),
+            partial(channel.send, ChannelMessage.UNOWNED),
             RemoteInFlight(settings.max_in_flight, self._questions),
         )
-        note = partial(channel.send, Message.NOTE)
+        note = partial(channel.send, ChannelMessage.NOTE)
         reporting = partial(internals.reporting_to_xdist, internals.xdist_interactor(session))
         executor = Executor(session, meter, note, next(iter(evals.values()), None), reporting)
-        record = partial(channel.send, Message.TRIAL)
+        record = partial(channel.send, ChannelMessage.TRIAL)
         with meter, _one_interrupt_only():
             while True:
                 match self._orders.get():
-                    case (Message.ROUND, nodeid, why_serial):
+                    case (ChannelMessage.ROUND, nodeid, why_serial):
                         executor.go_serial(evals[nodeid], why_serial)
                         with self._executing_trials():
                             executor.execute(evals[nodeid], self._jobs(), record)
-                    case (Message.ALONE, nodeid, job):
+                    case (ChannelMessage.ALONE, nodeid, job):
                         with self._executing_trials():
                             executor.execute(evals[nodeid], iter([job]), record)
-                    case (Message.CONCLUDE, nodeid, failure, following):
+                    case (ChannelMessage.CONCLUDE, nodeid, failure, following):
                         executor.conclude(evals[nodeid], failure, evals.get(following))
                     case _:
                         return
-                channel.send(Message.IDLE, executor.stop_reason)
+                channel.send(ChannelMessage.IDLE, executor.stop_reason)
 
     def _jobs(self) -> Iterator[Job]:
         """One at a time and only when there is room, so that a halt or refusal acts at once."""
         while True:
-            self._channel.send(Message.NEXT)
+            self._channel.send(ChannelMessage.NEXT)
             message, *job = self._orders.get()
-            if message is not Message.JOB:
+            if message is not ChannelMessage.JOB:
                 raise KeyboardInterrupt
             if job[0] is None:
                 return
@@ -98,17 +98,17 @@ class Worker:
         try:
             yield
         except Halt as halt:
-            self._channel.send(Message.OVERLAP, str(halt))
+            self._channel.send(ChannelMessage.OVERLAP, str(halt))
         finally:
             self._executing = False
 
-    def _receive(self, message: Message, *args: Any) -> None:
-        if message is Message.ANSWER:
+    def _receive(self, message: ChannelMessage, *args: Any) -> None:
+        if message is ChannelMessage.ANSWER:
             self._questions.answer(*args)
             return
         self._orders.put((message, *args))
-        if message in (Message.STOP, Message.GONE):
-            if message is Message.GONE:
+        if message in (ChannelMessage.STOP, ChannelMessage.GONE):
+            if message is ChannelMessage.GONE:
                 self._questions.give_up()
             if self._executing:
                 _interrupt_main_thread()

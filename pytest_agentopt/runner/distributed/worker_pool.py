@@ -12,7 +12,7 @@ from pytest_agentopt.commands.spec import EvalSpec
 from pytest_agentopt.core.trial import End, Ending, Halt, Job, Trial
 from pytest_agentopt.metering.meter import Meter
 from pytest_agentopt.runner.collect.trial_ids import trial_id
-from pytest_agentopt.runner.distributed.channel import Channel, Message
+from pytest_agentopt.runner.distributed.channel import Channel, ChannelMessage
 from pytest_agentopt.runner.execute.executor import Record
 from pytest_agentopt.runtime.errors import AgentoptError
 
@@ -73,12 +73,12 @@ class WorkerPool:
                 raise Halt(Ending.ERROR, _NO_WORKER)
             self._assign(spec, more)
             worker, message, *args = self.events.get()
-            if message is Message.NEXT and worker in self.connected:
+            if message is ChannelMessage.NEXT and worker in self.connected:
                 job = next(jobs, None) if more and not self.stop_reason else None
                 more = job is not None
                 worker.jobs.update({job: None} if job else {})
-                worker.channel.send(Message.JOB, job)
-            elif message is Message.TRIAL and args[0] in worker.jobs:
+                worker.channel.send(ChannelMessage.JOB, job)
+            elif message is ChannelMessage.TRIAL and args[0] in worker.jobs:
                 job, trial = args
                 del worker.jobs[job]
                 worker.reported_usd += trial.spent_usd
@@ -111,7 +111,7 @@ class WorkerPool:
                     worker.busy = True
                     verdict = failure if worker is reporter else None
                     after = following and following.nodeid
-                    worker.channel.send(Message.CONCLUDE, spec.nodeid, verdict, after)
+                    worker.channel.send(ChannelMessage.CONCLUDE, spec.nodeid, verdict, after)
             if reporter and not self._any_busy():
                 return
             self._handle(*self.events.get())
@@ -126,26 +126,28 @@ class WorkerPool:
             if self._redo:
                 # Alone, so that a second death is known to be this trial's doing.
                 worker.jobs[job := self._redo.popleft()] = None
-                worker.channel.send(Message.ALONE, spec.nodeid, job)
+                worker.channel.send(ChannelMessage.ALONE, spec.nodeid, job)
             elif more:
-                worker.channel.send(Message.ROUND, spec.nodeid, self._why_serial.get(spec.nodeid))
+                worker.channel.send(
+                    ChannelMessage.ROUND, spec.nodeid, self._why_serial.get(spec.nodeid)
+                )
             else:
                 continue
             worker.busy = True
 
-    def _handle(self, worker: WorkerHandle | None, message: Message, *args: Any) -> None:
+    def _handle(self, worker: WorkerHandle | None, message: ChannelMessage, *args: Any) -> None:
         if worker is None:
-            if message is Message.STOP:
+            if message is ChannelMessage.STOP:
                 raise KeyboardInterrupt
             self._over = True
-        elif message is Message.READY:
+        elif message is ChannelMessage.READY:
             self._welcome(worker, *args)
-        elif message is Message.OVERLAP:
+        elif message is ChannelMessage.OVERLAP:
             self._overlap = self._overlap or args[0]
-        elif message is Message.IDLE:
+        elif message is ChannelMessage.IDLE:
             worker.busy = False
             self._worker_stop = self._worker_stop or args[0]
-        elif message is Message.GONE and worker in self.connected:
+        elif message is ChannelMessage.GONE and worker in self.connected:
             self.connected.remove(worker)
             self._redo.extend(worker.jobs)
             self._deaths.update(list(worker.jobs))

@@ -19,11 +19,11 @@ from pytest_agentopt.runner.execute.alarm import Alarm
 from pytest_agentopt.runner.execute.eval_call import EvalCall
 from pytest_agentopt.runner.fixtures import RECORDER
 
-ATTEMPT = pytest.StashKey["Attempt"]()
+ATTEMPT = pytest.StashKey["PytestTrial"]()
 END_ATTRIBUTE = "agentopt_end"
 
 
-class Attempt:
+class PytestTrial:
     def __init__(
         self,
         found: Eval,

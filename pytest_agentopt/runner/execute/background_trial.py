@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from pytest_agentopt.core import real_time
 from pytest_agentopt.runner import internals
-from pytest_agentopt.runner.execute.attempt import Attempt
+from pytest_agentopt.runner.execute.attempt import PytestTrial
 from pytest_agentopt.runner.execute.interference import (
     PATCHING_FIXTURES,
     REFUSE,
@@ -31,7 +31,7 @@ class BackgroundTrial:
     """
 
     def __init__(
-        self, attempt: Attempt, on_done: Callable[["BackgroundTrial"], None], leads: bool
+        self, attempt: PytestTrial, on_done: Callable[["BackgroundTrial"], None], leads: bool
     ) -> None:
         self.attempt = attempt
         self.loop: asyncio.AbstractEventLoop | None = None

@@ -17,7 +17,7 @@ from pytest_agentopt.rounds.overlap import OverlapCheck
 from pytest_agentopt.runner import internals
 from pytest_agentopt.runner.collect.evals import Eval
 from pytest_agentopt.runner.execute.alarm import Alarm
-from pytest_agentopt.runner.execute.attempt import ATTEMPT, Attempt
+from pytest_agentopt.runner.execute.attempt import ATTEMPT, PytestTrial
 from pytest_agentopt.runner.execute.exit_watchdog import exit_despite_threads
 from pytest_agentopt.runner.execute.interference import (
     NeedsSerial,
@@ -150,7 +150,9 @@ class Executor:
     def _run_alone(
         self, found: Eval, job: Job, record: Record, playback: Playback | None = None
     ) -> None:
-        attempt = Attempt(found, job, self._meter, self._own_loop, self._alarm, playback=playback)
+        attempt = PytestTrial(
+            found, job, self._meter, self._own_loop, self._alarm, playback=playback
+        )
 
         def run() -> None:
             try:
@@ -172,13 +174,13 @@ class Executor:
             self._overlap_checks[found] = OverlapCheck(partial(self._rerun, found))
         check = self._overlap_checks[found]
 
-        def on_finished(attempt: Attempt) -> None:
+        def on_finished(attempt: PytestTrial) -> None:
             if trial := self._finish(found, attempt, record):
                 check.offer(attempt.job, trial, attempt.ledger.tape)
 
-        def attempts() -> Iterator[Attempt]:
+        def attempts() -> Iterator[PytestTrial]:
             for job in chain([first], rest):
-                yield Attempt(found, job, self._meter, self._own_loop, self._alarm, taped=True)
+                yield PytestTrial(found, job, self._meter, self._own_loop, self._alarm, taped=True)
                 if self._to_redo_alone:
                     return
 
@@ -212,7 +214,7 @@ class Executor:
         if check and check.caveat and found not in self._serial:
             self._note(f"{found.marker.name}: {check.caveat}")
 
-    def _finish(self, found: Eval, attempt: Attempt, record: Record) -> Trial | None:
+    def _finish(self, found: Eval, attempt: PytestTrial, record: Record) -> Trial | None:
         stop = attempt.eval_call.stop
         trial = attempt.finish(End.INTERRUPTED if isinstance(stop, TrialOver) else None)
         self._abandoned_any |= stop is not None and not isinstance(stop, NeedsSerial)

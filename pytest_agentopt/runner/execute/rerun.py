@@ -16,7 +16,7 @@ from pytest_agentopt.runner.collect.evals import Eval
 from pytest_agentopt.runner.collect.items import VERDICT_ID, EvalItem, lines_to_show
 from pytest_agentopt.runner.collect.trial_ids import id_part, parse_trial_id
 from pytest_agentopt.runner.execute.alarm import Alarm
-from pytest_agentopt.runner.execute.attempt import Attempt
+from pytest_agentopt.runner.execute.attempt import PytestTrial
 from pytest_agentopt.runner.execute.trial_hooks import TrialHooks
 from pytest_agentopt.runner.settings import make_meter, settings_of
 from pytest_agentopt.runtime.errors import AgentoptError
@@ -71,7 +71,7 @@ class _Rerun:
         earlier = self._earlier(item.nodeid)
         again = Reproduction(earlier.calls) if earlier else None
         with self._meter:
-            attempt = Attempt(
+            attempt = PytestTrial(
                 found, job, self._meter, self._own_loop, Alarm(), item, reproduction=again
             )
             try:

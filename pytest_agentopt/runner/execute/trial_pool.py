@@ -7,7 +7,7 @@ from queue import Empty, SimpleQueue
 
 from pytest_agentopt.core import real_time
 from pytest_agentopt.metering.stops import Stop, TrialOver
-from pytest_agentopt.runner.execute.attempt import Attempt
+from pytest_agentopt.runner.execute.attempt import PytestTrial
 from pytest_agentopt.runner.execute.background_trial import BackgroundTrial
 from pytest_agentopt.runner.execute.interference import NeedsSerial
 
@@ -22,8 +22,8 @@ class TrialPool:
     def __init__(
         self,
         width: int,
-        attempts: Iterator[Attempt],
-        on_finished: Callable[[Attempt], None],
+        attempts: Iterator[PytestTrial],
+        on_finished: Callable[[PytestTrial], None],
         *,
         cold: bool,
     ):

@@ -25,7 +25,7 @@ class Stage(NamedTuple):
     tiers: tuple[Tier, ...] = ()
 
 
-class Attempt(NamedTuple):
+class RunCombo(NamedTuple):
     """Run this combo. Send back whether it gave a reply."""
 
     combo: Combo
@@ -41,14 +41,14 @@ class AskCheck(NamedTuple):
     name: str
 
 
-Walk = Generator[Attempt | AskAnswer | AskCheck, Any, None]
+Walk = Generator[RunCombo | AskAnswer | AskCheck, Any, None]
 """Ends when the latest attempt is the one to serve."""
 
 
 def walk(stages: Sequence[Stage]) -> Walk:
     answers: set[str] = set()
     for index, stage in enumerate(stages[:-1]):
-        if not (yield Attempt(stage.combo)):
+        if not (yield RunCombo(stage.combo)):
             continue
         if any(later.agreement for later in stages[index:]):
             answer = comparable((yield AskAnswer()))
@@ -61,7 +61,7 @@ def walk(stages: Sequence[Stage]) -> Walk:
                 return
             if value is None or not value >= tier.escalate_below:
                 break
-    yield Attempt(stages[-1].combo)
+    yield RunCombo(stages[-1].combo)
 
 
 def comparable(answer: object) -> str:

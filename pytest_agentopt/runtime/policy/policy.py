@@ -27,7 +27,7 @@ _read_once = lru_cache(maxsize=32)(read_policy)  # A reference holds its file's 
 
 
 @dataclass(frozen=True)
-class Decision:
+class Routing:
     id: str  # Names it to `record` and `correct`.
     combo: dict[str, Any]
     explored: bool = False
@@ -55,7 +55,7 @@ class Policy:
         """The combo for this query, as role to label."""
         return self.decide(text).combo
 
-    def decide(self, text: str) -> Decision:
+    def decide(self, text: str) -> Routing:
         """Like `choose`, with the id that an outcome or a correction needs."""
         _check_text(text)
         plan = self._plan
@@ -69,7 +69,7 @@ class Policy:
         explore = self._explore if others else 0.0
         explored = self._draw(explore)
         combo = self._random.choice(others) if explored else preferred
-        decision = Decision(uuid4().hex, plan.typed(combo), explored)
+        decision = Routing(uuid4().hex, plan.typed(combo), explored)
         if self._log:
             chances = {each: explore / len(others) for each in others} | {preferred: 1 - explore}
             options = [
@@ -85,7 +85,7 @@ class Policy:
         *,
         checks: Mapping[str, Callable[[Any], Any]] | None = None,
         answer: Callable[[Any], Any] | None = None,
-    ) -> Decision:
+    ) -> Routing:
         """Serves a query with `agent(combo)`, whatever the policy's kind.
 
         `checks` and `answer` get a reply, and give what the eval gave `trial.check` and
@@ -100,7 +100,7 @@ class Policy:
         *,
         checks: Mapping[str, Callable[[Any], Any]] | None = None,
         answer: Callable[[Any], Any] | None = None,
-    ) -> Decision:
+    ) -> Routing:
         """`run`, where any of the functions may be async."""
         return await take_async(self._serve(text, agent, checks, answer))
 
@@ -120,14 +120,14 @@ class Policy:
         return replace(self, _log=log, _explore=explore, _random=random)
 
     def record(
-        self, decision: Decision | str, score: float, *, combo: Mapping[str, Any] | None = None
+        self, decision: Routing | str, score: float, *, combo: Mapping[str, Any] | None = None
     ) -> None:
         """Logs how the served reply did, from 0 to 1; with `combo`, how that one's reply did."""
         self._log_feedback("outcome", decision, score, combo)
 
     def correct(
         self,
-        decision: Decision | str,
+        decision: Routing | str,
         score: float = 0.0,
         *,
         combo: Mapping[str, Any] | None = None,
@@ -148,7 +148,7 @@ class Policy:
         agent: Callable[[dict[str, Any]], Any],
         checks: Mapping[str, Callable[[Any], Any]] | None,
         answer: Callable[[Any], Any] | None,
-    ) -> Steps[Decision]:
+    ) -> Steps[Routing]:
         served_by = serving(self.name, self._entry, map(self._plan.typed, self._plan.combos))
         run = CascadeRun(self._plan, agent, checks or {}, answer, served_by)
         if not self._plan.earlier:
@@ -158,7 +158,7 @@ class Policy:
         explored = self._draw(self._explore)
         yield from run.through_every_stage() if explored else run.until_accepted()
         served = run.tried[-1]
-        decision = Decision(uuid4().hex, self._plan.typed(served.combo), explored, served.reply)
+        decision = Routing(uuid4().hex, self._plan.typed(served.combo), explored, served.reply)
         attempts = [
             {"combo": self._plan.by_role(each.combo), "answer": each.answer, "checks": each.checks}
             for each in run.tried
@@ -170,20 +170,20 @@ class Policy:
     def _draw(self, probability: float) -> bool:
         return probability > 0 and self._random.random() < probability
 
-    def _log_decision(self, decision: Decision, text: str, **more: object) -> None:
+    def _log_decision(self, decision: Routing, text: str, **more: object) -> None:
         if self._log:
             combo = self._plan.by_role(self._labels(decision.combo))
             details = {"eval": self.name, "combo": combo, "explored": decision.explored}
             decision_log.append(self._log, "decision", decision.id, details | more | {"text": text})
 
     def _log_feedback(
-        self, event: str, decision: Decision | str, score: float, combo: Mapping[str, Any] | None
+        self, event: str, decision: Routing | str, score: float, combo: Mapping[str, Any] | None
     ) -> None:
         if not self._log:
             raise AgentoptError(
                 "this policy keeps no log. Use the one that `with_log(path)` gives."
             )
-        if not isinstance(decision, Decision | str):
+        if not isinstance(decision, Routing | str):
             raise AgentoptError("give the decision that `decide` or `run` returned, or its id.")
         if not hasattr(score, "__float__") or not 0 <= score <= 1:
             raise AgentoptError(f"a score is a number from 0 to 1, not {score!r}.")

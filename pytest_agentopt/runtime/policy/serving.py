@@ -10,7 +10,7 @@ from typing import Any
 
 from pytest_agentopt.runtime.combo import Combo
 from pytest_agentopt.runtime.errors import AgentoptError
-from pytest_agentopt.runtime.policy.cascade import AskAnswer, Attempt, comparable, walk
+from pytest_agentopt.runtime.policy.cascade import AskAnswer, RunCombo, comparable, walk
 from pytest_agentopt.runtime.policy.plan import Plan
 from pytest_agentopt.runtime.steps import Steps
 
@@ -55,7 +55,7 @@ class CascadeRun:
                 request = requests.send(value)
             except StopIteration:
                 return
-            if isinstance(request, Attempt):
+            if isinstance(request, RunCombo):
                 value = yield from self._attempt(request.combo)
             elif isinstance(request, AskAnswer):
                 value = yield from self._answer()

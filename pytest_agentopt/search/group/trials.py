@@ -30,7 +30,7 @@ class JointTrials:
     def __init__(self, problem: Problem, sides: Sequence[Side], seed: int) -> None:
         self.rounds = Rounds(problem.space, self._execute)
         self._problem, self._sides = problem, sides
-        self._rows: defaultdict[Combo, _Row] = defaultdict(lambda: _Row(len(sides)))
+        self._rows: defaultdict[Combo, _GroupRow] = defaultdict(lambda: _GroupRow(len(sides)))
         self._traffic = traffic_shares([side.problem for side in sides])
         self._stops = 0
         self._turns = list(range(len(sides)))
@@ -117,7 +117,7 @@ class JointTrials:
             metrics=dict(self._limited(job.combo, joint)),
         )
 
-    def _limited(self, combo: Combo, joint: "_Row") -> Iterator[tuple[str, float]]:
+    def _limited(self, combo: Combo, joint: "_GroupRow") -> Iterator[tuple[str, float]]:
         for side, means in zip(self._sides, joint.evals, strict=True):
             for measure in (*means.weights, SLOW):
                 if (name := metric_name(side.problem, measure)) in self._problem.metric_ranges:
@@ -154,7 +154,7 @@ class _Means:
         return math.nan if math.isnan(self.of(_LATENCY)) else p95([*self._latencies.values()])
 
 
-class _Row:
+class _GroupRow:
     def __init__(self, evals: int) -> None:
         self.evals = [_Means() for _ in range(evals)]
         self._given: dict[str, tuple[int, float]] = {}

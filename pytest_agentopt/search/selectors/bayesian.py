@@ -11,7 +11,7 @@ import numpy as np
 from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.statistics import Floats
 from pytest_agentopt.runtime.errors import AgentoptError
-from pytest_agentopt.search.evidence import Row
+from pytest_agentopt.search.evidence import Observations
 from pytest_agentopt.search.selectors.auto.panel import Coding
 from pytest_agentopt.search.selectors.base import Cells, Setup
 from pytest_agentopt.search.selectors.elimination.base import EliminatingSelector
@@ -67,7 +67,7 @@ class Bayesian(EliminatingSelector):
         )
         return [untried[index] for index in np.argsort(-improvements, kind="stable")[:count]]
 
-    def _value(self, row: Row) -> float:
+    def _value(self, row: Observations) -> float:
         standing = row.standing()
         misses = self.objective.breaches(standing).values()
         return self.objective.merit(standing) - sum(min(miss, 1.0) for miss in misses) / 2

@@ -7,7 +7,7 @@ from math import ceil, inf, sqrt
 
 from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.runtime.errors import AgentoptError
-from pytest_agentopt.search.evidence import Row
+from pytest_agentopt.search.evidence import Observations
 from pytest_agentopt.search.selectors.base import ROUND_WIDTH, Cells, Setup, StepwiseSelector
 from pytest_agentopt.search.selectors.options import Count, Positive, Share
 
@@ -72,7 +72,7 @@ class MatrixUcb(StepwiseSelector):
                 heapq.heappush(offers, (-self._upper_bound(row, bought[row.combo]), index))
         return bought.items()
 
-    def _upper_bound(self, row: Row, pending: int = 0) -> float:
+    def _upper_bound(self, row: Observations, pending: int = 0) -> float:
         """As it will be after `pending` more cells, if they leave the mean alone."""
         unseen = 1 - (len(row) + pending) / len(self.order)
         if not row.scored:

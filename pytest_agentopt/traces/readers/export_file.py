@@ -14,8 +14,8 @@ from pytest_agentopt.traces.readers.json_stream import (
     CHUNK,
     MAX_RECORD,
     BadJson,
+    JsonRecord,
     JsonStream,
-    Record,
 )
 
 MAX_FILE_BYTES = 5_000_000_000
@@ -31,7 +31,7 @@ def check_file(path: Path) -> None:
         raise AgentoptError(f"cannot read {path}: {error.strerror}") from None
 
 
-def records_in(path: Path, skipped: Notes) -> Iterator[Record]:
+def records_in(path: Path, skipped: Notes) -> Iterator[JsonRecord]:
     """A bad line of JSON Lines is skipped. In a document, nothing after a fault can be trusted."""
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
@@ -51,7 +51,7 @@ def records_in(path: Path, skipped: Notes) -> Iterator[Record]:
         raise AgentoptError(f"cannot read {path}: {cause}") from None
 
 
-def _records(text: io.TextIOBase, path: Path, skipped: Notes) -> Iterator[Record]:
+def _records(text: io.TextIOBase, path: Path, skipped: Notes) -> Iterator[JsonRecord]:
     head = text.read(CHUNK)
     if head.startswith("version https://git-lfs."):
         raise AgentoptError(f"{path} is a Git LFS pointer, not the data. Run: git lfs pull")

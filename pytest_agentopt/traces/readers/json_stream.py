@@ -17,7 +17,7 @@ _NOT_SPACE = re.compile(r"\S")
 _DECODER = json.JSONDecoder()
 
 
-class Record(NamedTuple):
+class JsonRecord(NamedTuple):
     line: int
     value: Any
     held_others: bool = False  # Which were taken out of it, and came before it.
@@ -36,14 +36,14 @@ class JsonStream:
         self._text, self._read, self._at = text, read, 0
         self._line, self._counted = line, 0
 
-    def records(self) -> Iterator[Record]:
+    def records(self) -> Iterator[JsonRecord]:
         try:
             while self._peek():
                 yield from self._records(is_held=False)
         except RecursionError:
             raise BadJson(self._line, "nested too deeply") from None
 
-    def _records(self, is_held: bool) -> Iterator[Record]:
+    def _records(self, is_held: bool) -> Iterator[JsonRecord]:
         opening, line = self._peek(), self._line_at(self._at)
         if opening == "[":
             for _ in self._items("]"):
@@ -60,11 +60,11 @@ class JsonStream:
                     yield from self._records(is_held=True)
                 else:
                     fields[name] = self._value()
-            yield Record(line, fields, held_others)
+            yield JsonRecord(line, fields, held_others)
         else:
             value = self._value()
             if not is_held:  # A trace may list only the ids of its observations.
-                yield Record(line, value)
+                yield JsonRecord(line, value)
 
     def _items(self, closing: str) -> Iterator[None]:
         self._at += 1

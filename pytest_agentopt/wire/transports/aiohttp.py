@@ -27,15 +27,17 @@ _BUFFER_LIMIT = 2**16
 
 
 def patch(aiohttp: ModuleType, patches: Patches, listener: Listener) -> None:
-    patches.wrap(aiohttp.ClientSession, "_request", watched(_Adapter(aiohttp, listener).request))
+    patches.wrap(
+        aiohttp.ClientSession, "_request", watched(_AiohttpAdapter(aiohttp, listener).request)
+    )
 
 
 def patch_outer(aiohttp: ModuleType, patches: Patches, rewriter: Rewriter) -> None:
-    send = rewriting(rewriter, partial(_Outgoing, aiohttp), is_async=True)
+    send = rewriting(rewriter, partial(_AiohttpRequest, aiohttp), is_async=True)
     patches.wrap(aiohttp.ClientSession, "_request", send)
 
 
-class _Outgoing(Outgoing):
+class _AiohttpRequest(Outgoing):
     def __init__(
         self,
         aiohttp: ModuleType,
@@ -109,7 +111,7 @@ class _Pulling:
         super().set_exception(*args, **kwargs)  # type: ignore[misc]
 
 
-class _Adapter:
+class _AiohttpAdapter:
     def __init__(self, aiohttp: ModuleType, listener: Listener) -> None:
         self._listener = listener
         self._aiohttp = aiohttp

@@ -31,19 +31,19 @@ _IN_PROCESS_TRANSPORTS = ("MockTransport", "ASGITransport", "WSGITransport")
 
 def patch(httpx: ModuleType, patches: Patches, listener: Listener) -> None:
     if hasattr(httpx, "Client"):
-        adapter = _Adapter(httpx, listener)
+        adapter = _HttpxAdapter(httpx, listener)
         patches.wrap(httpx.Client, "_send_single_request", watched(adapter.send))
         patches.wrap(httpx.AsyncClient, "_send_single_request", watched(adapter.send_async))
 
 
 def patch_outer(httpx: ModuleType, patches: Patches, rewriter: Rewriter) -> None:
     if hasattr(httpx, "Client"):
-        patches.wrap(httpx.Client, "_send_single_request", rewriting(rewriter, _Outgoing))
-        send_async = rewriting(rewriter, _AsyncOutgoing, is_async=True)
+        patches.wrap(httpx.Client, "_send_single_request", rewriting(rewriter, _HttpxRequest))
+        send_async = rewriting(rewriter, _AsyncHttpxRequest, is_async=True)
         patches.wrap(httpx.AsyncClient, "_send_single_request", send_async)
 
 
-class _Outgoing(Outgoing):
+class _HttpxRequest(Outgoing):
     def __init__(self, original: Callable[..., Any], client: Any, request: Any) -> None:
         self.method, self.url = request.method, str(request.url)
         self._send, self._request = partial(original, client), request
@@ -71,7 +71,7 @@ class _Outgoing(Outgoing):
             return response.read()
 
 
-class _AsyncOutgoing(_Outgoing):
+class _AsyncHttpxRequest(_HttpxRequest):
     def content(self) -> Any:
         return self._request.aread()
 
@@ -80,7 +80,7 @@ class _AsyncOutgoing(_Outgoing):
             return await response.aread()
 
 
-class _Tap:
+class _HttpxTap:
     def __init__(self, stream: Any, exchange: Exchange) -> None:
         self._stream = stream
         self._exchange = exchange
@@ -90,7 +90,7 @@ class _Tap:
         return getattr(self._stream, name)  # httpx2 finds `elapsed` here.
 
 
-class _SyncTap(_Tap):
+class _SyncTap(_HttpxTap):
     def __iter__(self) -> Iterator[bytes]:
         return self._exchange.relay(self._stream) if self.chunks is None else iter(self.chunks)
 
@@ -101,7 +101,7 @@ class _SyncTap(_Tap):
             self._exchange.finish()
 
 
-class _AsyncTap(_Tap):
+class _AsyncTap(_HttpxTap):
     def __aiter__(self) -> AsyncIterator[bytes]:
         if self.chunks is None:
             return self._exchange.relay_async(self._stream)
@@ -112,7 +112,7 @@ class _AsyncTap(_Tap):
         await self._stream.aclose()
 
 
-class _Adapter:
+class _HttpxAdapter:
     def __init__(self, httpx: ModuleType, listener: Listener) -> None:
         self._listener = listener
         self._httpx = httpx

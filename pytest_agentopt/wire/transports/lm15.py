@@ -33,13 +33,13 @@ def patch(module: ModuleType, patches: Patches, listener: Listener) -> None:
 
 def patch_outer(module: ModuleType, patches: Patches, rewriter: Rewriter) -> None:
     if hasattr(module, "StdlibTransport"):
-        patches.wrap(module.StdlibTransport, "stream", rewriting(rewriter, _Outgoing))
+        patches.wrap(module.StdlibTransport, "stream", rewriting(rewriter, _Lm15Request))
     else:
-        send = rewriting(rewriter, _AsyncOutgoing, is_async=True)
+        send = rewriting(rewriter, _AsyncLm15Request, is_async=True)
         patches.wrap(module.StdlibAsyncTransport, "_do_stream", send)
 
 
-class _Outgoing(Outgoing):
+class _Lm15Request(Outgoing):
     def __init__(self, original: Callable[..., Any], transport: Any, request: Any) -> None:
         self.method, self.url = request.method, request.url
         self._send, self._request = partial(original, transport), request
@@ -66,7 +66,7 @@ class _Outgoing(Outgoing):
         return response.read()
 
 
-class _AsyncOutgoing(_Outgoing):
+class _AsyncLm15Request(_Lm15Request):
     async def read(self, response: Any) -> Any:
         body = b"".join([chunk async for chunk in response._chunks])
         response._chunks = each_of(body)

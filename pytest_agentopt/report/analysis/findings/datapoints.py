@@ -12,7 +12,7 @@ from pytest_agentopt.core.statistics import at_least_by_luck, score_change_inter
 from pytest_agentopt.core.summary import ComboSummary
 from pytest_agentopt.core.text import beside_chosen, count, listed, points, rounded_up
 from pytest_agentopt.core.trial import End
-from pytest_agentopt.core.trial_table import Outcome
+from pytest_agentopt.core.trial_table import CellMeans
 from pytest_agentopt.report.analysis.comparison import Rows, in_the_running, well_measured
 from pytest_agentopt.report.analysis.findings.finding import Finding
 from pytest_agentopt.search.result import SearchResult
@@ -115,7 +115,7 @@ def _may_qualify(summary: ComboSummary, objective: Objective) -> bool:
 
 
 def _changes(rows: Rows, combo: Combo, chosen: Combo, objective: Objective) -> np.ndarray:
-    def utility(outcome: Outcome) -> float | None:
+    def utility(outcome: CellMeans) -> float | None:
         return objective.utility(outcome.score or 0.0, outcome.cost_usd, outcome.latency_s)
 
     theirs = rows[chosen]

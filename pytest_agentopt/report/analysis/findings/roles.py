@@ -16,7 +16,7 @@ import numpy as np
 from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.statistics import score_change_interval
 from pytest_agentopt.core.text import cost_change
-from pytest_agentopt.report.analysis.comparison import Comparison, Rows, compare
+from pytest_agentopt.report.analysis.comparison import ComboComparison, Rows, compare
 from pytest_agentopt.report.analysis.findings.finding import Finding
 from pytest_agentopt.search.result import SearchResult
 
@@ -30,7 +30,7 @@ _FEWEST_DATAPOINTS = 8
 
 
 @dataclass(frozen=True)
-class _Contrast:
+class _CandidateGap:
     """A candidate's score minus the chosen candidate's."""
 
     change: float
@@ -83,7 +83,9 @@ def _swap(combo: Combo, role: int, label: str) -> Combo:
     return (*combo[:role], label, *combo[role + 1 :])
 
 
-def _contrasts(rows: Rows, chosen: Combo, role: int, combos: list[Combo]) -> dict[str, _Contrast]:
+def _contrasts(
+    rows: Rows, chosen: Combo, role: int, combos: list[Combo]
+) -> dict[str, _CandidateGap]:
     changes: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for combo in combos:
         if combo[role] != chosen[role]:
@@ -97,11 +99,13 @@ def _contrasts(rows: Rows, chosen: Combo, role: int, combos: list[Combo]) -> dic
             sums = np.array([sum(each) for each in by_datapoint.values()])
             sizes = np.array([len(each) for each in by_datapoint.values()])
             change = float(sums.sum() / sizes.sum())
-            contrasts[label] = _Contrast(change, change + (sums - change * sizes) / sizes.mean())
+            contrasts[label] = _CandidateGap(
+                change, change + (sums - change * sizes) / sizes.mean()
+            )
     return contrasts
 
 
-def _effect(contrasts: dict[str, _Contrast], alpha: float) -> tuple[str, float] | None:
+def _effect(contrasts: dict[str, _CandidateGap], alpha: float) -> tuple[str, float] | None:
     real = {
         label: each.change
         for label, each in contrasts.items()
@@ -160,11 +164,11 @@ def _any_will_do(
     return Finding("role_indifferent", text, {"role": name, "within": bound, "cheapest": cheapest})
 
 
-def _is_good(found: Comparison | None) -> bool:
+def _is_good(found: ComboComparison | None) -> bool:
     return found is not None and found.score_change >= -_GOOD_PARTNERS
 
 
-def _alike(contrasts: dict[str, _Contrast], others: int) -> bool:
+def _alike(contrasts: dict[str, _CandidateGap], others: int) -> bool:
     return len(contrasts) == others and all(
         each.bound() <= _LEAST_EFFECT
         or (abs(each.change) <= _ALIKE_SEEN and each.bound() <= _ALIKE_AT_MOST)
@@ -181,7 +185,7 @@ def _clear_lead(rows: Rows, chosen: Combo, other: Combo) -> float | None:
 
 
 def _beats_its_parts(
-    result: SearchResult, rows: Rows, chosen: Combo, pooled: dict[int, dict[str, _Contrast]]
+    result: SearchResult, rows: Rows, chosen: Combo, pooled: dict[int, dict[str, _CandidateGap]]
 ) -> Finding | None:
     parts = chosen
     for role, contrasts in pooled.items():

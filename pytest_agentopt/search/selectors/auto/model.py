@@ -11,7 +11,7 @@ from pytest_agentopt.search.evidence import Evidence, paired_standings
 from pytest_agentopt.search.selectors.auto.amounts import Amounts, fit_amounts
 from pytest_agentopt.search.selectors.auto.comparisons import frontier_members
 from pytest_agentopt.search.selectors.auto.hints import Hints
-from pytest_agentopt.search.selectors.auto.panel import UNTRIED, Coding, Line, Panel, line_of
+from pytest_agentopt.search.selectors.auto.panel import UNTRIED, Coding, Panel, UnbrokenRun, line_of
 from pytest_agentopt.search.selectors.auto.posterior import Posterior
 from pytest_agentopt.search.selectors.auto.scores import ScoreModel
 
@@ -22,7 +22,7 @@ _LENGTH_WORTH = 0.02  # In score, for each e-fold of trials.
 _FREE = 1e-3  # A free model counts as costing this share of the mean, to have a logarithm.
 
 
-class Model:
+class Surrogate:
     def __init__(
         self,
         problem: Problem,
@@ -38,7 +38,7 @@ class Model:
         self._rng = rng
         self.hints = Hints(problem, self.coding)
         self._model = ScoreModel(self.coding.roles, self.hints)
-        self._lines: dict[Combo, Line] = {}
+        self._lines: dict[Combo, UnbrokenRun] = {}
         self._expected: dict[Combo, float] = {}
         self._promise: dict[Combo, float] = {}
         self._posterior: Posterior | None = None

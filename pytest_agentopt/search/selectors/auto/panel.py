@@ -9,7 +9,7 @@ import numpy as np
 
 from pytest_agentopt.core.problem import Combo, Space
 from pytest_agentopt.core.statistics import Flags, Floats, Indices
-from pytest_agentopt.search.evidence import Row
+from pytest_agentopt.search.evidence import Observations
 
 
 class Coding:
@@ -47,7 +47,7 @@ class Amount(NamedTuple):
     squares: float  # Of the deviations, relative to the mean.
 
 
-class Line(NamedTuple):
+class UnbrokenRun(NamedTuple):
     """A row's unbroken run from the first datapoint. Cells after a gap wait for it to be filled."""
 
     scores: Floats  # A skipped cell has the mean of the others, and so leaves the mean alone.
@@ -57,13 +57,13 @@ class Line(NamedTuple):
     latencies: Floats
 
 
-def line_of(row: Row) -> Line:
+def line_of(row: Observations) -> UnbrokenRun:
     tried = row.unbroken()
     seen = [row.scored[place][2:5] for place in range(tried) if place in row.scored]
     values = np.array(seen, dtype=float).reshape(-1, 3)
     scores = np.full(tried, values[:, 0].mean() if seen else 0.0)
     scores[[place for place in range(tried) if place in row.scored]] = values[:, 0]
-    return Line(
+    return UnbrokenRun(
         scores,
         len(seen),
         _amount(row.cost_usd, values[:, 1]),
@@ -78,7 +78,7 @@ def _amount(mean: float | None, values: Floats) -> Amount:
     return Amount(mean, float(((values / mean - 1) ** 2).sum()) if mean else 0.0)
 
 
-UNTRIED = line_of(Row(()))
+UNTRIED = line_of(Observations(()))
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class Panel:
     """Longest line first, so each datapoint has been seen by a leading run of the combos."""
 
     combos: Sequence[Combo]
-    lines: Sequence[Line]
+    lines: Sequence[UnbrokenRun]
     coding: Coding
     datapoints: int
 

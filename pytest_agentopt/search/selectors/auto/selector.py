@@ -21,7 +21,7 @@ from pytest_agentopt.search.selectors.auto.comparisons import (
     unbeaten,
 )
 from pytest_agentopt.search.selectors.auto.expected_gain import gain_per_trial
-from pytest_agentopt.search.selectors.auto.model import Model
+from pytest_agentopt.search.selectors.auto.model import Surrogate
 from pytest_agentopt.search.selectors.auto.posterior import (
     CLOSE_ENOUGH,
     Posterior,
@@ -62,7 +62,7 @@ class Auto(Selector):
         self._effort = effort
         self._pareto = pareto
         self._seed = setup.seed % 2**64
-        self._model = Model(self.problem, self.evidence, self.rng, whole_frontier=pareto)
+        self._model = Surrogate(self.problem, self.evidence, self.rng, whole_frontier=pareto)
         self._posterior: Posterior | None = None
         self._opened = False
         self._racing: Collection[Combo] | None = None

@@ -1,1 +1,0 @@
-"""Keeps a released import path working. See `wire.formats`."""
