@@ -1,4 +1,4 @@
-"""The pytest entry point: options and registration, nothing heavy."""
+"""This is the entry point that pytest loads in every run, so it imports nothing heavy."""
 
 import pytest
 

@@ -4,21 +4,33 @@ Keys that a run has seen are masked by their value, in `wire.credentials`.
 """
 
 import re
-from functools import cache
-from importlib import import_module
+
+from detect_secrets.plugins.aws import AWSKeyDetector
+from detect_secrets.plugins.discord import DiscordBotTokenDetector
+from detect_secrets.plugins.github_token import GitHubTokenDetector
+from detect_secrets.plugins.gitlab_token import GitLabTokenDetector
+from detect_secrets.plugins.jwt import JwtTokenDetector
+from detect_secrets.plugins.mailchimp import MailchimpDetector
+from detect_secrets.plugins.pypi_token import PypiTokenDetector
+from detect_secrets.plugins.sendgrid import SendGridDetector
+from detect_secrets.plugins.slack import SlackDetector
+from detect_secrets.plugins.square_oauth import SquareOAuthDetector
+from detect_secrets.plugins.stripe import StripeDetector
 
 from pytest_agentopt.wire.credentials import REDACTED, URL_PASSWORD, names_a_credential
 
-# The modules of detect-secrets whose patterns fit a whole word, and are not met by chance.
+# These detectors' patterns fit a whole word, and are not met by chance.
 _DETECTORS = (
-    *("aws", "discord", "github_token", "gitlab_token", "jwt", "mailchimp", "pypi_token"),
-    *("sendgrid", "slack", "square_oauth", "stripe"),
+    *(AWSKeyDetector, DiscordBotTokenDetector, GitHubTokenDetector, GitLabTokenDetector),
+    *(JwtTokenDetector, MailchimpDetector, PypiTokenDetector, SendGridDetector, SlackDetector),
+    *(SquareOAuthDetector, StripeDetector),
 )
 # That library has no patterns for most model providers' keys, and none for these others.
 _PREFIXES = (
     "sk-|xai-|gsk_|hf_|AIza|ya29\\.|pplx-|github_pat_|npm_|xox[abprs]-|[sr]k_(live|test)_|whsec_"
 )
 _OWN_SHAPE = re.compile(rf"({_PREFIXES})(?=[a-z_-]{{0,200}}[A-Z\d])[\w-]{{16,}}")
+_SHAPES = [_OWN_SHAPE, *(shape for each in _DETECTORS for shape in each.denylist)]
 _WORD = re.compile(r"(?:(?<=\\[nt])|(?<![\w\\.-]))[\w.-]{19,}+")  # JSON has "\n" before a line.
 _PRIVATE_KEY = re.compile(
     r"-----BEGIN[A-Z ]* PRIVATE KEY[A-Z ]*-----.*?(-----END[A-Z ]*-----|\Z)", re.S
@@ -32,6 +44,7 @@ _MAY_HOLD_ONE = re.compile(r"\S{16}|(?i:password|passwd|pwd)=|-----BEGIN|://")
 
 
 def masked(text: str) -> str:
+    """Return the text with each key, token and password replaced by `[redacted]`."""
     if not _MAY_HOLD_ONE.search(text):  # This is far quicker than the patterns.
         return text
     text = URL_PASSWORD.sub(rf"\g<start>{REDACTED}", _without_keys(text))
@@ -40,7 +53,7 @@ def masked(text: str) -> str:
 
 
 def holds_a_key(text: str) -> bool:
-    """Return whether it has what can only be a secret. An example's password does not count."""
+    """Return whether the text has what can only be a secret, which an example password is not."""
     return _without_keys(text) != text
 
 
@@ -50,21 +63,10 @@ def _without_keys(text: str) -> str:
 
 def _if_a_key(found: re.Match[str]) -> str:
     word = found[0]
-    # Each shape has a digit or a capital, which spares most long words the library's import.
-    is_mixed = any(map(str.isdigit, word)) or not word.islower()
-    if _OWN_SHAPE.match(word) or (is_mixed and any(each.match(word) for each in _shapes())):
+    if any(shape.match(word) for shape in _SHAPES):
         return REDACTED + "." * word.endswith(".")
     return word
 
 
 def _if_named_as_a_key(found: re.Match[str]) -> str:
     return found[1] + found[2] + REDACTED if names_a_credential(found[1]) else found[0]
-
-
-@cache
-def _shapes() -> list[re.Pattern[str]]:
-    modules = (import_module(f"detect_secrets.plugins.{name}") for name in _DETECTORS)
-    lists = (
-        getattr(each, "denylist", None) for module in modules for each in vars(module).values()
-    )
-    return [shape for each in lists if isinstance(each, list | tuple) for shape in each]

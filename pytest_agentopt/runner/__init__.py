@@ -1,1 +1,4 @@
-"""The only part that knows pytest: collection, rounds, fixtures, concurrency and xdist."""
+"""Connects the product to pytest: collection, fixtures, concurrency and xdist.
+
+No other folder imports pytest.
+"""

@@ -1,4 +1,4 @@
-"""The order of a search's evals: each group together, and a prior's eval before its user."""
+"""Orders a search's evals, so that a group runs together and a prior is measured before its use."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -10,7 +10,11 @@ from pytest_agentopt.core.text import listed
 def in_batches(
     specs: Sequence[EvalSpec], locked_groups: Mapping[str, str], is_narrowed: bool
 ) -> list[list[EvalSpec]]:
-    """`locked_groups` is by eval. A run `is_narrowed` if it may not have collected them all."""
+    """Return the evals in the order of running, with each group as one batch.
+
+    `locked_groups` gives each eval's group in the lockfile. A run `is_narrowed` if its paths may
+    have left some evals uncollected.
+    """
     by_name = {spec.problem.name: spec for spec in specs}
     waiting = dict(by_name)
 
@@ -32,6 +36,7 @@ def in_batches(
 def _what_is_lacking(
     batch: Sequence[EvalSpec], locked_groups: Mapping[str, str], is_narrowed: bool
 ) -> str:
+    """Return why this batch is not the whole of its group, or "" if it is."""
     group, collected = batch[0].problem.group, batch[0].collected
     ran = {each.problem.name for each in batch}
     known = {**locked_groups, **collected}

@@ -1,4 +1,7 @@
-"""Turns each marked function into its items. In a plain run that is one skip, and nothing loads."""
+"""Turns each marked function into pytest items.
+
+In a plain run an eval is one skipped item, and none of the heavy modules is loaded.
+"""
 
 from __future__ import annotations
 
@@ -26,6 +29,8 @@ MARKER = "agentopt"
 
 
 class Collection:
+    """This plugin replaces the items that pytest makes for a marked function with an eval's own."""
+
     def __init__(self, config: pytest.Config, mode: str | None) -> None:
         self._config = config
         self._mode = mode
@@ -36,7 +41,7 @@ class Collection:
         marker = metafunc.definition.get_closest_marker(MARKER)
         if marker is None:
             return
-        # One placeholder each, which the anchors and trials made from these cases fill in.
+        # Each gets a placeholder, which the items that are copied from these cases fill in.
         if "combo" in metafunc.fixturenames:
             metafunc.parametrize("combo", [None], ids=[pytest.HIDDEN_PARAM], indirect=True)
         else:  # Even with no parameter, an item needs the record of its parameters.
@@ -44,7 +49,7 @@ class Collection:
         if "datapoint" in metafunc.fixturenames and marker.kwargs.get("dataset") is not None:
             metafunc.parametrize("datapoint", [None], ids=[pytest.HIDDEN_PARAM], indirect=True)
 
-    # Outermost, to see the items after pytest-asyncio has replaced them with its own.
+    # This is outermost, so that it sees the items after pytest-asyncio has replaced them.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_pycollect_makeitem(self) -> Generator[None, Any, Any]:
         cases = yield
@@ -74,6 +79,7 @@ class Collection:
             terminalreporter.write_line(f"{evals} skipped: {HOW_TO_RUN}")
 
     def _items_for(self, cases: list[pytest.Function], marker: pytest.Mark) -> list[pytest.Item]:
+        """Return the eval's items for this command, and one for each trial that an id names."""
         first = cases[0]
         assert first.parent is not None
         nodeid = f"{first.parent.nodeid}::{first.originalname}"
@@ -112,7 +118,7 @@ class Collection:
 
 
 def _by_function(base: Path, nodeids: list[str]) -> dict[tuple[Path, str], list[str]]:
-    """What stands between the brackets of each id, by its file and function."""
+    """Return the text between the brackets of each id, grouped by its file and function."""
     found: dict[tuple[Path, str], list[str]] = {}
     for nodeid in nodeids:
         function, bracket, rest = nodeid.partition("[")

@@ -1,4 +1,4 @@
-"""The fixtures of an eval. Each trial's item carries their values as parameters."""
+"""Defines the fixtures of an eval. Each trial's item carries their values as parameters."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Every use of private API: pytest's, pytest-asyncio's, pytest-timeout's, xdist's, Python's."""
+"""Holds every use of the private API of pytest, its plugins and Python, as any of it may move."""
 
 import asyncio
 import copy
@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import Any, Literal
 
 import pytest
@@ -17,7 +18,7 @@ from _pytest.skipping import evaluate_skip_marks
 
 
 def clone(item: pytest.Function, id: str, params: Mapping[str, object]) -> pytest.Function:
-    """The item with another id and other parameters.
+    """Return a copy of the item with another id and other parameters.
 
     The public way, calling the collection hook again, rebuilds every case of the function.
     """
@@ -34,6 +35,9 @@ def clone(item: pytest.Function, id: str, params: Mapping[str, object]) -> pytes
     )
     twin.own_markers = list(item.own_markers)
     twin.fixturenames = item.fixturenames  # A plugin may have replaced the list.
+    # pytest would read the function's source file to find this for each copy.
+    path, line, domain = item.location
+    twin.location = path, line, domain.removesuffix(item.name) + twin.name
     return twin
 
 
@@ -44,18 +48,26 @@ def is_marked_skip(item: pytest.Item) -> bool:
 def run_phase(
     item: pytest.Item, when: Literal["setup", "call", "teardown"], **kwargs: Any
 ) -> pytest.TestReport:
-    """Runs one phase without logging it, which the public protocol cannot do."""
+    """Run one phase without logging it, which the public protocol cannot do."""
     return call_and_report(item, when, log=False, **kwargs)
 
 
+@contextmanager
+def remembering_hooks(session: pytest.Session) -> Iterator[None]:
+    """Look up each file's hooks once. pytest does it several times for every phase."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(vars(session), "gethookproxy", cache(session.gethookproxy))
+        yield
+
+
 def forget_fixtures(item: pytest.Function) -> None:
-    """Wide fixtures keep their dependants' items alive, so a finished one must hold little."""
+    """Drop a finished item's fixture values, since wide fixtures keep the item itself alive."""
     item._request = False  # type: ignore[assignment]
     item.funcargs = None  # type: ignore[assignment]
 
 
 def fixtures_asked_for_by_users(item: pytest.Function) -> set[str]:
-    """By the function and by the project's own fixtures, as opposed to installed plugins'."""
+    """Return the fixtures that the function and the project's own fixtures ask for, not plugins."""
     installed = item.config.pluginmanager.list_plugin_distinfo()
     packages = {getattr(plugin, "__name__", "").partition(".")[0] for plugin, _ in installed}
     return {*item._fixtureinfo.argnames}.union(
@@ -67,7 +79,7 @@ def fixtures_asked_for_by_users(item: pytest.Function) -> set[str]:
 
 
 def wide_params(item: pytest.Function) -> tuple[int, ...]:
-    """Which value the item takes of each parametrized fixture that outlives a test."""
+    """Return which value the item takes of each parametrized fixture that outlives a test."""
     callspec = item.callspec
     return tuple(
         callspec.indices[name]
@@ -77,7 +89,7 @@ def wide_params(item: pytest.Function) -> tuple[int, ...]:
 
 
 class _OwnDefinitions(dict[str, Sequence[Any]]):
-    """A fixture's value lives on its definition, so overlapping trials each need their own."""
+    """Copies fixture definitions for one trial, since pytest keeps a value on its definition."""
 
     def __init__(self, item: pytest.Function, on_request: Callable[[str], None]) -> None:
         self._item = item
@@ -104,11 +116,12 @@ class _OwnDefinitions(dict[str, Sequence[Any]]):
 
 
 def isolate_fixtures(item: pytest.Function, on_request: Callable[[str], None]) -> None:
+    """Give the item its own function-scoped fixtures, and tell `on_request` of each one."""
     item._request._arg2fixturedefs = _OwnDefinitions(item, on_request)  # type: ignore[misc]
 
 
 def lift_off_stack(item: pytest.Item) -> Callable[[], None]:
-    """pytest allows one set-up item at a time. Hides this one, until the result is called."""
+    """Hide a set-up item from pytest, which allows only one, and return what puts it back."""
     stack = item.session._setupstate.stack
     entry = stack.pop(item)
     return lambda: stack.__setitem__(item, entry)
@@ -116,7 +129,7 @@ def lift_off_stack(item: pytest.Item) -> Callable[[], None]:
 
 @contextmanager
 def keeping_fixtures_for(session: pytest.Session, first: pytest.Item) -> Iterator[None]:
-    """xdist ends a worker's last unit test with a full teardown, though evals are to come."""
+    """Keep the wide fixtures of `first`, which the last unit test would tear down."""
     state = session._setupstate
     teardown = state.teardown_exact
 
@@ -132,7 +145,7 @@ def keeping_fixtures_for(session: pytest.Session, first: pytest.Item) -> Iterato
 
 
 def shared_asyncio_loop(item: pytest.Function) -> asyncio.AbstractEventLoop | None:
-    """The loop of a set-up pytest-asyncio test, if other tests use it too."""
+    """Return the loop of a set-up pytest-asyncio test, if other tests use it too."""
     scope = getattr(item, "_loop_scope", "function")
     if scope == "function" or (scope == "class" and not item.cls):
         return None
@@ -145,7 +158,7 @@ def call_arguments(item: pytest.Function) -> dict[str, object]:
 
 
 def timeout_of(item: pytest.Item) -> float | None:
-    """What pytest-timeout would allow the item, from its marker, option, variable or ini."""
+    """Return what pytest-timeout would allow the item, by its marker, option, variable or ini."""
     plugin = sys.modules.get("pytest_timeout")
     if plugin is None or not item.config.pluginmanager.is_registered(plugin):
         return None
@@ -156,7 +169,7 @@ def timeout_of(item: pytest.Item) -> float | None:
 def diverting_logs(
     config: pytest.Config, handler: logging.Handler, is_diverted: Callable[[], bool]
 ) -> Iterator[None]:
-    """Formats for `handler` as pytest would, and keeps its records from pytest's own handlers."""
+    """Send log records to `handler` in pytest's format, and keep the diverted ones from pytest."""
     plugin = config.pluginmanager.get_plugin("logging-plugin")
     with ExitStack() as stack:
         if plugin:
@@ -171,7 +184,7 @@ def diverting_logs(
 
 @contextmanager
 def _loggers_held_still() -> Iterator[None]:
-    """pytest walks all loggers at each phase, and fails if a trial's thread adds one just then."""
+    """Lock the loggers while pytest walks them, as a trial's thread may add one just then."""
     enter = catching_logs.__enter__
 
     def locked(self: Any) -> Any:
@@ -184,7 +197,7 @@ def _loggers_held_still() -> Iterator[None]:
 
 
 def captured_streams(config: pytest.Config) -> list[tuple[str, Any]]:
-    """Every object that `sys.stdout` and `sys.stderr` can be, as capture goes on and off."""
+    """Return every object that `sys.stdout` and `sys.stderr` can be, as capture goes on and off."""
     manager = config.pluginmanager.get_plugin("capturemanager")
     if manager is None or not manager.is_globally_capturing():
         return []
@@ -196,7 +209,7 @@ def captured_streams(config: pytest.Config) -> list[tuple[str, Any]]:
 
 
 def schedule_only(session: pytest.Session, tests: list[pytest.Item]) -> None:
-    """Keeps the rest of `session.items`, which must follow `tests`, from xdist's scheduler."""
+    """Keep the rest of `session.items`, which must follow `tests`, from xdist's scheduler."""
     hooks = session.config.hook.pytest_collection_finish.get_hookimpls()
     interactor = xdist_interactor(session)
     hook: Any = next(each for each in hooks if each.plugin is interactor)
@@ -211,6 +224,7 @@ def schedule_only(session: pytest.Session, tests: list[pytest.Item]) -> None:
 
 @contextmanager
 def listing(session: pytest.Session, items: list[pytest.Item]) -> Iterator[None]:
+    """Make `items` the session's list of items for a while."""
     before, session.items = session.items, items
     try:
         yield
@@ -220,7 +234,7 @@ def listing(session: pytest.Session, items: list[pytest.Item]) -> Iterator[None]
 
 @contextmanager
 def reporting_to_xdist(interactor: Any, item: pytest.Item) -> Iterator[None]:
-    """xdist asserts that each report belongs to the collected item that it believes is running."""
+    """Tell xdist that `item` is running, since it asserts that of every report that it is given."""
     items = item.session.items
     interactor.item_index = len(items)
     items.append(item)
@@ -236,7 +250,7 @@ def xdist_interactor(session: pytest.Session) -> Any:
 
 
 def send_one_at_a_time(gateway: Any) -> None:
-    """execnet lets two threads interleave their messages on a socket."""
+    """Lock the gateway's sends, since execnet lets two threads interleave theirs on a socket."""
     lock, send = threading.RLock(), gateway._send
 
     def in_turn(*args: Any, **kwargs: Any) -> None:
@@ -247,18 +261,18 @@ def send_one_at_a_time(gateway: Any) -> None:
 
 
 def before_threads_are_joined(callback: Callable[[], None]) -> None:
-    """`atexit` is too late: its callbacks run after the joins."""
+    """Register a callback for the start of Python's exit. Those of `atexit` run after the joins."""
     threading._register_atexit(callback)  # type: ignore[attr-defined]
 
 
 def stop_rewriting_our_asserts(config: pytest.Config) -> None:
-    """pytest recompiles every module of a plugin, in each run where it cannot cache the result."""
+    """Spare our modules pytest's rewriting, which recompiles them wherever it cannot cache."""
     marked: set[str] = getattr(config.pluginmanager.rewrite_hook, "_must_rewrite", set())
     marked -= {name for name in marked if name.partition(".")[0] == "pytest_agentopt"}
 
 
 def patchers() -> Iterator[tuple[type, str, str]]:
-    """The methods through which loaded libraries patch the process, and each one's usual name."""
+    """Yield each method by which a loaded library patches the process, with its usual name."""
     for module, kind, method, name in (
         ("unittest.mock", "_patch", "__enter__", "mock.patch"),
         ("unittest.mock", "_patch_dict", "__enter__", "mock.patch"),

@@ -1,4 +1,4 @@
-"""A run in one process: the unit tests by pytest's own loop, then the evals."""
+"""Runs a session in one process: the unit tests in pytest's own loop, and then the evals."""
 
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
@@ -16,6 +16,8 @@ from pytest_agentopt.runtime.errors import AgentoptError
 
 
 class LocalRun:
+    """This plugin is the `Backend` of a run without xdist."""
+
     workers = 1
 
     def __init__(self, eval_session: EvalSession) -> None:
@@ -82,7 +84,10 @@ class LocalRun:
 
 @contextmanager
 def _looping_over(session: pytest.Session, tests: list[pytest.Item]) -> Iterator[None]:
-    """Only the loop gets the short list: pytest-django makes a test database by the whole one."""
+    """Make pytest's loop run only `tests`, while each test still sees every collected item.
+
+    pytest-django decides from the whole list whether to make a test database.
+    """
     collected = session.items
 
     class WholeList:

@@ -1,4 +1,4 @@
-"""The command-line options and ini settings. Loaded in every pytest run, so it stays light."""
+"""Declares the command-line options and ini settings. Every pytest run loads it, so it is light."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ _COMMANDS = ("estimate", "selector", "gate", "rebase", "accept", "discover")
 
 class _CommandLineOption(NamedTuple):
     name: str
-    metavar: str | None  # None for a switch.
+    metavar: str | None  # A switch has none.
     help: str
     many: bool = False
     # What starts spending is never an ini setting: plain `pytest` must stay free.
@@ -94,7 +94,7 @@ _OPTIONS = (
 
 
 def key_of(name: str) -> str:
-    """The option's ini key, which is also its place in `config.option`."""
+    """Return the option's ini key, which is also its name in `config.option`."""
     return f"agentopt_{name.replace('-', '_')}"
 
 
@@ -122,6 +122,7 @@ def add_options(parser: pytest.Parser) -> None:
 
 
 def refuse_misspelt_flags(args: list[str]) -> None:
+    """Stop at an unknown `--agentopt-` flag with a suggestion, which pytest would not give."""
     flags = [PREFIX + option.name for option in _OPTIONS]
     for arg in args:
         flag = arg.partition("=")[0]
@@ -133,7 +134,7 @@ def refuse_misspelt_flags(args: list[str]) -> None:
 
 
 def mode_of(config: pytest.Config) -> str | None:
-    """Which of the commands was given, if any. That of a selector is "search"."""
+    """Return the command that was given, if any. Giving a selector is the command "search"."""
     given = [name for name in _COMMANDS if config.getoption(key_of(name)) is not None]
     if given == ["estimate", "selector"]:
         return "estimate"
@@ -152,7 +153,7 @@ def mode_of(config: pytest.Config) -> str | None:
 
 
 def needs_no_key(early_config: pytest.Config) -> bool:
-    """Whether evals are to run from the cache alone."""
+    """Return whether evals are to run from the cache alone."""
     given = vars(early_config.known_args_namespace)
     commands = (given.get(key_of(name)) for name in _COMMANDS)
     named = any("[" in arg for arg in given.get("file_or_dir") or ())

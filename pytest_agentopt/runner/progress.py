@@ -1,4 +1,4 @@
-"""Shows how a run is going: one live line in place of a letter for each trial."""
+"""Shows how a run is going, as one live line in place of a letter for each trial."""
 
 import sys
 from collections.abc import Sequence
@@ -25,6 +25,8 @@ _CATEGORIES = {
 
 
 class LiveProgress(Watcher):
+    """This plugin redraws the line on a terminal, and writes it now and then to a log."""
+
     def __init__(self, session: pytest.Session) -> None:
         self._session = session
         self._terminal: pytest.TerminalReporter | None = session.config.pluginmanager.get_plugin(
@@ -38,11 +40,12 @@ class LiveProgress(Watcher):
         self._shown_at = 0.0
         self._line_open = False
         self._showed_paths = False
-        self._expected = 0  # Tests that pytest's percentage counts, trials apart.
+        self._expected = 0  # pytest's percentage counts these tests, and the listed trials.
         self._listed_trials = 0
         session.config.pluginmanager.register(self, "agentopt-progress")
 
     def expect(self, tests: int) -> None:
+        """Set the number of tests from which pytest works out its percentage."""
         self._expected = self._session.testscollected = tests
 
     def begin(self, name: str, rounds: Sequence[Rounds]) -> None:
@@ -70,6 +73,7 @@ class LiveProgress(Watcher):
             self._terminal.showfspath = self._showed_paths
 
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
+        """Count a trial under how it ended, such as "wrong", and print no letter for it."""
         end = getattr(report, END_ATTRIBUTE, None)
         if end is None or report.failed or (report.passed and report.when != "call"):
             return None

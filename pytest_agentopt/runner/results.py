@@ -1,4 +1,4 @@
-"""The end of a run: the lockfile, the report files, the exit status and the terminal report."""
+"""Ends a run by writing the lockfile, the report files and the terminal report."""
 
 import os
 from collections.abc import Callable
@@ -28,14 +28,16 @@ _INTERRUPTED = "The lockfile is unchanged, because the run was interrupted."
 
 
 class ResultWriter:
+    """This plugin writes every result when the session finishes, and sets the exit status."""
+
     def __init__(self, config: pytest.Config, eval_session: EvalSession) -> None:
         self._config = config
         self._eval_session = eval_session
         self._settings = eval_session.settings
-        self._run = RunReport("", (), 0.0)  # Until there is something to show.
+        self._run = RunReport("", (), 0.0)  # It has no mode until there is something to show.
 
     def check_destinations(self) -> None:
-        """A path that cannot be written must not come to light after the money is spent."""
+        """Refuse a path that cannot be written, before any money is spent."""
         paths = list(self._settings.report_paths.values())
         if len({*paths, self._settings.lock_path}) <= len(paths):
             raise AgentoptError("two of the reports and the lockfile have the same path")
@@ -108,6 +110,7 @@ class ResultWriter:
             self._run = replace(self._run, notes=[*self._run.notes, *merge.notes])
 
     def _withdraw_lock_notes(self, note: str) -> None:
+        """Replace what the reports say was locked with the reason why nothing was."""
         entries = self._eval_session.new_entries
         evals = [
             each.unlocked(note) if each.problem.name in entries else each
@@ -142,7 +145,7 @@ class ResultWriter:
             raise AgentoptError(f"cannot write {path}: {error.strerror}") from error
 
     def _attempt(self, write: Callable[[], object]) -> bool:
-        """One file that cannot be written must not cost the user the others."""
+        """Return whether `write` worked. A failure must not cost the user the other files."""
         try:
             write()
         except AgentoptError as error:

@@ -35,7 +35,7 @@ _SLOW_SERIAL_RUN_S = 10.0
 
 
 class Backend(Protocol):
-    """Where trials and verdict items run: in this process, or on xdist's workers."""
+    """A backend runs trials and verdict items, in this process or on xdist's workers."""
 
     meter: Meter
 
@@ -53,6 +53,8 @@ class Backend(Protocol):
 
 
 class EvalSession:
+    """Runs the command on each eval in turn, and gathers the reports and new lock entries."""
+
     def __init__(self, session: pytest.Session) -> None:
         self._config = session.config
         self.settings = settings = settings_of(session.config)
@@ -70,7 +72,7 @@ class EvalSession:
         self._plan: SearchPlan | None = None
 
     def check(self, specs: Sequence[EvalSpec]) -> None:
-        """Finds what is wrong with any eval before the first one spends."""
+        """Raise for what is wrong with any eval, before the first one spends."""
         if self.settings.mode == "discover":
             return
         if self.settings.mode in ("gate", "rebase", "accept"):
@@ -78,7 +80,7 @@ class EvalSession:
             if idle := [name for name in self._lock.evals if name not in names]:
                 self.note(f"In the lockfile, but not in this run: {', '.join(idle)}.")
             return
-        # Only now: a conftest.py below the rootdir adds its selectors during collection.
+        # This waits until now, since a conftest.py below the rootdir is loaded in collection.
         added = self._config.hook.pytest_agentopt_selectors()
         extra = {name: selector for each in reversed(added) for name, selector in each.items()}
         settings = self.settings
@@ -123,6 +125,7 @@ class EvalSession:
                 return
 
     def _has_work(self, spec: EvalSpec) -> bool:
+        """Return whether the command applies. Only an eval with a challenger has one to accept."""
         entry = self._lock.evals.get(spec.problem.name)
         return self.settings.mode != "accept" or bool(entry and entry.challenger is not None)
 
@@ -133,6 +136,7 @@ class EvalSession:
     def _run_batch(
         self, batch: Sequence[EvalSpec], backend: Backend, running: int
     ) -> dict[str, str]:
+        """Run one eval, or one group, and return each eval's failure message by its name."""
         started = real_time.monotonic()
         results = run_commands([self._command(spec, backend, running) for spec in batch])
         was_slow = real_time.monotonic() - started > _SLOW_SERIAL_RUN_S
@@ -179,14 +183,14 @@ class EvalSession:
 
 
 def _is_narrowed(config: pytest.Config) -> bool:
-    """Whether paths on the command line, or the working directory, may leave evals uncollected."""
+    """Return whether the paths given, or the working directory, may leave evals uncollected."""
     paths = {(config.invocation_params.dir / each).resolve() for each in config.args}
     is_whole = config.args_source is config.ArgsSource.TESTPATHS
     return not is_whole and config.rootpath.resolve() not in paths
 
 
 def _as_typed(config: pytest.Config, spec: EvalSpec) -> str:
-    """The eval's id from the working directory. pytest's own is from the rootdir."""
+    """Return the eval's id from the working directory, as pytest's own is from the rootdir."""
     file, _, name = spec.nodeid.partition("::")
     relative = os.path.relpath(config.rootpath / file, config.invocation_params.dir)
     return f"{Path(relative).as_posix()}::{name}"

@@ -1,4 +1,4 @@
-"""The options of one run, checked and typed, and the meter that they ask for."""
+"""Reads and checks the options of one run, and makes the meter that they ask for."""
 
 import math
 import os
@@ -29,6 +29,8 @@ _SETTINGS = pytest.StashKey["Settings"]()
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(CommandSettings):
+    """These are the options of a pytest run. The command line wins over the ini file."""
+
     lock_path: Path
     selector: str
     selector_options: Mapping[str, str]
@@ -125,6 +127,7 @@ def _dollars(where: str, text: str) -> float:
 
 
 def _prices(lines: Iterable[str]) -> dict[str, dict[str, float]]:
+    """Parse the ini file's prices, which are lines such as "MODEL input=1.5 output=6"."""
     prices: dict[str, dict[str, float]] = {}
     for line in lines:
         where = f"{key_of('prices')}, line {line!r}:"

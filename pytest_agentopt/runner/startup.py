@@ -1,4 +1,4 @@
-"""Registers the plugins for this process's part in a run: all of it, controller, or worker."""
+"""Registers the plugins for this process, which is a whole run, an xdist controller or a worker."""
 
 from contextlib import ExitStack
 
@@ -9,7 +9,7 @@ from pytest_agentopt.runtime.errors import AgentoptError
 
 
 def stand_in_for_keys(config: pytest.Config) -> None:
-    """From before the first import, as agents often build their client at module level."""
+    """Set placeholder keys before the first import, as agents often build a client at import."""
     from pytest_agentopt.wire.credentials import placeholder_keys
 
     stack = ExitStack()

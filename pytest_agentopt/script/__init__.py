@@ -1,1 +1,1 @@
-"""The same search from a script or a notebook."""
+"""Runs the same search as pytest does, from a script or a notebook."""

@@ -1,4 +1,4 @@
-"""AgentOpt's names for selectors and their settings, as ours."""
+"""Translates AgentOpt's names for selectors and their settings, so that its scripts run here."""
 
 import math
 import warnings
@@ -53,7 +53,7 @@ def selector_name(method: str) -> str:
 def selector_options(
     method: str, given: Mapping[str, Any], combos: int, others: list[str]
 ) -> dict[str, Any]:
-    """`others` are the further arguments that a misspelt one may have been meant for."""
+    """Return the selector's options. `others` are the arguments to suggest for a misspelt name."""
     name = selector_name(method)
     declared = [*declared_options(find_selector(name, {})), "holdout"]
     options = dict(_DEFAULTS.get(method, {}))

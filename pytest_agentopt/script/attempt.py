@@ -1,4 +1,4 @@
-"""One trial of a script's agent: build it, run it, grade it."""
+"""Runs one trial of a script's agent: it builds the agent, runs it and grades its answer."""
 
 import asyncio
 import sysconfig
@@ -23,13 +23,15 @@ from pytest_agentopt.script.inputs import Example
 
 @cache
 def background_loop() -> asyncio.AbstractEventLoop:
-    """One for the life of the process, since an async client is tied to the first loop it meets."""
+    """Return one loop for the life of the process, as an async client is tied to its first."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="agentopt-loop", daemon=True).start()
     return loop
 
 
 class ScriptTrial:
+    """This is a trial in progress. `run` is for its own thread, and the rest for the pool's."""
+
     def __init__(
         self,
         job: Job,
@@ -63,7 +65,7 @@ class ScriptTrial:
         return None
 
     def run(self) -> tuple[BaseException | None, End | None]:
-        """Gives the arguments of `finish`."""
+        """Run the trial, and return the arguments for `finish`."""
         end: End | None = End.BROKEN
         try:
             with self._ledger.owning():
@@ -92,7 +94,7 @@ class ScriptTrial:
         return trial
 
     def abandon(self, stop: Stop | None = None) -> Trial:
-        """A thread cannot be killed, but it can be kept from spending."""
+        """Finish the trial now. Its thread cannot be killed, but it can be kept from spending."""
         self._abandoned = True
         self._ledger.abandon(stop or TrialOver("the search was interrupted"))
         if self._pending:
@@ -114,6 +116,7 @@ class ScriptTrial:
         return recorder.take_grade(grade, rule, recorder.grading.asked_a_model)
 
     def _settle(self, value: Any) -> Any:
+        """Return the value, after waiting for it on the loop if it is awaitable."""
         if isawaitable(value):
             # The task starts in a copy of this thread's context, so its calls are this trial's.
             self._pending = asyncio.run_coroutine_threadsafe(_outcome(value), self._loop)
@@ -133,7 +136,7 @@ async def _outcome(pending: Awaitable[Any]) -> tuple[Any, BaseException | None]:
 
 
 def _origin(error: BaseException) -> str:
-    """The last line of the user's own code that the error passed through."""
+    """Return the last line of the user's own code that the error passed through."""
     others = (str(Path(__file__).parent.parent), *map(sysconfig.get_path, ("stdlib", "purelib")))
     own = [each for each in extract_tb(error.__traceback__) if not each.filename.startswith(others)]
     return f" (in {own[-1].name}, {Path(own[-1].filename).name}:{own[-1].lineno})" if own else ""

@@ -1,4 +1,4 @@
-"""One combo's results, under the names that AgentOpt gives them."""
+"""Gives one combo's results under the names that AgentOpt uses."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -11,6 +11,8 @@ from pytest_agentopt.search.result import SearchResult
 
 @dataclass(frozen=True)
 class DatapointResult:
+    """This is one scored trial. Its tokens are by model."""
+
     datapoint_index: int
     score: float
     latency_seconds: float | None
@@ -20,17 +22,17 @@ class DatapointResult:
 
 @dataclass(frozen=True)
 class ModelResult:
-    """Figures are means over the combo's scored trials. `None` always means unknown."""
+    """Its figures are means over the combo's scored trials. `None` always means unknown."""
 
     combo: dict[str, str]
     accuracy: float | None
-    price: float | None  # USD per datapoint.
+    price: float | None  # This is in USD for one datapoint.
     latency_seconds: float | None
     num_samples: int
     errors: int
     is_best: bool
     pareto: bool
-    input_tokens: dict[str, int] = field(repr=False)  # By model, over all those trials.
+    input_tokens: dict[str, int] = field(repr=False)  # These are totals, by model.
     output_tokens: dict[str, int] = field(repr=False)
     datapoint_results: list[DatapointResult] = field(repr=False)
     attribute: str = field(default="combination", repr=False)

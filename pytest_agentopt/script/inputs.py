@@ -1,4 +1,4 @@
-"""A script's candidates, dataset and prices, checked before any money is spent."""
+"""Checks a script's candidates, dataset and prices before any money is spent."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -14,9 +14,11 @@ _RATE_NAMES = {"input_price": "input", "output_price": "output"}
 
 
 class Example(NamedTuple):
+    """This is one (input, expected) pair of a script's dataset."""
+
     input: Any
     expected: Any
-    sample: str  # From the content, so that the cache outlives reordering.
+    sample: str  # This digest of the content keys the cache, which so outlives reordering.
 
 
 def read_candidates(models: object, params: object) -> Candidates:
@@ -28,7 +30,7 @@ def read_candidates(models: object, params: object) -> Candidates:
 
 
 def read_pairs(dataset: Any) -> dict[str, Example]:
-    """By id, which is the index: a script's user has no other way to find a datapoint."""
+    """Return the examples by their index, which is how a script's user finds a datapoint."""
     if hasattr(dataset, "itertuples"):
         dataset = list(dataset.itertuples(index=False, name=None))
     is_sequence = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")

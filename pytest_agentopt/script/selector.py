@@ -1,4 +1,4 @@
-"""`ModelSelector`: the search that pytest runs, for a script or a notebook."""
+"""Defines `ModelSelector`, the search for a script or a notebook."""
 
 import asyncio
 import math
@@ -121,10 +121,10 @@ class ModelSelector:
         self._plan = plan_search(selector_name(method), options, seed or 0)
         self._plan.check(self._problem)
         self.results: SelectionResults | None = None
-        """The latest search's, also if it was interrupted or raised."""
+        """These are the latest search's results, even if it was interrupted or raised."""
 
     def select_best(self, parallel: bool = False, max_concurrent: int = 20) -> SelectionResults:
-        """Runs the search. With `parallel`, up to `max_concurrent` trials are in flight."""
+        """Run the search. With `parallel`, up to `max_concurrent` trials are in flight."""
         width = _width(parallel, max_concurrent)
         # An agent that starts an event loop of its own cannot do so under a running one.
         inline = self._scope.limits.seconds is None and not _loop_is_running()
@@ -133,7 +133,7 @@ class ModelSelector:
     async def select_best_async(
         self, parallel: bool = False, max_concurrent: int = 20
     ) -> SelectionResults:
-        """`select_best` that leaves the caller's event loop free, and runs async agents on it."""
+        """Run the search without blocking the caller's event loop, and async agents on it."""
         width, cancelled = _width(parallel, max_concurrent), threading.Event()
         loop = asyncio.get_running_loop()
         search = loop.run_in_executor(None, self._search, width, False, loop, cancelled)
@@ -209,6 +209,7 @@ class ModelSelector:
 
 
 def _conclude(search: SearchResult, results: SelectionResults) -> SelectionResults:
+    """Return the results, after raising or warning if the search did not end well."""
     if search.ending is Ending.INTERRUPTED:
         raise KeyboardInterrupt
     if search.ending is Ending.ERROR:
@@ -245,7 +246,7 @@ def _check_positive(whole: bool = False, **values: object) -> None:
 
 
 def _check_takes(name: str, function: Any, *arguments: str) -> None:
-    """Found later, the mistake would look like an agent that fails every datapoint."""
+    """Raise if the function cannot take these arguments, before that looks like a bad agent."""
     try:
         signature(function).bind(*arguments)
     except ValueError:  # Some built-in functions have no signature.

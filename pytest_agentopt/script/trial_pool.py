@@ -15,7 +15,7 @@ _POLL_S = 0.1
 
 
 class ScriptPool:
-    """An `Execute` for `Rounds`. With `inline`, lone trials run on the caller's own thread."""
+    """Executes the jobs of `Rounds`. With `inline`, lone trials run on the caller's own thread."""
 
     def __init__(
         self,
@@ -66,6 +66,7 @@ class ScriptPool:
                 hand_back(attempt.job, attempt.abandon())
 
     def _fill(self, jobs: Iterator[Job], playback: Playback | None) -> bool:
+        """Start trials while there is room, and return whether any is running."""
         if self._interrupted.is_set():
             raise KeyboardInterrupt
         for job in islice(jobs, self._width - len(self._started)):
@@ -74,7 +75,7 @@ class ScriptPool:
             if self._inline and (self._width == 1 or playback):
                 self._run(attempt)
             else:
-                # A daemon, so that a hung agent cannot keep the script from ending.
+                # It is a daemon, so that a hung agent cannot keep the script from ending.
                 threading.Thread(target=self._run, args=(attempt,), daemon=True).start()
         return bool(self._started)
 
@@ -85,6 +86,7 @@ class ScriptPool:
             self._interrupted.set()
 
     def _collect(self) -> Iterator[tuple[ScriptTrial, Trial]]:
+        """Yield the next trial that ends, if one does soon, and each that is overdue."""
         try:
             attempt, outcome = self._ended.get(timeout=_POLL_S)
         except Empty:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from pytest_agentopt.wire.formats.base import Request
@@ -19,7 +20,7 @@ _VARIABLE_ENDINGS = ("_KEY", "_TOKEN", "_SECRET", "_KEY_ID", "_PASSWORD", "_TOKE
 URL_PASSWORD = re.compile(r"""(?P<start>://[^\s:/@"']*:)(?P<password>[^\s/"']+)(?=@)""")
 _AWS_KEY_ID = re.compile(r"Credential=([^/]+)/")
 
-# Each variable, and the others that would do instead of it.
+# For each key's variable, these are the others that an SDK accepts in its place.
 _KEY_VARIABLES = {
     "ANTHROPIC_API_KEY": ("ANTHROPIC_AUTH_TOKEN",),
     "AZURE_OPENAI_API_KEY": ("AZURE_OPENAI_AD_TOKEN",),
@@ -39,19 +40,18 @@ _AWS_ALTERNATIVES = ("AWS_PROFILE", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_SHARED_C
 
 @lru_cache(maxsize=1024)
 def names_a_credential(name: str) -> bool:
-    """For a header or a query parameter."""
+    """Return whether a header, a query parameter or a setting of this name holds a secret."""
     return bool(_CREDENTIAL_NAME.search(name)) and "idempotency" not in name
 
 
 class Credentials:
-    """Every key seen in a request or in the environment."""
+    """Knows every key that a request has carried or the environment has held, by its value."""
 
     def __init__(self) -> None:
         self._sent: set[str] = set()
-        self._in_variables: dict[str, str] = {}  # Each value, and its variable.
+        self._in_variables: dict[str, str] = {}  # This says where each value was found.
         self._models: set[str] = set()
-        self._variables: list[str] = []
-        self._environment_size = -1
+        self._environment: dict[Any, Any] = {}
 
     def learn(self, request: Request) -> None:
         headers = request.headers
@@ -65,41 +65,28 @@ class Credentials:
         self._sent.update(filter(_could_be_a_key, map(_key_in, values)))
 
     def allow(self, model: str) -> None:
-        """A model's name is no secret, though a variable such as MODEL_KEY may hold it."""
+        """Treat a model's name as no secret, though a variable such as MODEL_KEY may hold it."""
         self._models.add(model)
 
     def redact(self, text: str) -> str:
-        if text:
-            self._list_variables()
-            for secret in sorted(self._all(), key=len, reverse=True):
-                text = text.replace(secret, REDACTED)
+        """Return the text with each known key replaced by `[redacted]`."""
+        for secret in sorted(self._secrets(), key=len, reverse=True):
+            text = text.replace(secret, REDACTED)
         return text
 
     def found_in(self, data: bytes) -> str:
-        """Says which key `data` holds, if any."""
-        if len(os.environ) != self._environment_size:  # Too slow to list for every call.
-            self._list_variables()
-        for secret in self._all():
+        """Return a description of a key that `data` holds, or "" if it holds none."""
+        for secret in self._secrets():
             if secret.encode(errors="replace") in data:
-                variable = self._in_variables.get(secret)
-                if variable and variable not in self._variables:
-                    return f"the password in {variable}"
-                return (
-                    f"the value of {variable}, which is named like a key" if variable else "a key"
-                )
+                return self._in_variables.get(secret, "a key")
         return ""
 
-    def _list_variables(self) -> None:
-        self._environment_size = len(os.environ)
-        self._variables = [name for name in os.environ if name.upper().endswith(_VARIABLE_ENDINGS)]
-        for name, value in os.environ.items():
-            if (found := URL_PASSWORD.search(value)) and _could_be_a_key(found["password"]):
-                self._in_variables[found["password"]] = name
-
-    def _all(self) -> list[str]:
-        for name in self._variables:
-            if _could_be_a_key(value := os.environ.get(name, "").strip()):
-                self._in_variables[value] = name
+    def _secrets(self) -> list[str]:
+        # Reading `os.environ` decodes every variable, which is too slow to do for every call.
+        encoded = dict(getattr(os.environ, "_data", os.environ))
+        for name, value in encoded.items() - self._environment.items():
+            self._in_variables.update(_secrets_in(os.fsdecode(name), os.fsdecode(value)))
+        self._environment = encoded
         models = tuple(self._models)
         others = (
             value
@@ -107,6 +94,14 @@ class Credentials:
             if not any(model.startswith(value) or value.endswith(f"/{model}") for model in models)
         )
         return [*self._sent, *others]
+
+
+def _secrets_in(variable: str, value: str) -> Iterator[tuple[str, str]]:
+    """Yield each secret that an environment variable holds, with a description of where it is."""
+    if (url := URL_PASSWORD.search(value)) and _could_be_a_key(url["password"]):
+        yield url["password"], f"the password in {variable}"
+    if variable.upper().endswith(_VARIABLE_ENDINGS) and _could_be_a_key(value.strip()):
+        yield value.strip(), f"the value of {variable}, which is named like a key"
 
 
 @lru_cache(maxsize=64)
@@ -123,7 +118,7 @@ def _could_be_a_key(value: str) -> bool:
 
 @contextmanager
 def placeholder_keys() -> Iterator[None]:
-    """Sets the keys that SDK constructors demand. An empty one, as CI gives a fork, is none."""
+    """Stand in for the keys that SDK constructors demand, where those are unset or empty."""
     missing = [
         name
         for name, others in _KEY_VARIABLES.items()

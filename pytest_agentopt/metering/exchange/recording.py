@@ -1,4 +1,4 @@
-"""What is kept of a live reply: on its trial's tape, and in the store if it is fit to replay."""
+"""Keeps a live reply: on its trial's tape, and in the store if it is fit to replay."""
 
 from pytest_agentopt.core.secrets import holds_a_key
 from pytest_agentopt.metering.cache.tape import Taped
@@ -10,6 +10,7 @@ from pytest_agentopt.wire.outcome import CallStatus, Outcome, Recording
 
 
 def keep(exchange: CallState, outcome: Outcome) -> None:
+    """Store the reply, unless it failed, is empty, came too late or holds a secret."""
     reply, ledger, run, key = exchange.reply, exchange.ledger, exchange.run, exchange.key
     if outcome.fault in (None, Fault.MODEL) and reply:
         run.cache.set_retired(exchange.request.host, exchange.found.model, bool(outcome.fault))
@@ -37,6 +38,7 @@ def keep(exchange: CallState, outcome: Outcome) -> None:
 
 
 def put_on_tape(exchange: CallState, recording: Recording) -> None:
+    """Add the reply to the trial's tape, from which the check for shared state reruns it."""
     if exchange.ledger.scope.taped:
         request, model = exchange.fingerprint.whole, exchange.found.model
         exchange.ledger.tape.append(Taped(request, model, exchange.parts, recording))

@@ -1,4 +1,4 @@
-"""What was said in a call, with no key and no file in it."""
+"""Makes the transcript of a call, with no secret and no file in it."""
 
 from functools import lru_cache
 from typing import TypeVar, cast
@@ -16,16 +16,18 @@ from pytest_agentopt.wire.formats.transcript import (
 from pytest_agentopt.wire.reply import events_in
 
 T = TypeVar("T")
-# What the transcript has, and what only labels a request.
+# These fields are in the transcript already, or only label a request.
 _NOT_FIELDS = {*TURN_FIELDS, *SYSTEM_FIELDS, "model", "the base URL", "user", "metadata"}
 
 
 def fields_of(exchange: CallState) -> tuple[tuple[str, str], ...]:
+    """Return digests of the request's other fields, by which a diff can name one that changed."""
     outline = exchange.fingerprint.outline.items()
     return _shared(tuple(x for x in outline if x[0].partition("[")[0] not in _NOT_FIELDS))
 
 
 def conversation_of(exchange: CallState) -> Conversation | None:
+    """Return the call's messages and reply, or None if they are not kept or cannot be read."""
     if not exchange.ledger.scope.transcribed:
         return None
     answer = exchange.reply or exchange.recording
@@ -44,12 +46,12 @@ def conversation_of(exchange: CallState) -> Conversation | None:
 
 @lru_cache(maxsize=8192)
 def _masked(message: Message) -> Message:
-    """Each step of a loop repeats the steps before it, so these are shared and masked only once."""
+    """Mask a message once and share the result, as each step of a loop repeats the earlier ones."""
     return Conversation((message,), None).cleaned(masked).messages[0]
 
 
 def _shared(value: T) -> T:
-    """Most calls have the same fields, so one copy serves them all."""
+    """Return an earlier equal value if there is one, since most calls have the same fields."""
     return cast("T", _first_equal(value))
 
 

@@ -1,1 +1,1 @@
-"""From a marked function to an eval's datapoints and pytest items."""
+"""Turns a marked function into an eval's datapoints and pytest items."""

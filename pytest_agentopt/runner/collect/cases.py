@@ -24,21 +24,26 @@ _TRUTH |= dict.fromkeys(["false", "no", "n", "", "0", "0.0", "nan"], False)
 
 
 class Case(NamedTuple):
+    """A case ties a datapoint to the collected item and the arguments that run it."""
+
     datapoint: Datapoint
     collected: pytest.Function
-    params: Mapping[str, object]  # What its anchor sets on top of the collected item's.
-    values: Mapping[str, object]  # By argument name.
+    params: Mapping[str, object]  # Its anchor sets these on top of the collected item's.
+    values: Mapping[str, object]  # These are the eval's arguments, by name.
 
 
 class _Found(NamedTuple):
+    """This is a case whose category and prompt are not known yet."""
+
     id: str
     fingerprint: str
-    values: Mapping[str, object]  # By argument name.
+    values: Mapping[str, object]
     collected: pytest.Function
     params: Mapping[str, object]
 
 
 def make_cases(marker: Marker, collected: Sequence[pytest.Function]) -> list[Case]:
+    """Return a case for each pair of a dataset's row and one of pytest's parametrized items."""
     found = list(_find(marker, collected, collected[0].path.parent))
     if marker.dataset is None:  # Copies of a case all stay, as copies of a row do.
         ids = ids_from_content(each.id for each in found)
@@ -64,6 +69,7 @@ def make_cases(marker: Marker, collected: Sequence[pytest.Function]) -> list[Cas
 
 
 def must_pass_ids(marker: Marker, cases: Sequence[Case]) -> frozenset[str]:
+    """Return the datapoints that `must_pass` names, by their ids or by a true-or-false field."""
     given = marker.gate.must_pass
     # A row stands for all the cases that it is run with.
     names = [(case.datapoint.id, as_text(_field(case, "id"))) for case in cases]
@@ -103,7 +109,7 @@ def _find(marker: Marker, collected: Sequence[pytest.Function], base: Path) -> I
 
 
 def _case_id(pytest_id: str, values: Mapping[str, object], content: str) -> str:
-    """pytest's own id, unless that counts positions and so would shift when a case is added."""
+    """Return pytest's own id, unless that counts positions and would shift when a case is added."""
     positional = any(re.search(rf"(^|-){re.escape(name)}\d+(-|$)", pytest_id) for name in values)
     if not positional and len(pytest_id) <= _LONGEST_CASE_ID:
         return pytest_id or _ONLY_CASE
@@ -112,12 +118,13 @@ def _case_id(pytest_id: str, values: Mapping[str, object], content: str) -> str:
 
 
 def _field(case: Case | _Found, name: str) -> object:
-    """An argument of the case by that name, else a field of one of its arguments."""
+    """Return the case's argument of that name, or else that field of one of its arguments."""
     found = (field_of(holder, name) for holder in (case.values, *case.values.values()))
     return next((each for each in found if each is not None), None)
 
 
 def _column(cases: Sequence[Case | _Found], argument: str, field: str | None) -> list[str | None]:
+    """Return each case's `field` as text. `argument` is the marker key to blame if none has it."""
     if field is None:
         return [None] * len(cases)
     values = [_field(case, field) for case in cases]

@@ -1,4 +1,8 @@
-"""A collected eval: an anchor item for each datapoint, from which trials are cloned on demand."""
+"""Holds a collected eval.
+
+pytest collects one item for each datapoint, called its anchor, so that `-k` and `-m` can select it.
+An anchor never runs. A trial is a copy of it that is made when a selector asks.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -31,7 +35,7 @@ from pytest_agentopt.runtime.swap.task import keys_for
 from pytest_agentopt.search.evidence import seeded_order
 from pytest_agentopt.wire.credentials import PLACEHOLDER
 
-# On anchors, with their datapoint's id, and on the verdict, with None.
+# An anchor has its eval and its datapoint's id here. A verdict has None for the id.
 PART_OF = pytest.StashKey[tuple["Eval", str | None]]()
 _DATAPOINTS_TO_DISCOVER_BY = 5
 _PROMPT_TO_SHOW = 100
@@ -39,6 +43,8 @@ _PROMPT_TO_DISCOVER_BY = 100_000
 
 
 class Eval:
+    """An eval is a marked function with its checked marker, its datapoints and its items."""
+
     def __init__(self, nodeid: str, collected: Sequence[pytest.Function], mark: pytest.Mark):
         first = collected[0]
         self.nodeid = nodeid
@@ -77,19 +83,20 @@ class Eval:
         self.verdict = EvalItem.for_function(first, f"{first.originalname}[{VERDICT_ID}]")
 
     def _locked_mends(self) -> Mends:
-        """Trials start with these, so that their requests are production's and are in the cache."""
+        """Return the lockfile's mends, so that trials send the requests that production does."""
         if self.candidates.swaps and self.settings.lock_path:
             with suppress(AgentoptError):  # A broken lockfile is reported when it is needed.
                 return locked_choice(self.marker.scope.name, self.settings.lock_path)[0].mends
         return {}
 
     def adopt(self, owner: "Eval") -> None:
-        """Marks this collection's items as those of `owner`, the eval's first collection."""
+        """Mark these items as belonging to `owner`, since pytest may collect one function twice."""
         self.verdict.stash[PART_OF] = (owner, None)
         for datapoint, anchor in self.anchors.items():
             anchor.stash[PART_OF] = (owner, datapoint)
 
     def trial_item(self, job: Job) -> pytest.Function:
+        """Return a new item for the job, with its own copy of the datapoint and the combo."""
         anchor = self.anchors[job.datapoint]
         params = {name: own_copy(value) for name, value in anchor.callspec.params.items()}
         if "combo" in params:
@@ -97,6 +104,7 @@ class Eval:
         return internals.clone(anchor, trial_id(self.space, job), params)
 
     def spec(self, selected: Sequence[str]) -> EvalSpec:
+        """Describe the eval and its selected datapoints, with no reference to pytest's objects."""
         marker, chosen = self.marker, set(selected)
         pins = {role: pin for role, pin in self.settings.pins.items() if role in self.space.roles}
         space = self.space if self.settings.mode == "rebase" else self._pinned_space(pins)
@@ -144,6 +152,7 @@ class Eval:
         )
 
     def _to_discover(self, chosen: Iterable[str]) -> dict[str, list[str]]:
+        """Return the texts in each of the few datapoints that discovery runs."""
         ids = seeded_order(chosen, self.settings.seed)[:_DATAPOINTS_TO_DISCOVER_BY]
         return {id_: list(_texts_in(self._values[id_])) for id_ in ids}
 
@@ -158,7 +167,7 @@ class Eval:
             raise AgentoptError('there is nothing to search. Give models={"ROLE": ["MODEL", ...]}')
 
     def _check_keys(self, problem: Problem) -> None:
-        """A gate needs only the locked candidates' keys, and its first call checks those."""
+        """Raise if a candidate's key is missing. A gate needs only the locked ones' keys."""
         labels = problem.space.candidates
         used = (x.candidates[label] for role, x in problem.swaps.items() for label in labels[role])
         try:
@@ -167,11 +176,13 @@ class Eval:
             raise AgentoptError(f"{problem.name}: {error}") from None
 
     def _groups(self) -> dict[str, int]:
+        """Number the datapoints by their wide fixtures' values, to run alike ones together."""
         keys = {id: internals.wide_params(anchor) for id, anchor in self.anchors.items()}
         ranks = {key: rank for rank, key in enumerate(dict.fromkeys(keys.values()))}
         return {id: ranks[key] for id, key in keys.items()} if len(ranks) > 1 else {}
 
     def _pinned_space(self, pins: Mapping[str, str]) -> Space:
+        """Return the combos that agree with `--agentopt-combo`."""
         space = self.space
         for role, label in pins.items():
             if label not in space.candidates[role]:
@@ -193,6 +204,7 @@ class Eval:
 
 
 def _names_an_eval(prior: object, folder: Path) -> bool:
+    """Return whether a prior is the name of another eval, and not a trial table."""
     return (
         isinstance(prior, str)
         and format_of(Path(prior)) not in (".csv", ".tsv")
@@ -201,7 +213,7 @@ def _names_an_eval(prior: object, folder: Path) -> bool:
 
 
 def _is_plain(value: object, label: str) -> bool:
-    """Whether the label is just the value written out, and YAML can hold the value."""
+    """Return whether the label is just the value written out, and YAML can hold the value."""
     return type(value).__module__ == "builtins" and str(value) == label
 
 

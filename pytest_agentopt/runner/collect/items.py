@@ -1,4 +1,4 @@
-"""The items that stand for a whole eval: its skip in a plain run, and its verdict."""
+"""Defines the items that stand for a whole eval: its skip in a plain run, and its verdict."""
 
 import os
 from typing import Any, Self
@@ -8,19 +8,19 @@ import pytest
 VERDICT_ID = "verdict"
 HOW_TO_RUN = "evals call models, so they run only with --agentopt-selector=auto or --agentopt-gate"
 LINES_KEY = "agentopt_lines"
-GROUPS = pytest.StashKey[dict[str, str]]()  # Of every collected eval, by its name.
+GROUPS = pytest.StashKey[dict[str, str]]()  # It maps each collected eval's name to its group.
 _LINES = pytest.StashKey[list[str]]()
 
 
 def lines_to_show(config: pytest.Config) -> list[str]:
-    """What to say of named trials at the end. xdist sends a worker's to the controller."""
+    """Return the lines to print about named trials. xdist sends a worker's to the controller."""
     lines = config.stash.setdefault(_LINES, [])
     getattr(config, "workeroutput", {})[LINES_KEY] = lines
     return lines
 
 
 class EvalItem(pytest.Item):
-    """Sits where the eval's function does, with its markers but none of its fixtures."""
+    """This item sits where the eval's function does, with its markers but none of its fixtures."""
 
     failure = ""
     _place: tuple[os.PathLike[str] | str, int | None, str]

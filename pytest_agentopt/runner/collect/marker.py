@@ -53,6 +53,8 @@ _TYPES: dict[str, tuple[Any, str]] = {
 
 
 class Marker:
+    """Holds the marker's arguments, checked and with their defaults."""
+
     def __init__(self, mark: pytest.Mark, function_name: str) -> None:
         given = _checked(mark)
         self.arguments = list(given)
@@ -81,7 +83,7 @@ class Marker:
 
 
 def other_arguments(function: Callable[..., Any], marker: Marker) -> list[str]:
-    """All but those on roles, as they are written, for a new marker to keep."""
+    """Return the source of each argument that is not about roles, for a new marker to keep."""
     written: dict[str | None, str] = {}
     with suppress(OSError, SyntaxError):  # It may have no source.
         source = textwrap.dedent(inspect.getsource(function))
@@ -95,6 +97,7 @@ def other_arguments(function: Callable[..., Any], marker: Marker) -> list[str]:
 
 
 def _checked(marker: pytest.Mark) -> dict[str, Any]:
+    """Return the arguments that are not None, after checking their names, types and ranges."""
     if marker.args:
         raise AgentoptError("the agentopt marker takes named arguments only, such as models={...}")
     for name, value in marker.kwargs.items():

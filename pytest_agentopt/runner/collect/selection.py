@@ -9,9 +9,9 @@ from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 
 
 class Selection:
-    """A verdict alone stands for all its datapoints, and any datapoint brings its verdict.
+    """Reorders the session to the unit tests, and then every item of the selected evals.
 
-    Leaves the session with the unit tests, and after them every item of those evals.
+    Selecting a verdict alone selects all its datapoints, and any datapoint brings its verdict.
     """
 
     def __init__(self, session: pytest.Session) -> None:
@@ -49,6 +49,7 @@ class Selection:
         own.own_markers = item.own_markers
 
     def _count_as_selected(self) -> None:
+        """Take the items that were brought back out of pytest's count of deselected ones."""
         terminal = self._config.pluginmanager.get_plugin("terminalreporter")
         if terminal and "deselected" in terminal.stats:
             running = {item.nodeid for item in self._eval_items}

@@ -1,4 +1,4 @@
-"""The text between the brackets of a trial's node id: `q1-planner=m7-solver=m2`."""
+"""Writes and reads the text in the brackets of a trial's id, such as `q1-planner=m7-solver=m2`."""
 
 import hashlib
 import re
@@ -17,7 +17,7 @@ _REPEAT = re.compile(r"#([1-9]\d*)$")
 
 @lru_cache(maxsize=4096)
 def id_part(text: str) -> str:
-    """The text itself where a shell and pytest can carry it, else its start and a hash."""
+    """Return the text itself if a shell and pytest can carry it, or else its start and a hash."""
     plain = text.isascii() and text.isprintable() and "::" not in text
     if plain and len(text) <= _LONGEST_PART and text != VERDICT_ID:
         return text
@@ -32,7 +32,7 @@ def trial_id(space: Space, job: Job) -> str:
 
 
 def parse_trial_id(text: str, space: Space, datapoints: Iterable[str]) -> Job:
-    """Matches against what is declared, since names may hold `-` and `=` themselves."""
+    """Return the job that an id names. It tries the declared names, which may hold `-` and `=`."""
     by_part = {id_part(datapoint): datapoint for datapoint in datapoints}
     readings = [(text, 0)]
     if repeat := _REPEAT.search(text):
@@ -57,6 +57,7 @@ def _role_part(role: str, label: str) -> str:
 
 
 def _parse_combo(text: str, space: Space, start: Combo) -> Combo | None:
+    """Return the combo that continues `start` and spells `text`, by backtracking."""
     if len(start) == len(space.roles):
         return start if not text and start in space else None
     role = space.roles[len(start)]

@@ -1,1 +1,1 @@
-"""pytest-xdist: one selector on the controller, trials on the workers, a channel between."""
+"""Supports pytest-xdist: one selector runs on the controller, and its trials on the workers."""

@@ -1,6 +1,6 @@
-"""Messages between the controller and one worker, on a channel apart from xdist's own.
+"""Carries messages between the controller and one worker, apart from xdist's own channel.
 
-xdist's scheduler cannot carry rounds: a worker holds each item until it knows the next.
+xdist's scheduler cannot carry rounds, because a worker holds each item until it knows the next.
 """
 
 import pickle
@@ -15,14 +15,16 @@ CHANNEL_KEY = "agentopt_channel"
 
 
 class ChannelMessage(Enum):
-    # To a worker.
+    """A message is one of these kinds, followed by its arguments."""
+
+    # The controller sends these.
     ROUND = auto()  # Ask for jobs of this eval until there are none, serially if it says why.
-    JOB = auto()  # The answer to NEXT.
+    JOB = auto()  # This answers NEXT.
     ALONE = auto()  # Run this one job, which was in flight when a worker died.
     CONCLUDE = auto()
-    ANSWER = auto()  # To BUDGET or TAKE_SLOT.
+    ANSWER = auto()  # This answers BUDGET or TAKE_SLOT.
     STOP = auto()
-    # To the controller.
+    # A worker sends these.
     READY = auto()
     NEXT = auto()
     TRIAL = auto()
@@ -35,19 +37,19 @@ class ChannelMessage(Enum):
     BUDGET = auto()
     TAKE_SLOT = auto()
     FREE_SLOT = auto()
-    # Either way.
+    # Either end gets this when the other has hung up.
     GONE = auto()
 
 
 class Channel:
-    """Both ends already run each other's code, so pickle asks for no more trust."""
+    """Sends pickled messages. Both ends already run each other's code, so that adds no risk."""
 
     def __init__(self, channel: Any) -> None:
         self._channel = channel
         internals.send_one_at_a_time(channel.gateway)
 
     def listen(self, receive: Callable[..., None]) -> None:
-        """`receive` runs on execnet's reading thread, and so must not wait."""
+        """Pass each message to `receive`, which runs on execnet's thread and must not wait."""
 
         def decode(data: bytes | None) -> None:
             receive(*((ChannelMessage.GONE,) if data is None else pickle.loads(data)))

@@ -1,4 +1,4 @@
-"""The xdist controller: leaves the main thread to xdist, and runs the evals on another."""
+"""Runs the evals on a thread of the xdist controller, whose main thread is left to xdist."""
 
 import threading
 from collections.abc import Generator
@@ -19,6 +19,8 @@ _WIND_UP_S = 5.0
 
 
 class Controller:
+    """This plugin opens a channel to each worker, and starts and stops the thread for evals."""
+
     def __init__(self, session: pytest.Session, eval_session: EvalSession) -> None:
         self._config = session.config
         self._eval_session = eval_session
@@ -89,14 +91,14 @@ class Controller:
             worker.channel.send(ChannelMessage.STOP)
 
     def _wait_for_teardown(self) -> None:
-        """After Ctrl-C xdist no longer listens, and would kill workers in mid-teardown."""
+        """Wait for the workers, since after Ctrl-C xdist would kill them in mid-teardown."""
         deadline = real_time.monotonic() + _WIND_UP_S
         working = {worker for worker in self._handles.values() if worker.ready}
         while working - self._hung_up and real_time.monotonic() < deadline:
             real_time.sleep(0.02)
 
     def _receive(self, worker: WorkerHandle, message: ChannelMessage, *args: Any) -> None:
-        """Trials wait on limits, so those are answered here and not after the selector's turn."""
+        """Answer what trials are waiting on at once, and queue the rest for the evals' thread."""
         if message is ChannelMessage.READY and self._finished:
             # A replacement that started late: execnet dropped what was sent before it listened.
             worker.channel.send(ChannelMessage.STOP)

@@ -1,4 +1,4 @@
-"""One budget and one count of calls in flight for all workers, kept on the controller."""
+"""Keeps one budget, and one count of calls in flight, on the controller for all workers."""
 
 import threading
 from collections import defaultdict
@@ -18,6 +18,8 @@ _ASK_AGAIN_S = 0.005
 
 
 class LimitKeeper:
+    """This is the controller's side, which answers the workers' messages about limits."""
+
     def __init__(self, budget: Budget, max_in_flight: Mapping[str, int]) -> None:
         self._budget = budget
         self._in_flight = InFlight(max_in_flight)
@@ -25,7 +27,7 @@ class LimitKeeper:
         self._held: defaultdict[WorkerHandle, list[Sequence[str]]] = defaultdict(list)
 
     def receive(self, worker: WorkerHandle, message: ChannelMessage, *args: Any) -> bool:
-        """Returns whether that was all there is to do about the message."""
+        """Act on a message about limits, and return whether nothing else has to see it."""
         whole: tuple[Any, ...] = (message, *args)
         match whole:
             case (ChannelMessage.CHARGE, usd):
@@ -86,6 +88,8 @@ class Questions:
 
 
 class RemoteBudget(Budget):
+    """This is a worker's view of the controller's budget."""
+
     def __init__(self, limit_usd: float | None, questions: Questions) -> None:
         super().__init__(limit_usd)
         self._questions = questions
@@ -104,6 +108,8 @@ class RemoteBudget(Budget):
 
 
 class RemoteInFlight(InFlight):
+    """This is a worker's view of the controller's count of calls in flight."""
+
     def __init__(self, limits: Mapping[str, int], questions: Questions) -> None:
         super().__init__(limits)
         self._questions = questions

@@ -1,4 +1,4 @@
-"""An xdist worker: its share of the unit tests, then the trials that the controller hands it."""
+"""Runs an xdist worker's share of the unit tests, and then the trials that it is handed."""
 
 import signal
 import threading
@@ -21,6 +21,8 @@ from pytest_agentopt.runtime.errors import AgentoptError
 
 
 class Worker:
+    """This plugin follows the controller's orders once xdist has no more unit tests for it."""
+
     def __init__(self, session: pytest.Session) -> None:
         self._session = session
         self._channel = Channel(session.config.workerinput[CHANNEL_KEY])  # type: ignore[attr-defined]
@@ -82,7 +84,7 @@ class Worker:
                 channel.send(ChannelMessage.IDLE, executor.stop_reason)
 
     def _jobs(self) -> Iterator[Job]:
-        """One at a time and only when there is room, so that a halt or refusal acts at once."""
+        """Ask for each job only when there is room for it, so that a halt takes effect at once."""
         while True:
             self._channel.send(ChannelMessage.NEXT)
             message, *job = self._orders.get()
@@ -124,7 +126,7 @@ def _interrupt_main_thread() -> None:
 
 @contextmanager
 def _one_interrupt_only() -> Iterator[None]:
-    """Ctrl-C comes from the terminal and from the controller. The second would break teardown."""
+    """Ignore a second Ctrl-C. The terminal and the controller both send one."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

@@ -1,4 +1,4 @@
-"""The controller's workers, as one place to run trials in."""
+"""Hands jobs to xdist's workers, and runs again those of a worker that died."""
 
 from collections import Counter, deque
 from collections.abc import Iterator
@@ -22,17 +22,19 @@ _NO_WORKER = "no xdist worker is left. See the crashes above, and --max-worker-r
 
 @dataclass(eq=False)
 class WorkerHandle:
+    """This is what the controller knows of one worker."""
+
     name: str
     channel: Channel
     ready: bool = False
     busy: bool = False
     jobs: dict[Job, None] = field(default_factory=dict)
-    charged_usd: float = 0.0  # Written by the reading thread.
+    charged_usd: float = 0.0  # The reading thread writes this one.
     reported_usd: float = 0.0
 
 
 class WorkerPool:
-    """Runs on the search's thread. Other threads only add to `events` and `connected`."""
+    """This is the `Backend` of an xdist run. Other threads only add to `events` and `connected`."""
 
     meter: Meter
 
@@ -59,7 +61,7 @@ class WorkerPool:
         return str(self._session.shouldfail or self._worker_stop)
 
     def gather(self) -> list[EvalSpec]:
-        """Waits for every worker to finish its unit tests, and gives the evals that they found."""
+        """Wait for every worker to finish its unit tests, and return the evals that they found."""
         while not self._over and not (
             self.connected and all(each.ready for each in self.connected)
         ):
@@ -98,7 +100,7 @@ class WorkerPool:
         self._why_serial[spec.nodeid] = reason
 
     def conclude(self, spec: EvalSpec, failure: str, following: EvalSpec | None) -> None:
-        """Every worker tears the eval's fixtures down, and one reports its verdict."""
+        """Have every worker tear down the eval's fixtures, and one of them report its verdict."""
         told: set[WorkerHandle] = set()
         reporter = None
         while not self._over:
@@ -124,7 +126,7 @@ class WorkerPool:
             if not worker.ready or worker.busy or self.stop_reason:
                 continue
             if self._redo:
-                # Alone, so that a second death is known to be this trial's doing.
+                # It runs alone, so that a second death is known to be this trial's doing.
                 worker.jobs[job := self._redo.popleft()] = None
                 worker.channel.send(ChannelMessage.ALONE, spec.nodeid, job)
             elif more:
@@ -136,6 +138,7 @@ class WorkerPool:
             worker.busy = True
 
     def _handle(self, worker: WorkerHandle | None, message: ChannelMessage, *args: Any) -> None:
+        """Note a change in a worker's state. A message with no worker ends the whole run."""
         if worker is None:
             if message is ChannelMessage.STOP:
                 raise KeyboardInterrupt
@@ -169,7 +172,7 @@ class WorkerPool:
         worker.ready = True
 
     def _with_lost_spend(self, trial: Trial) -> Trial:
-        """What a dead worker paid for trials that it never reported is still the eval's spend."""
+        """Add what a dead worker paid for trials that it never reported, as that is still spend."""
         trial.spent_usd += self._lost_usd
         self._lost_usd = 0.0
         return trial

@@ -1,4 +1,4 @@
-"""Breaks into code that hangs on the main thread."""
+"""Breaks into code that hangs on the main thread, with a timer signal."""
 
 import signal
 import threading
@@ -9,7 +9,7 @@ _RING_AGAIN_S = 0.5
 
 
 class Alarm:
-    """Does nothing where there is no SIGALRM: on Windows, or off the main thread."""
+    """An alarm does nothing where there is no SIGALRM: on Windows, or off the main thread."""
 
     def __init__(self) -> None:
         self._installed = False
@@ -32,7 +32,7 @@ class Alarm:
 
     @contextmanager
     def set(self, seconds: float | None, ring: Callable[[], None]) -> Iterator[None]:
-        """Calls `ring` inside the running code after `seconds`, and again until that code ends."""
+        """Call `ring` inside the running code after `seconds`, and again until that code ends."""
         if seconds is None or not self._installed:
             yield
             return

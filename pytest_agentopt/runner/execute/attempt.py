@@ -1,4 +1,4 @@
-"""One go at a job as a pytest item: its three phases, their reports, and the trial they make."""
+"""Runs one job as a pytest item, and makes a trial of its three phases and their reports."""
 
 import asyncio
 import unittest
@@ -24,6 +24,8 @@ END_ATTRIBUTE = "agentopt_end"
 
 
 class PytestTrial:
+    """This is a trial in progress, from its item's set-up to its finished `Trial`."""
+
     def __init__(
         self,
         found: Eval,
@@ -34,7 +36,7 @@ class PytestTrial:
         named_item: pytest.Function | None = None,
         **scoped: Any,
     ) -> None:
-        """`scoped` are fields of the trial's `Scope`."""
+        """Open the trial's ledger. `scoped` holds further fields of its `Scope`."""
         self.job = job
         self.alarm = alarm
         self.item = item = named_item or found.trial_item(job)
@@ -68,7 +70,7 @@ class PytestTrial:
             item.own_markers = [mark for mark in item.own_markers if mark.name != "xfail"]
 
     def set_up(self) -> bool:
-        """Whether the function should now be called."""
+        """Set up the fixtures, and return whether the function should now be called."""
         with self._fixture_alarm():
             self.reports.append(internals.run_phase(self.item, "setup"))
         return self.reports[0].passed and not self.item.config.getoption("setuponly", False)
@@ -78,7 +80,7 @@ class PytestTrial:
             self.reports.append(internals.run_phase(self.item, "call"))
 
     def report_call(self, error: BaseException | None) -> None:
-        """Takes a call that ran elsewhere through pytest's hooks, for the sake of its report."""
+        """Take a call that ran in the background through pytest's hooks, to get its report."""
 
         def again() -> None:
             if error:
@@ -109,7 +111,10 @@ class PytestTrial:
         return trial
 
     def reports_for(self, trial: Trial) -> list[pytest.TestReport]:
-        """The reports to log. Only a broken fixture fails, and a try that is redone has none."""
+        """Return the reports to log. Only a broken fixture fails, as a wrong answer is data.
+
+        A try that will be run again has none, unless its teardown failed.
+        """
         *before, teardown = self.reports
         redone = trial.deserves_another_try and not self.job.last_try
         if redone or self.job.is_probe or (trial.end is End.UNCACHED and self.job.replay_only):
@@ -134,7 +139,7 @@ class PytestTrial:
         return list(map(self._masked, self.reports))
 
     def _masked(self, report: pytest.TestReport) -> pytest.TestReport:
-        """A traceback and captured output go into JUnit files, which CI shows on a pull request."""
+        """Mask the traceback and captured output, which go into JUnit files that CI shows."""
         redact = self.ledger.run.redact
         report.sections = [(name, redact(text)) for name, text in report.sections]
         if isinstance(said := report.longrepr, tuple):
@@ -144,6 +149,7 @@ class PytestTrial:
         return report
 
     def _end_as_pytest_sees_it(self) -> End | None:
+        """Return the end that a skip, `pytest.fail` or a plugin decided, if any did."""
         error = self.eval_call.error or self._phase_error
         if isinstance(error, pytest.skip.Exception | unittest.SkipTest):
             return End.SKIPPED

@@ -1,4 +1,4 @@
-"""A trial whose function runs in the background, on a thread or as a task on a shared loop."""
+"""Runs a trial's function in the background, on a thread or as a task on a shared event loop."""
 
 import asyncio
 import contextvars
@@ -24,9 +24,9 @@ _CANCEL_GRACE_S = 1.0
 
 
 class BackgroundTrial:
-    """Sets up and tears down on the main thread.
+    """The fixtures are still set up and torn down on the main thread, as pytest requires.
 
-    It does so in a context of its own, unless it `leads`. The leader builds the wide fixtures,
+    Each trial has its own context for that, unless it `leads`. The leader builds the wide fixtures,
     whose context variables every later trial has to inherit.
     """
 
@@ -70,7 +70,7 @@ class BackgroundTrial:
         return self.attempt.eval_call.seconds_left()
 
     def expire(self) -> bool:
-        """Stops an overdue trial. Returns whether to finish it without waiting for it to end."""
+        """Stop an overdue trial, and return whether to finish it without waiting for it to end."""
         if self._give_up_at is not None:
             return True
         self.attempt.eval_call.expire()
@@ -90,7 +90,11 @@ class BackgroundTrial:
             self._in_context(self.attempt.tear_down)
 
     def _set_up(self) -> contextvars.Context | None:
-        """Gives the function a copy, as teardown needs the context while a hung thread is in it."""
+        """Set up the fixtures, and return a context for the function, or None if it is not to run.
+
+        The context is a copy, because teardown needs the original while a hung thread is in the
+        copy.
+        """
         with Setting(REFUSE, self._refuse):
             return contextvars.copy_context() if self.attempt.set_up() else None
 
@@ -111,6 +115,7 @@ class BackgroundTrial:
         self._on_done(self)
 
     def _vet_fixture(self, name: str) -> None:
+        """Refuse a fixture that overlapping trials cannot use, so that the trial is run alone."""
         if self.in_background:
             self._refuse(f"it asks for the {name} fixture while it runs")
         if reason := why_not_shared(name):

@@ -1,4 +1,4 @@
-"""Runs an eval's function for one trial: owns its calls, times it and keeps what it raised."""
+"""Runs an eval's function for one trial: it owns the calls, times it and keeps what it raised."""
 
 import asyncio
 import contextvars
@@ -48,6 +48,8 @@ class EvalCall:
         self._subtest_errors: list[BaseException] = []
 
     def as_test_function(self, own_loop: Callable[[], asyncio.Runner] | None) -> Callable[..., Any]:
+        """Return the wrapper for pytest to call. It runs an async eval on any `own_loop`."""
+
         async def for_async_plugin(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
             return await self.run_async(*args, **kwargs)
@@ -68,13 +70,13 @@ class EvalCall:
         try:
             self._task = asyncio.current_task()
         except RuntimeError:
-            self._task = None  # Under trio.
+            self._task = None  # The eval runs under trio.
         with self._watched():
             return self._checked(await self._function(*args, **kwargs))
 
     @contextmanager
     def subtest(self, msg: str | None = None, **params: object) -> Iterator[None]:
-        """In place of `subtests.test`: the function goes on, and then ends with the failure."""
+        """Stand in for `subtests.test`: the function goes on, and then ends in the failure."""
         try:
             yield
         except (pytest.skip.Exception, pytest.xfail.Exception):
@@ -100,7 +102,7 @@ class EvalCall:
         self.abandon(TimedOut(f"the trial passed its limit of {self.seconds:g} seconds"))
 
     def abandon(self, stop: Stop) -> None:
-        """Refuses the trial's further calls, and cancels it if it is a task."""
+        """Refuse the trial's further calls, and cancel it if it is a task."""
         self.stop = self.stop or stop
         self._ledger.abandon(self.stop)
         if self._started is not None and self.running:
@@ -142,6 +144,7 @@ class EvalCall:
                 raise
 
     def _checked(self, result: Any) -> Any:
+        """Raise a subtest's failure, and refuse a returned score, which would count as a pass."""
         __tracebackhide__ = True
         if self._subtest_errors:
             raise self._subtest_errors[0]

@@ -29,11 +29,13 @@ from pytest_agentopt.runner.execute.trial_hooks import TrialHooks
 from pytest_agentopt.runner.execute.trial_pool import TrialPool
 
 Record = Callable[[Job, Trial], None]
-_FROZEN_BY_PYTHON_ITSELF = 1000
+_FROZEN_BY_PYTHON_ITSELF = 1000  # With more frozen objects, the program manages this itself.
 _WORK = pytest.StashKey[Callable[[], None]]()
 
 
 class Executor:
+    """This plugin runs each job that a round hands it, and logs its reports to pytest."""
+
     def __init__(
         self,
         session: pytest.Session,
@@ -55,7 +57,7 @@ class Executor:
         self._overlap_checks: dict[Eval, OverlapCheck] = {}
         self._abandoned_any = False
         self._interfered_once: set[Eval] = set()
-        self._to_redo_alone: dict[Job, str] = {}  # With the reason.
+        self._to_redo_alone: dict[Job, str] = {}  # Each has the reason why it cannot overlap.
         self._spent_before_redo: dict[Job, float] = {}
         session.config.pluginmanager.register(self, "agentopt-executor")
         # A full collection of all that SDKs have imported would stall every trial in flight.
@@ -68,7 +70,7 @@ class Executor:
         return str(self._session.shouldfail or self._session.shouldstop or "")
 
     def execute(self, found: Eval, jobs: Iterator[Job], record: Record) -> None:
-        """Raises `Halt` if trials turn out to have disturbed each other."""
+        """Run the jobs. This raises `Halt` if trials turn out to have disturbed each other."""
 
         def wide_params(job: Job) -> tuple[int, ...]:
             return internals.wide_params(found.anchors[job.datapoint])
@@ -77,7 +79,7 @@ class Executor:
         if found.settings.concurrency > 1:
             self.go_serial(found, why_serial(found))
         # A pool never spans a change of parameter, which would tear down a value in use.
-        with self._alarm.installed():
+        with self._alarm.installed(), internals.remembering_hooks(self._session):
             for _, group in groupby(self._until_stopped(jobs), wide_params):
                 self._run_group(found, group, record)
             if found in self._overlap_checks and not self.stop_reason:
@@ -89,9 +91,9 @@ class Executor:
             self._note(f"{found.marker.name} runs serially, one trial at a time, because {reason}.")
 
     def conclude(self, found: Eval, failure: str | None, following: Eval | None) -> None:
-        """Runs the eval's verdict item, which also tears down what `following` does not need.
+        """Run the eval's verdict item, which also tears down what `following` does not need.
 
-        With no `failure`, another process reports the verdict.
+        If `failure` is None, another process reports the verdict.
         """
         self._turn_to(found)
         self._note_if_unchecked(found)
@@ -104,7 +106,7 @@ class Executor:
             found.verdict.ihook.pytest_runtest_protocol(item=found.verdict, nextitem=nextitem)
 
     def _turn_to(self, found: Eval | None) -> None:
-        """The evals of a group take turns, and pytest holds only one module's fixtures."""
+        """Tear down the last eval's wide fixtures, as pytest holds one module's at a time."""
         last, self._set_up_for = self._set_up_for, found
         if last and last is not found:
             internals.run_phase(last.verdict, "setup")
@@ -129,7 +131,7 @@ class Executor:
             exit_despite_threads(self._session)
 
     def _inside_protocol(self, item: pytest.Item, work: Callable[[], None]) -> None:
-        """Other plugins wrap this hook for warning filters, assertion diffs and the like."""
+        """Do `work` inside the hook that plugins wrap for warning filters and assertion diffs."""
         item.stash[_WORK] = work
         try:
             item.ihook.pytest_runtest_protocol(item=item, nextitem=item)
@@ -170,6 +172,7 @@ class Executor:
     def _run_overlapping(
         self, found: Eval, first: Job, rest: Iterator[Job], record: Record
     ) -> None:
+        """Run the jobs in a pool, and afterwards run alone each one that could not overlap."""
         if found not in self._overlap_checks:
             self._overlap_checks[found] = OverlapCheck(partial(self._rerun, found))
         check = self._overlap_checks[found]
@@ -205,6 +208,7 @@ class Executor:
             self._run_alone(found, job, record)
 
     def _rerun(self, found: Eval, job: Job, playback: Playback) -> Trial:
+        """Run a job alone on its recorded replies, to see if overlapping changed its result."""
         trials: list[Trial] = []
         self._run_alone(found, job, lambda _, trial: trials.append(trial), playback)
         return trials[0]
@@ -215,6 +219,7 @@ class Executor:
             self._note(f"{found.marker.name}: {check.caveat}")
 
     def _finish(self, found: Eval, attempt: PytestTrial, record: Record) -> Trial | None:
+        """Record and log the trial, or return None if it has to be run again alone."""
         stop = attempt.eval_call.stop
         trial = attempt.finish(End.INTERRUPTED if isinstance(stop, TrialOver) else None)
         self._abandoned_any |= stop is not None and not isinstance(stop, NeedsSerial)

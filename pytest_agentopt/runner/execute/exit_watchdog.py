@@ -13,7 +13,10 @@ _GRACE_S = 1.0
 
 
 def exit_despite_threads(session: pytest.Session) -> None:
-    """Python joins an agent's pool threads at exit, and they may wait on a provider for ever."""
+    """Force the exit if threads hold it up.
+
+    Python joins an agent's pool threads at exit, and they may wait on a provider for ever.
+    """
     config = session.config
     is_the_program = list(config.invocation_params.args) == sys.argv[1:]
     if not (is_the_program or hasattr(config, "workerinput")):

@@ -1,4 +1,4 @@
-"""What keeps trials from overlapping: seen beforehand, or just before a trial changes it.
+"""Finds what keeps trials from overlapping, beforehand or just before a trial changes the process.
 
 Patches that are undone out of order stay for good, so finding them afterwards would be too late.
 """
@@ -22,7 +22,7 @@ _NEEDS_MAIN_THREAD = re.compile(
 )
 _MONKEYPATCHES = ("setattr", "delattr", "setitem", "delitem", "syspath_prepend")
 
-# Set while an overlapping trial's own code runs. It takes the reason, and raises.
+# This is set while an overlapping trial's own code runs. It takes the reason, and raises.
 REFUSE: ContextVar[Callable[[str], NoReturn] | None] = ContextVar("agentopt_refuse", default=None)
 # These do nothing until they are used, and some plugins ask for them in every test.
 PATCHING_FIXTURES = ("monkeypatch", "mocker")
@@ -40,7 +40,7 @@ class NeedsSerial(Stop):
 
 
 def why_serial(found: Eval) -> str:
-    """Empty if nothing that can be seen from outside the function forbids overlapping."""
+    """Return why the eval's trials cannot overlap, or "" if no reason is known yet."""
     item = next(iter(found.anchors.values()))
     if found.marker.serial:
         return "its marker says serial=True"
@@ -60,6 +60,7 @@ def why_serial(found: Eval) -> str:
 
 
 def why_not_shared(fixture: str) -> str:
+    """Return why overlapping trials cannot use this fixture, or "" if they can."""
     if fixture == "anyio_backend":
         return "anyio's plugin runs one test at a time"
     if fixture == "_django_db_helper":
@@ -68,7 +69,7 @@ def why_not_shared(fixture: str) -> str:
 
 
 def thread_trouble(error: BaseException | None) -> NeedsSerial | None:
-    """An error that comes of running on a thread is ours, and must not be scored as the agent's."""
+    """Return a stop if the error came of running on a thread, which is no fault of the agent's."""
     if isinstance(error, Exception) and _NEEDS_MAIN_THREAD.search(str(error)):
         return NeedsSerial(f"it uses something that is tied to one thread ({type(error).__name__})")
     return None
@@ -76,6 +77,7 @@ def thread_trouble(error: BaseException | None) -> NeedsSerial | None:
 
 @contextmanager
 def refusing_process_wide_changes() -> Iterator[None]:
+    """Stop an overlapping trial that is about to change the environment or patch something."""
     watched: list[tuple[object, str, Callable[..., str]]] = [
         (os, "putenv", _why_not_set),
         (os, "unsetenv", _why_not_set),

@@ -13,6 +13,8 @@ from pytest_agentopt.runner import internals
 
 
 class Output:
+    """Holds what one trial has printed and logged, by the name of its report's section."""
+
     def __init__(self) -> None:
         self.sections: defaultdict[str, list[str]] = defaultdict(list)
 
@@ -35,6 +37,7 @@ class _LogRouter(logging.Handler):
 
 @contextmanager
 def routing_output(config: pytest.Config) -> Iterator[None]:
+    """Send each write and log record to the trial in whose context it is made."""
     with ExitStack() as stack:
         for name, stream in internals.captured_streams(config):
             if "write" not in getattr(stream, "__dict__", ("write",)):

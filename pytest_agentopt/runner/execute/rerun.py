@@ -30,7 +30,7 @@ _PLUGIN_NAME = "agentopt-rerun"
 def named_items(
     found: Eval, typed: Sequence[str], failed: Sequence[str], *, skip_others: bool
 ) -> list[pytest.Item]:
-    """Items for the ids on the command line, and for those of `--lf` that still exist."""
+    """Return items for the trial ids on the command line, and those of `--lf` that still exist."""
     others = {VERDICT_ID, *(id_part(datapoint) for datapoint in found.datapoints)}
     jobs = [parse_trial_id(id, found.space, found.datapoints) for id in typed if id not in others]
     for id in failed:
@@ -53,6 +53,8 @@ def named_items(
 
 
 class _Rerun:
+    """This plugin meters a named trial, and says whether it went as it did when it was reported."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._own_loop = TrialHooks.of(config).own_loop
@@ -88,7 +90,7 @@ class _Rerun:
             lines_to_show(config).extend([note] if note else [])
 
     def _earlier(self, trial_id: str) -> Trial | None:
-        """As a report last showed it."""
+        """Return the stored trial that a report last showed under this id."""
         directory = settings_of(self._config).store_dir
         with suppress(StoreError), closing(RunStore(directory, only_reads=True)) as store:
             seen = [x for x in store.sightings(trial_id) if x.run.facts["mode"] != RERUN]

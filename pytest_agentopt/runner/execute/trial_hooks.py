@@ -1,4 +1,4 @@
-"""The hooks that every metered trial needs, in a search or named on the command line."""
+"""Holds the hooks that every metered trial needs, in a search or named on the command line."""
 
 import asyncio
 from collections.abc import Generator
@@ -17,6 +17,8 @@ PLUGIN_NAME = "agentopt-trials"
 
 
 class TrialHooks:
+    """This plugin gives a fixture's calls to its trial, and notes errors in set-up."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self.own_loop = cache(self._make_loop)
@@ -30,7 +32,7 @@ class TrialHooks:
         return hooks
 
     def _make_loop(self) -> asyncio.Runner:
-        """One loop for all async evals, as a module's client keeps connections to its loop."""
+        """Make one loop for all async evals, since a module's client is tied to its first loop."""
         runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
         self._config.add_cleanup(runner.close)
         return runner

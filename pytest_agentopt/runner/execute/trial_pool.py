@@ -19,6 +19,8 @@ _HEAD_START_POLL_S = 0.002
 
 
 class TrialPool:
+    """Keeps up to `width` trials in flight. It is `cold` until the eval has run in this process."""
+
     def __init__(
         self,
         width: int,
@@ -45,6 +47,7 @@ class TrialPool:
             self._abandon_all(TrialOver("interrupted"))
 
     def _fill(self) -> bool:
+        """Start trials while there is room, and return whether any is running."""
         while self._has_room() and (attempt := next(self._attempts, None)):
             trial = BackgroundTrial(attempt, self._done.put, leads=not self._wide_fixtures_built)
             self._running[trial] = None
@@ -60,7 +63,7 @@ class TrialPool:
         return bool(self._running)
 
     def _has_room(self) -> bool:
-        """An eval's first trial is alone until it calls a model.
+        """Return whether another trial may start. An eval's first is alone until it calls a model.
 
         Otherwise a whole pool builds the agent's lazy clients at once, and counts it as latency.
         """
@@ -75,7 +78,7 @@ class TrialPool:
     def _wait_and_finish(self) -> None:
         seconds = max(self._next_deadline_check - real_time.monotonic(), 0)
         if next(iter(self._running)).loop:
-            # Also when trials are waiting to be reported, so that those in flight are not held up.
+            # It turns even while trials wait to be reported, so as not to hold up the others.
             self._turn_loop(seconds if self._done.empty() else 0)
             seconds = 0
         with suppress(Empty):
@@ -94,6 +97,7 @@ class TrialPool:
         self._next_deadline_check = real_time.monotonic() + min([_LONGEST_WAIT_S, *waits, *limits])
 
     def _turn_loop(self, seconds: float) -> None:
+        """Run the shared event loop until one of its trials ends, or for `seconds`."""
         oldest = next(iter(self._running))
         loop, alarm = oldest.loop, oldest.attempt.alarm
         assert loop is not None
@@ -105,7 +109,7 @@ class TrialPool:
             self._abandon_all(_BlockedLoop())
 
     def _break_into_blocked_loop(self) -> None:
-        """Blocking code holds every trial on the loop, and must not time the others out."""
+        """Interrupt blocking code, which would hold up and time out every trial on the loop."""
         overdue = [each for each in self._running if each.task and each.seconds_left() <= 0]
         running = overdue and asyncio.current_task(overdue[0].loop)
         if running:
@@ -118,6 +122,7 @@ class TrialPool:
         self._on_finished(trial.attempt)
 
     def _abandon_all(self, stop: Stop) -> None:
+        """Stop every trial, give async ones a moment to unwind, and tear them all down."""
         for trial in self._running:
             trial.attempt.eval_call.abandon(stop)
         tasks = [each.task for each in self._running if each.task and not each.task.done()]
