@@ -1,23 +1,44 @@
 """Where each model is called, for the formats that must say so."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, TypeVar
+import re
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
+from pytest_agentopt.core.calls import Call
 from pytest_agentopt.export.choice import Export, ExportedRole, Pick, Unfit
-from pytest_agentopt.export.providers import PROVIDERS, key_variable
+from pytest_agentopt.export.providers import PROVIDERS, by_name, key_variable
 from pytest_agentopt.metering.pricing import price_list
+from pytest_agentopt.runtime.errors import AgentoptError
 
 T = TypeVar("T")
 
 NO_KEY = "none"  # With nothing in its place, both tools would send OpenAI's key to any host.
 
+# By how an endpoint's path ends: LiteLLM's prefix for that API. The rest is its `api_base`.
+_APIS = {
+    r"/openai/deployments/.*": "azure",
+    r"/chat/completions/?": "openai",
+    r"/responses/?": "openai/responses",
+    r"/completions/?": "text-completion-openai",
+    r"/embeddings/?": "openai",
+    r"/v1/messages/?": "anthropic",
+    r"/models/[^/]+(:|%3A)\w+": "gemini",
+    r"/model/.+/converse(-stream)?": "bedrock/converse",
+    r"/model/.+/invoke[\w-]*": "bedrock/invoke",
+    r"/api/chat": "ollama_chat",
+    r"/api/generate": "ollama",
+}
+_VERTEX = re.compile(r"/projects/([^/]+)/locations/([^/]+)/")
+_BEDROCK_REGION = re.compile(r"bedrock-runtime\.([a-z0-9-]+)\.amazonaws\.com")
+
 
 class Endpoint(NamedTuple):
     name: str
     provider: str | None  # With `base_url`, whose format it speaks. None: nothing tells.
-    base_url: str | None
-    key_env: str | None
+    base_url: str | None = None
+    key_env: str | None = None
+    cloud_settings: Mapping[str, str] = {}
 
 
 def endpoint_of(pick: Pick, export: Export) -> Endpoint:
@@ -32,9 +53,8 @@ def endpoint_of(pick: Pick, export: Export) -> Endpoint:
         )
         host = PROVIDERS.get(price_list.provider_at(model.base_url) or "")
         key_env = model.key_env or (key_variable(host) if host else None)
-        return Endpoint(
-            model.name, "anthropic" if is_anthropic else "openai", model.base_url, key_env
-        )
+        provider = "anthropic" if is_anthropic else "openai"
+        return Endpoint(model.name, provider, model.base_url, key_env)
     if (served := pick.served) is None:
         return Endpoint(model.name, None, None, model.key_env)
     if served.is_a_guess:
@@ -43,6 +63,36 @@ def endpoint_of(pick: Pick, export: Export) -> Endpoint:
             "candidate PROVIDER/MODEL, or give it a base_url."
         )
     return Endpoint(served.name, served.provider, None, model.key_env)
+
+
+def endpoint_called(call: Call) -> Endpoint:
+    """The same model, by the same API, at the same server as in the search."""
+    url = urlsplit(call.endpoint)
+    if place := _VERTEX.search(url.path):
+        settings = {"vertex_project": place[1], "vertex_location": place[2]}
+        return Endpoint(call.model, "vertex_ai", cloud_settings=settings)
+    ends = ((re.search(f"{end}$", call.endpoint), prefix) for end, prefix in _APIS.items())
+    found, api = next((pair for pair in ends if pair[0]), (None, ""))
+    if region := _BEDROCK_REGION.match(url.netloc):
+        return Endpoint(call.model, api, cloud_settings={"aws_region_name": region[1]})
+    if call.provider == "azure":
+        return Endpoint(call.model, "azure", f"{url.scheme}://{url.netloc}")
+    is_vertex = "aiplatform." in url.netloc
+    if call.provider in PROVIDERS and url.scheme == "https" and not is_vertex:
+        return Endpoint(call.model, api if call.provider == "openai" else PROVIDERS[call.provider])
+    if found is None:
+        raise AgentoptError(f"cannot export {call.model!r}: LiteLLM has no name for {url.path}")
+    return Endpoint(call.model, api, call.endpoint[: found.start()])
+
+
+def endpoint_named(model: str) -> Endpoint:
+    """For a model that the search saw no call to."""
+    if served := by_name(model):
+        return Endpoint(served.name, served.provider)
+    raise AgentoptError(
+        f"cannot export {model!r}: the search saw no call to it, and its name does not say who "
+        "serves it. Name it as LiteLLM does, as in openrouter/MODEL."
+    )
 
 
 def chain_of(role: ExportedRole, export: Export, express: Callable[[Pick], T]) -> list[T]:
@@ -54,14 +104,3 @@ def chain_of(role: ExportedRole, export: Export, express: Callable[[Pick], T]) -
         except Unfit as error:
             export.notes.append(f"a fallback is left out: {error}.")
     return chain
-
-
-def replace_settings(
-    settings: dict[str, Any], ours: Mapping[str, Any], stale: Iterable[str]
-) -> list[str]:
-    """Gives the names of those that held something, and are gone."""
-    gone = [name for name in stale if name not in ours and settings.get(name)]
-    for name in gone:
-        del settings[name]
-    settings.update(ours)
-    return gone

@@ -16,6 +16,15 @@ _OF_A_MODEL = re.compile(r"\w*cost_per\w*|\w+_token_cost\w*|base_model|max_(in|o
 _OF_A_HOST = ("api_key", "api_version", "organization", "extra_headers", "litellm_credential_name")
 
 
+def params_for(endpoint: Endpoint) -> dict[str, str]:
+    params = {"model": f"{endpoint.provider}/{endpoint.name}", **endpoint.cloud_settings}
+    if endpoint.base_url:
+        params["api_base"] = endpoint.base_url
+    if endpoint.key_env:
+        params["api_key"] = f"os.environ/{endpoint.key_env}"
+    return params
+
+
 def set_entry(
     export: Export,
     entry: dict[str, Any],
@@ -28,11 +37,7 @@ def set_entry(
     name, params = entry["model_name"], part(entry, "litellm_params", dict, export.path)
     old = deepcopy(params)
     model_before = str(params.get("model") or "")
-    was = (
-        model_before.partition("/")[0]
-        if "/" in model_before
-        else (by_name(model_before) or [""])[0]
-    )
+    was = model_before.partition("/")[0] if "/" in model_before else _provider_of(model_before)
     base = _base_url(export, name, endpoint, was, params, written_before)
     provider = endpoint.provider or was or "openai"
     has_moved = (was, params.get("api_base") or None) != (provider, base)
@@ -41,11 +46,10 @@ def set_entry(
         _remove(params, setting)
     for setting in ("api_base", *_OF_A_HOST) if has_moved else ():
         params.pop(setting, None)
-    params |= {"model": f"{provider}/{endpoint.name}"} | ({"api_base": base} if base else {})
-    if endpoint.key_env:
-        params["api_key"] = f"os.environ/{endpoint.key_env}"
-    elif has_moved and (endpoint.base_url or key_variable(provider)):
-        params["api_key"] = NO_KEY if endpoint.base_url else f"os.environ/{key_variable(provider)}"
+    usual_key = key_variable(provider) if has_moved and not endpoint.base_url else None
+    params |= params_for(Endpoint(endpoint.name, provider, base, endpoint.key_env or usual_key))
+    if has_moved and endpoint.base_url:
+        params.setdefault("api_key", NO_KEY)
     written = [*["api_base"] * bool(endpoint.base_url), *_set_body(export, params, body)]
     gone = [each for each in old if old[each] and each not in params and each not in written_before]
     for settings in (params, entry.get("model_info") or {}) if is_new else ():
@@ -55,6 +59,11 @@ def set_entry(
     if gone:
         export.notes.append(f"{name} no longer has the {', '.join(gone)} of its last model.")
     return written
+
+
+def _provider_of(model: str) -> str:
+    served = by_name(model)
+    return served.provider if served else ""
 
 
 def _base_url(
@@ -73,7 +82,7 @@ def _base_url(
         return own if was == "azure" else "os.environ/AZURE_API_BASE"
     # The user's address is a gateway to this provider if it served one of the provider's models.
     before = str(params.get("model") or "").removeprefix(f"{was}/")
-    is_a_gateway = before == endpoint.name or (by_name(before) or [""])[0] == was
+    is_a_gateway = before == endpoint.name or _provider_of(before) == was
     return own if was == endpoint.provider and is_a_gateway else None
 
 

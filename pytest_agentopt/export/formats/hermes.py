@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from pytest_agentopt.export.choice import NOWHERE, Export, Pick, Unfit
-from pytest_agentopt.export.endpoints import NO_KEY, chain_of, endpoint_of, replace_settings
+from pytest_agentopt.export.endpoints import NO_KEY, chain_of, endpoint_of
 from pytest_agentopt.export.providers import key_variable
 from pytest_agentopt.export.yaml_file import Owned, edited, part
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
@@ -57,7 +57,7 @@ def _change(export: Export, config: _Settings, before: Owned) -> Owned:
         settings = _section(export, config, slot)
         # Hermes cannot start without a default, and a model changed since is the user's.
         if slot != _DEFAULT and [settings.get("model")] == before[slot][:1]:
-            replace_settings(settings, {}, ("provider", "model", *_OF_A_HOST))
+            _remove(settings, ("provider", "model", *_OF_A_HOST))
         _set_fallbacks(export, config, slot, [], before[slot][1:])
     return owned
 
@@ -91,7 +91,7 @@ def _section(export: Export, config: _Settings, slot: str) -> Any:
 
 
 def _settings(export: Export, pick: Pick) -> _Settings:
-    name, provider, base_url, key_env = endpoint_of(pick, export)
+    name, provider, base_url, key_env, _ = endpoint_of(pick, export)
     if pick.model.body:
         raise Unfit(f"{pick} has a body. Use apply(), or the litellm or json format")
     if "${" in f"{name} {base_url}":
@@ -132,8 +132,16 @@ def _set(export: Export, slot: str, settings: _Settings, ours: _Settings) -> Non
         stale.append("model")  # Another spelling of `default`.
         if settings.get("context_length") and settings.get(_DEFAULT) != ours[_DEFAULT]:
             export.notes.append("model.context_length is kept. Check that it suits the new model.")
-    if gone := replace_settings(settings, ours, stale):
+    if gone := _remove(settings, [name for name in stale if name not in ours]):
         export.notes.append(f"{slot} no longer has the {', '.join(gone)} of its last model.")
+    settings.update(ours)
+
+
+def _remove(settings: _Settings, names: Collection[str]) -> list[str]:
+    gone = [name for name in names if settings.get(name)]
+    for name in gone:
+        del settings[name]
+    return gone
 
 
 def _place(settings: _Settings) -> tuple[Any, Any]:
