@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from pytest_agentopt.core.text import count, listed
 from pytest_agentopt.export import providers
-from pytest_agentopt.gate.baseline import Baseline
 from pytest_agentopt.gate.lockfile import LockEntry, read_lock
 from pytest_agentopt.metering.pricing import price_list
 from pytest_agentopt.runtime.combo import Value
@@ -29,17 +28,12 @@ class ExportedEval(NamedTuple):
     entry: LockEntry
     measured: Mapping[str, Any]  # Empty if the combo has been edited since.
 
-    @property
-    def baseline(self) -> Baseline | None:
-        baseline = self.entry.baseline
-        return baseline if baseline and baseline.combo == self.entry.combo else None
-
     def picks(self, combo: Mapping[str, str]) -> "dict[str, Pick]":
         return {role: Pick(self, role, label) for role, label in combo.items()}
 
     def sellers(self, model: str) -> set[str] | None:
         """Whose prices its calls had. None if the baseline has no priced call to it."""
-        prices = self.baseline.prices if self.baseline else {}
+        prices = self.entry.baseline.prices if self.entry.baseline else {}
         called = naming(model, {name: name for name in prices})
         called = called or tuple(name for name in prices if spell_one_model(model, name))
         entries = [rates.entry for name in called for rates in prices[name]]
@@ -100,7 +94,7 @@ class Pick(NamedTuple):
     @property
     def was_not_called(self) -> bool:
         """Whether the baseline names every model that was called, and this text is none of them."""
-        baseline = self.eval.baseline
+        baseline = self.eval.entry.baseline
         if not (isinstance(self.value, str) and baseline and baseline.prices):
             return False
         is_all_priced = all(sample.cost_usd is not None for sample in baseline.samples)
@@ -109,7 +103,7 @@ class Pick(NamedTuple):
     @property
     def doubt(self) -> str:
         """Says so if the role made calls, but none to a model of this name."""
-        baseline = self.eval.baseline if self.was_not_called else None
+        baseline = self.eval.entry.baseline if self.was_not_called else None
         if not (baseline and any(self.role in sample.usage for sample in baseline.samples)):
             return ""
         return (
@@ -203,13 +197,12 @@ def read_export(
     document = read_document(lock)
     entries = read_lock(lock, document).evals
     export = Export([], path, slots)
-    for name in dict.fromkeys(names) or [
-        x for x in entries if entries[x].combo or entries[x].swaps
-    ]:
+    with_models = [name for name, entry in entries.items() if entry.combo or entry.swaps]
+    for name in dict.fromkeys(names) or with_models:
         if name not in entries:
             raise AgentoptError(f"{lock}: {unknown_name('eval', name, entries)}")
         entry = entries[name]
-        if not (entry.combo or entry.swaps):
+        if name not in with_models:
             raise AgentoptError(
                 f"{name} has no models to choose from, so it has nothing to export."
             )
@@ -222,9 +215,10 @@ def read_export(
                 f"{name} has {count(len(held_back), 'fallback')} that may score past the "
                 "tolerance. Such ones are left out, unless you give --all-fallbacks."
             )
-        is_edited = entry.baseline and entry.baseline.combo != entry.combo
-        measured = document["evals"][name].part("measured")
-        export.evals.append(ExportedEval(name, entry, {} if is_edited else measured))
+        measured: Mapping[str, Any] = document["evals"][name].part("measured")
+        if entry.baseline and entry.baseline.combo != entry.combo:
+            entry, measured = replace(entry, baseline=None), {}
+        export.evals.append(ExportedEval(name, entry, measured))
     if not export.evals:
         raise AgentoptError(f"{lock} has nothing to export: no eval in it has chosen any models.")
     return export

@@ -1,6 +1,6 @@
 """Completes the rows that a policy may use, since a search leaves most of them short."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from pytest_agentopt.core.objective import Standing
 from pytest_agentopt.core.problem import Combo, Datapoint
@@ -41,9 +41,7 @@ def complete_rows(
     if not cheaper:
         raise AgentoptError("no working combo is known to cost less than the best one.")
     if kind == "cascade":
-        _check_signals(
-            [trial for combo in cheaper for trial in rounds.table.trials_of(combo)], notes
-        )
+        _check_signals([trial for combo in cheaper for trial in table.trials_of(combo)], notes)
 
     required = list(dict.fromkeys([chosen, strong.combo]))
     # The cheapest row is the least to buy and the cheapest second opinion, and a search judges
@@ -52,13 +50,15 @@ def complete_rows(
     wanted = list(dict.fromkeys([*required, *cheaper[:_PROMISING_ROWS_BOUGHT], cheapest]))
     # A datapoint at a time, so that whatever the budget allows is of use.
     cells = [Cell(combo, id_) for id_ in ids for combo in wanted]
-    halt = None
+    remedy = "Add datapoints, or skip fewer."
     try:
         if _missing(cells, rounds):
             rounds.run(cells, "policy")
     except Halt as error:
-        halt = error
-        notes.append(f"{len(_missing(cells, rounds)):,} trials for the {kind} did not run: {error}")
+        missing = _missing(cells, rounds)
+        cost = sum(standings[cell.combo].cost_usd or 0.0 for cell in missing)
+        remedy = f"The {len(missing):,} missing trials would cost about ${decimal(cost, 3)}."
+        notes.append(f"{len(missing):,} trials for the {kind} did not run: {error}")
         if error.ending not in _ENDINGS_THAT_LEAVE_SOUND_TRIALS:
             raise AgentoptError(f"its trials did not finish: {error}") from error
 
@@ -78,7 +78,10 @@ def complete_rows(
             combos.append(combo)
             shared &= covered[combo]
     if len(shared) < fewest:
-        raise AgentoptError(_shortage(len(shared), fewest, halt, cells, rounds, standings))
+        raise AgentoptError(
+            f"it needs {fewest} datapoints that its combos all have a score on, and has "
+            f"{len(shared)}. {remedy}"
+        )
     return combos, [each for each in problem.datapoints if each.id in shared]
 
 
@@ -140,19 +143,3 @@ def _check_signals(trials: Sequence[Trial], notes: list[str]) -> None:
             )
         if any(trial.checks[name].cost_usd is None for trial in trials if name in trial.checks):
             notes.append(f"The check {name!r} is not used: its model needs an entry in `prices`.")
-
-
-def _shortage(
-    have: int,
-    fewest: int,
-    halt: Halt | None,
-    cells: Sequence[Cell],
-    rounds: Rounds,
-    standings: Mapping[Combo, Standing],
-) -> str:
-    lack = f"it needs {fewest} datapoints that its combos all have a score on, and has {have}."
-    if halt is None:
-        return f"{lack} Add datapoints, or skip fewer."
-    missing = _missing(cells, rounds)
-    cost = sum(standings[cell.combo].cost_usd or 0.0 for cell in missing)
-    return f"{lack} The {len(missing):,} missing trials would cost about ${decimal(cost, 3)}."

@@ -50,8 +50,7 @@ def fit_policy(
     spent_before = rounds.spent_usd
     notes: list[str] = []
     try:
-        chosen = _chosen(result)
-        _check_size(kind, problem)
+        chosen = _combo_to_beat(kind, result)
         logged = [] if log is None else _logged(kind, log, problem, notes)
         combos, datapoints = complete_rows(kind, result, chosen, rounds, FEWEST_DATAPOINTS, notes)
         learner = Learner(kind, problem, rounds.table, combos, tolerance, logged)
@@ -62,22 +61,19 @@ def fit_policy(
     return replace(fitted, tolerance=tolerance, spent_usd=spent, notes=(*notes, *fitted.notes))
 
 
-def _chosen(result: SearchResult) -> Combo:
+def _combo_to_beat(kind: str, result: SearchResult) -> Combo:
     if result.ending is not Ending.COMPLETE:
         raise AgentoptError(f"the search did not finish ({result.ending}).")
     if result.chosen is None:
         raise AgentoptError("the search chose no combo.")
-    return result.chosen
-
-
-def _check_size(kind: str, problem: Problem) -> None:
-    count = len(problem.datapoints)
+    count = len(result.problem.datapoints)
     if count < FEWEST_DATAPOINTS:
         raise AgentoptError(
             f"fitting a {kind} and scoring it on other datapoints needs at least "
             f"{FEWEST_DATAPOINTS}, and there are {count}. Add {FEWEST_DATAPOINTS - count} more; "
             "a faint signal takes a thousand or so."
         )
+    return result.chosen
 
 
 def _logged(kind: str, path: Path, problem: Problem, notes: list[str]) -> Sequence[LoggedDecision]:

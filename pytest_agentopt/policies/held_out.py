@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pytest_agentopt.core.objective import ROUNDING
-from pytest_agentopt.core.problem import Combo, Datapoint
+from pytest_agentopt.core.problem import Combo, Datapoint, Problem
 from pytest_agentopt.core.text import rounded_up
 from pytest_agentopt.core.trial import Halt, Trial
 from pytest_agentopt.policies.comparison import Cells, PolicyComparison, compare, point_of
@@ -62,7 +62,12 @@ def judge(
     )
     if objection := _against_mix(comparison, len(datapoints)):
         return replace(result, why=f"The {kind} does not pay: on held-out datapoints {objection}")
-    return _with_baseline(result, plan, learner, rounds, comparison)
+    why = (
+        f"The {kind} pays: on held-out datapoints it costs {result.saving or 0:.0%} less than "
+        f"the fixed combo, {score_change(held_out.score - fixed.score)}, "
+        f"and beats a random mix at its cost by {points(comparison.lead)}."
+    )
+    return _with_baseline(replace(result, why=why), plan, learner.problem, rounds)
 
 
 def _held_out(
@@ -105,12 +110,12 @@ def _against_mix(comparison: PolicyComparison, datapoints: int) -> str:
 
 
 def _with_baseline(
-    result: PolicyResult, plan: Plan, learner: Learner, rounds: Rounds, comparison: PolicyComparison
+    result: PolicyResult, plan: Plan, problem: Problem, rounds: Rounds
 ) -> PolicyResult:
     """The gate needs every datapoint, and a budget may have left some out of the fit."""
     kind = result.kind
     try:
-        baseline = measure_policy(plan, learner.problem.datapoints, rounds, "policy")
+        baseline = measure_policy(plan, problem.datapoints, rounds, "policy")
     except Halt as halt:
         return replace(
             result,
@@ -119,12 +124,5 @@ def _with_baseline(
         )
     if any(trial.score is not None and trial.cost_usd is None for trial in baseline):
         return replace(result, why=f"The {kind} is not locked: some of its costs are unknown.")
-    assert result.held_out is not None
-    assert result.fixed is not None
-    why = (
-        f"The {kind} pays: on held-out datapoints it costs {result.saving or 0:.0%} less than "
-        f"the fixed combo, {score_change(result.held_out.score - result.fixed.score)}, "
-        f"and beats a random mix at its cost by {points(comparison.lead)}."
-    )
-    document = to_document(replace(plan, values=learner.problem.values))
-    return replace(result, pays=True, why=why, document=document, baseline=baseline)
+    document = to_document(replace(plan, values=problem.values))
+    return replace(result, pays=True, document=document, baseline=baseline)

@@ -11,7 +11,7 @@ from pytest_agentopt.core.trial import Check, End, Trial
 from pytest_agentopt.core.trial_table import TrialTable
 from pytest_agentopt.policies import shortlist
 from pytest_agentopt.policies.cascade.attempts import Attempts
-from pytest_agentopt.policies.cascade.fit import fit_stages
+from pytest_agentopt.policies.cascade.fit import StageSearch
 from pytest_agentopt.policies.logged_decisions import LoggedDecision
 from pytest_agentopt.policies.router.fit import fit_routes
 from pytest_agentopt.policies.router.training_data import gather
@@ -72,7 +72,7 @@ class Learner:
         answer_ids: dict[str, int] = {}
         last, *earlier = (Attempts(trials, answer_ids) for trials in rows.values())
         limit = self.problem.objective.max_latency
-        stages = fit_stages(last, earlier, self.problem.repeats, tolerance, limit)
+        stages = StageSearch(last, self.problem.repeats, tolerance, limit).best(earlier)
         within = "the tolerance" if limit is None else "the tolerance and max_latency"
         why = "" if stages else f"No check or agreement saves {LEAST_SAVING:.0%} within {within}."
         return Plan(self.table.roles, fixed.combo, earlier=stages), why

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,6 @@ class LoggedAttempt:
 
 @dataclass
 class LoggedDecision:
-    id: str
     eval_name: str
     text: str
     served: Labels
@@ -30,15 +30,10 @@ class LoggedDecision:
     chances: dict[Labels, float]  # A router's probability for each of its combos.
     attempts: dict[Labels, LoggedAttempt]  # A cascade's.
     scores: dict[Labels, float] = field(default_factory=dict)
-    corrected: dict[Labels, float] = field(default_factory=dict)
-
-    @property
-    def final_scores(self) -> dict[Labels, float]:
-        return self.scores | self.corrected
 
     def score_of_attempt(self, combo: Labels) -> float:
         """Its own score, else that of an equal answer. Any other is taken to be wrong."""
-        scores, answer = self.final_scores, self.attempts[combo].answer
+        scores, answer = self.scores, self.attempts[combo].answer
         alike = (
             scores[other]
             for other, attempt in self.attempts.items()
@@ -83,11 +78,11 @@ def read_log(path: Path) -> DecisionLog:
                 f"({type(error).__name__}: {error}). Remove the line."
             ) from error
     # Afterwards, since logs from several machines may be joined in any order.
-    for decision_id, is_correction, combo, score in feedback:
+    # The sort is stable, and puts corrections last so that they override outcomes.
+    for decision_id, _, combo, score in sorted(feedback, key=itemgetter(1)):
         if decision := decisions.get(decision_id):
-            scores = decision.corrected if is_correction else decision.scores
-            scores[combo or decision.served] = score
-    return DecisionLog([each for each in decisions.values() if each.final_scores], torn)
+            decision.scores[combo or decision.served] = score
+    return DecisionLog([each for each in decisions.values() if each.scores], torn)
 
 
 def _records(path: Path) -> Iterator[tuple[int, dict[str, Any] | None]]:
@@ -122,7 +117,6 @@ def _decision(record: Mapping[str, Any]) -> LoggedDecision:
     if not isinstance(record["text"], str):
         raise TypeError("text is not a string")
     return LoggedDecision(
-        id=record["id"],
         eval_name=record["eval"],
         text=record["text"],
         served=_labels(record["combo"]),
@@ -144,12 +138,9 @@ def _decision(record: Mapping[str, Any]) -> LoggedDecision:
 def _feedback(record: Mapping[str, Any]) -> Iterator[tuple[str, bool, Labels | None, float]]:
     is_correction = {"outcome": False, "correction": True}[record["event"]]
     combo = _labels(record["combo"]) if record.get("combo") else None
-    if is_correction:
-        yield record["id"], True, None, _fraction(record["score"])
-        if combo:
-            yield record["id"], True, combo, 1.0
-    else:
-        yield record["id"], False, combo, _fraction(record["score"])
+    yield record["id"], is_correction, None if is_correction else combo, _fraction(record["score"])
+    if is_correction and combo:
+        yield record["id"], True, combo, 1.0
 
 
 def _labels(by_role: Mapping[str, str]) -> Labels:

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr
 
-from pytest_agentopt.core.statistics import Flags, Floats
+from pytest_agentopt.core.objective import ROUNDING
+from pytest_agentopt.core.statistics import Floats
 from pytest_agentopt.core.text import rounded_up
 
 MARGIN_IN_STANDARD_ERRORS = 0.84  # Leaves about four chances in five of keeping the tolerance.
 LEAST_SAVING = 0.05  # Less is not worth a second combo in production.
 NEGLIGIBLE_SAVING = 0.02
-_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -30,12 +30,9 @@ class Options:
     def loss_bound(self) -> Floats:
         return self.loss + MARGIN_IN_STANDARD_ERRORS * self.error
 
-    def safe(self, tolerance: float) -> Flags:
-        return self.loss_bound <= tolerance + _ROUNDING
-
     def pick(self, tolerance: float) -> int | None:
         """The safest of those that keep the tolerance and save about the most."""
-        usable = self.safe(tolerance) & (self.saving >= LEAST_SAVING)
+        usable = (self.loss_bound <= tolerance + ROUNDING) & (self.saving >= LEAST_SAVING)
         if not usable.any():
             return None
         near = np.flatnonzero(
@@ -48,8 +45,8 @@ class Options:
 
         For options that lie far apart, where a set margin would give up the only good one.
         """
-        room = tolerance + _ROUNDING - self.loss
-        chance = ndtr(room / np.maximum(self.error, _ROUNDING**2))
+        room = tolerance + ROUNDING - self.loss
+        chance = ndtr(room / np.maximum(self.error, ROUNDING**2))
         return np.where((room >= 0) & (self.saving >= LEAST_SAVING), self.saving * chance, 0.0)
 
     def data_needed(self, tolerance: float) -> float:

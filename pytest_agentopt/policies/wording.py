@@ -1,10 +1,9 @@
 """A policy in words, for the report."""
 
 import math
-from collections.abc import Sequence
 
 from pytest_agentopt.core.problem import Combo
-from pytest_agentopt.runtime.policy.cascade import Stage, Tier
+from pytest_agentopt.runtime.policy.cascade import Stage
 from pytest_agentopt.runtime.policy.plan import Plan
 
 
@@ -34,15 +33,9 @@ def _name(combo: Combo) -> str:
 
 def _acceptance(stage: Stage) -> str:
     steps = ["accept if it agrees with an earlier answer"] if stage.agreement else []
-    steps += _tier_steps(stage.tiers)
-    return ", else ".join(steps) or "keep its answer to compare"
-
-
-def _tier_steps(tiers: Sequence[Tier]) -> list[str]:
-    steps = []
-    for tier in tiers:
+    for tier in stage.tiers:
         if math.isfinite(tier.accept_at):
             steps.append(f"accept if {tier.check} >= {tier.accept_at:.4g}")
         if -math.inf < tier.escalate_below < tier.accept_at:
             steps.append(f"escalate if {tier.check} < {tier.escalate_below:.4g}")
-    return steps
+    return ", else ".join(steps) or "keep its answer to compare"

@@ -35,9 +35,9 @@ class Attempts:
 
     def __init__(self, trials: Sequence[Trial], answer_ids: dict[str, int]) -> None:
         self.combo = trials[0].combo
-        self.score = _floats([trial.score for trial in trials])
-        self.cost = _floats([trial.cost_usd for trial in trials])
-        self.latency = _floats([trial.latency_s for trial in trials])
+        self.score = np.array([trial.score for trial in trials], dtype=float)
+        self.cost = np.array([trial.cost_usd for trial in trials], dtype=float)
+        self.latency = np.array([trial.latency_s for trial in trials], dtype=float)
         self._replied = np.array([replied(trial) for trial in trials])
         self._passed = np.array([trial.end is End.PASSED for trial in trials])
         self._wrong = np.array([trial.end is End.WRONG for trial in trials])
@@ -119,7 +119,3 @@ def answers_come_too_late(trials: Sequence[Trial]) -> bool:
     wrong = [trial for trial in trials if trial.end is End.WRONG]
     silent = sum(trial.answer is None and not trial.output for trial in wrong)
     return 2 * silent > len(wrong)
-
-
-def _floats(values: Sequence[float | None]) -> Floats:
-    return np.array(values, dtype=float)

@@ -39,18 +39,7 @@ class _NextStage(NamedTuple):
     judged: Judged
 
 
-def fit_stages(
-    fixed: Attempts,
-    cheaper: Sequence[Attempts],
-    repeats: int,
-    tolerance: float,
-    max_latency: float | None = None,
-) -> tuple[Stage, ...]:
-    """The stages to try before `fixed`, if any are worth it."""
-    return _StageSearch(fixed, repeats, tolerance, max_latency).best(cheaper)
-
-
-class _StageSearch:
+class StageSearch:
     def __init__(
         self, fixed: Attempts, repeats: int, tolerance: float, max_latency: float | None
     ) -> None:
@@ -69,7 +58,7 @@ class _StageSearch:
         beam = [self._empty]
         for depth in range(_MOST_EARLIER_STAGES):
             steps = [step for start in beam for step in self._steps(start, judgements)]
-            options = self._measure(steps)
+            options = _options([self._summary(step) for step in steps])
             expected = options.expected_saving(self._tolerance)
             if worth_another_combo(expected.max(initial=0.0), best_saving):
                 best, best_saving = _take(steps[expected.argmax()]).stages, expected.max()
@@ -120,9 +109,6 @@ class _StageSearch:
         for room in (self._tolerance, self._tolerance / 2):
             places |= dict.fromkeys(order[options.loss[order] <= room][:_BEAM].tolist())
         return list(places)
-
-    def _measure(self, steps: Sequence[_NextStage]) -> Options:
-        return _options([self._summary(step) for step in steps])
 
     def _summary(self, step: _NextStage) -> tuple[float, float, float]:
         """The loss, its standard error and the saving, if the last stage came next."""

@@ -55,10 +55,9 @@ def gather(
                 costs[rows[datapoint], column] = outcome.cost_usd
     labels = [frozenset(zip(table.roles, combo, strict=True)) for combo in combos]
     for row, decision in enumerate(logged, start=len(prompts)):
-        final = decision.final_scores
-        scores[row] = [final.get(each, np.nan) for each in labels]
-        if len(final) > 1:  # Someone compared combos on this query, so no draw hid one of them.
-            chances[row] = [each in final for each in labels]
+        scores[row] = [decision.scores.get(each, np.nan) for each in labels]
+        if len(decision.scores) > 1:  # Someone compared combos here, so no draw hid one of them.
+            chances[row] = [each in decision.scores for each in labels]
         else:
             chances[row] = [decision.chances.get(each, 0.0) for each in labels]
     texts = [*prompts.values(), *(decision.text for decision in logged)]
