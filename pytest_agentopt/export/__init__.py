@@ -1,1 +1,1 @@
-"""The lockfile's choice, in the files that other tools read."""
+"""Writes the lockfile's choice into the files that other tools read."""

@@ -1,4 +1,4 @@
-"""What there is to export: the chosen evals, and the models behind their labels."""
+"""Reads from the lockfile what there is to export: the evals, and the model behind each label."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,19 +20,28 @@ NOWHERE = "none"  # The slot of a role that is not to be exported.
 
 
 class Unfit(AgentoptError):
-    """A candidate that the format cannot express."""
+    """The format cannot express a candidate."""
 
 
 class ExportedEval(NamedTuple):
+    """One eval of the lockfile.
+
+    If its combo was edited after it was measured, it has no baseline and `measured` is empty.
+    """
+
     name: str
     entry: LockEntry
-    measured: Mapping[str, Any]  # Empty if the combo has been edited since.
+    measured: Mapping[str, Any]  # The lockfile's score, cost and number of datapoints.
 
     def picks(self, combo: Mapping[str, str]) -> "dict[str, Pick]":
         return {role: Pick(self, role, label) for role, label in combo.items()}
 
-    def sellers(self, model: str) -> set[str] | None:
-        """Whose prices its calls had. None if the baseline has no priced call to it."""
+    def sellers_of(self, model: str) -> set[str] | None:
+        """Return the providers at whose prices the baseline's calls to `model` were charged.
+
+        The result is None if the baseline has no priced call to it. The user's own `prices` name no
+        provider.
+        """
         prices = self.entry.baseline.prices if self.entry.baseline else {}
         called = naming(model, {name: name for name in prices})
         called = called or tuple(name for name in prices if spell_one_model(model, name))
@@ -53,7 +62,11 @@ class Pick(NamedTuple):
 
     @property
     def value(self) -> Candidate | Value:
-        """Outside `swap`, text is a model's name, a mapping's label or a parameter."""
+        """Return the candidate or the parameter that the label stands for.
+
+        Outside `swap` the lockfile has only the label, so text may be a model's name, a mapping's
+        label or a parameter.
+        """
         entry = self.eval.entry
         if swap := entry.swaps.get(self.role):
             if self.label not in swap.candidates:
@@ -63,11 +76,12 @@ class Pick(NamedTuple):
 
     @property
     def plain(self) -> Candidate | Value:
-        """A `Model` that is only a name, as that name."""
+        """Return `value` in a form to compare: a `Model` that has only a name becomes that name."""
         value = self.value
         return value.name if isinstance(value, Model) and value == Model(value.name) else value
 
-    def refuse_steps(self) -> None:
+    def refuse_per_step(self) -> None:
+        """Raise `Unfit` if the candidate picks a model at each step of the agent."""
         if isinstance(self.value, Escalate | Draft):
             raise Unfit(
                 f"{self} is {type(self.value).__name__}(...), which picks a model at each step. "
@@ -76,7 +90,8 @@ class Pick(NamedTuple):
 
     @property
     def model(self) -> Model:
-        self.refuse_steps()
+        """Return the candidate as one `Model`, or raise `Unfit` if it is not one."""
+        self.refuse_per_step()
         value = self.value
         if not isinstance(value, str | Model):
             raise Unfit(f"{self} is a parameter, not a model")
@@ -84,6 +99,7 @@ class Pick(NamedTuple):
 
     @property
     def mends(self) -> Sequence[Mend]:
+        """Return the changes that the agent's requests need for this model to accept them."""
         model, by_model = self.value, self.eval.entry.mends.get(self.role, {})
         return by_model.get(model.address, ()) if isinstance(model, Model) else ()
 
@@ -92,18 +108,21 @@ class Pick(NamedTuple):
         return f"{self} needs {mend}, or it rejects the agent's request. apply() does that."
 
     @property
-    def was_not_called(self) -> bool:
-        """Whether the baseline names every model that was called, and this text is none of them."""
+    def names_no_called_model(self) -> bool:
+        """Return whether the baseline shows that the eval called no model of this name.
+
+        It can show that only if every call was priced, as its prices then list every model.
+        """
         baseline = self.eval.entry.baseline
         if not (isinstance(self.value, str) and baseline and baseline.prices):
             return False
         is_all_priced = all(sample.cost_usd is not None for sample in baseline.samples)
-        return is_all_priced and self.eval.sellers(self.label) is None
+        return is_all_priced and self.eval.sellers_of(self.label) is None
 
     @property
-    def doubt(self) -> str:
-        """Says so if the role made calls, but none to a model of this name."""
-        baseline = self.eval.entry.baseline if self.was_not_called else None
+    def label_warning(self) -> str:
+        """Return a warning if the role made calls but none to a model of this name, or else ""."""
+        baseline = self.eval.entry.baseline if self.names_no_called_model else None
         if not (baseline and any(self.role in sample.usage for sample in baseline.samples)):
             return ""
         return (
@@ -112,12 +131,15 @@ class Pick(NamedTuple):
 
     @property
     def served(self) -> providers.Served | None:
-        """Who serves a model that has no `base_url`, if anything tells."""
+        """Return who serves a model that has no `base_url`, or None if nothing tells.
+
+        The prices in the baseline come first, then the model's name, then the price list.
+        """
         name, chosen = self.model.name, self._replace(label=self.eval.entry.combo[self.role]).value
-        sellers = self.eval.sellers(name)
+        sellers = self.eval.sellers_of(name)
         if not sellers and isinstance(chosen, str | Model) and not getattr(chosen, "base_url", ""):
             # A fallback has no baseline, but an agent on OpenRouter or Azure stays there.
-            beside = self.eval.sellers(chosen if isinstance(chosen, str) else chosen.name) or ()
+            beside = self.eval.sellers_of(chosen if isinstance(chosen, str) else chosen.name) or ()
             sellers = {each for each in beside if price_list.find(name, each)}
         by_lists = providers.by_lists(name)
         if not sellers or len(sellers) > 1:
@@ -130,19 +152,26 @@ class Pick(NamedTuple):
 
 
 class ExportedRole(NamedTuple):
+    """A role's chosen candidate, and its distinct fallbacks in order."""
+
     chosen: Pick
     fallbacks: list[Pick]
 
 
 @dataclass
 class Export:
+    """One run of `agentopt export`: what it writes, and the notes that it will print."""
+
     evals: list[ExportedEval]
-    path: Path  # For messages.
-    slots: Mapping[str, str]
+    path: Path  # The file to update, which is used only in messages.
+    slots: Mapping[str, str]  # The Hermes slot that --slot gives to a role.
     notes: list[str] = field(default_factory=list)
 
     def roles(self) -> dict[str, ExportedRole]:
-        """For a format with one candidate for each role, whatever the eval."""
+        """Merge the evals by role, for a format that holds one candidate for each role.
+
+        Evals that chose differently for a role are refused, and so are policies.
+        """
         roles: dict[str, ExportedRole] = {}
         for each in self.evals:
             if policy := each.entry.policy:
@@ -153,8 +182,8 @@ class Export:
             for role, pick in each.picks(each.entry.combo).items():
                 if self.slots.get(role) == NOWHERE:
                     continue
-                pick.refuse_steps()
-                self.notes += filter(None, [pick.doubt])
+                pick.refuse_per_step()
+                self.notes += filter(None, [pick.label_warning])
                 first, fallbacks = roles.setdefault(role, ExportedRole(pick, []))
                 if first.plain != pick.plain:
                     raise AgentoptError(f"{first} differs from {pick}. Choose with --eval NAME.")
@@ -165,12 +194,14 @@ class Export:
         return roles
 
     def model_roles(self) -> dict[str, ExportedRole]:
-        """For a format that holds models alone, and their fallbacks."""
+        """Return `roles` without the parameters, for a format that holds only models."""
         roles = self.roles()
         for role, (pick, fallbacks) in list(roles.items()):
-            is_unknown = pick.was_not_called and not providers.by_lists(pick.label)
-            if is_unknown and pick.doubt:
-                raise AgentoptError(f"{pick.doubt} Label the candidate with its model's name.")
+            is_unknown = pick.names_no_called_model and not providers.by_lists(pick.label)
+            if is_unknown and pick.label_warning:
+                raise AgentoptError(
+                    f"{pick.label_warning} Label the candidate with its model's name."
+                )
             if is_unknown or not isinstance(pick.value, str | Model):
                 self.notes.append(f"{pick} is left out, as it is no model that the eval called.")
                 del roles[role]
@@ -184,6 +215,7 @@ class Export:
         return roles
 
     def _fallback_labels(self, role: str) -> Iterator[tuple[str, ...]]:
+        """Yield, for each eval that has the role, its chosen label and then its fallbacks."""
         for _, entry, _ in self.evals:
             if role in entry.combo:
                 labels = (each.get(role, entry.combo[role]) for each in entry.fallbacks)

@@ -1,4 +1,8 @@
-"""Where each model is called, for the formats that must say so."""
+"""Works out where a model is called, for the formats that must say so.
+
+`agentopt export` has only the lockfile to go by. A script's `export_config` has the calls of its
+search. Both end in an `Endpoint`.
+"""
 
 import re
 from collections.abc import Callable, Mapping
@@ -13,9 +17,11 @@ from pytest_agentopt.runtime.errors import AgentoptError
 
 T = TypeVar("T")
 
-NO_KEY = "none"  # With nothing in its place, both tools would send OpenAI's key to any host.
+# An entry with no key at all would make LiteLLM and Hermes send OpenAI's key to its host.
+NO_KEY = "none"
 
-# By how an endpoint's path ends: LiteLLM's prefix for that API. The rest is its `api_base`.
+# This maps the end of a called URL to LiteLLM's prefix for that API. The rest of the URL is the
+# `api_base`.
 _APIS = {
     r"/openai/deployments/.*": "azure",
     r"/chat/completions/?": "openai",
@@ -34,14 +40,18 @@ _BEDROCK_REGION = re.compile(r"bedrock-runtime\.([a-z0-9-]+)\.amazonaws\.com")
 
 
 class Endpoint(NamedTuple):
+    """A model, with the provider, host and key by which it is called."""
+
     name: str
-    provider: str | None  # With `base_url`, whose format it speaks. None: nothing tells.
+    # LiteLLM's prefix, or None if it is unknown. With `base_url`, it names the host's format.
+    provider: str | None
     base_url: str | None = None
-    key_env: str | None = None
-    cloud_settings: Mapping[str, str] = {}
+    key_env: str | None = None  # The variable that holds the key.
+    cloud_settings: Mapping[str, str] = {}  # The project and region, for Vertex or Bedrock.
 
 
 def endpoint_of(pick: Pick, export: Export) -> Endpoint:
+    """Return the endpoint of a locked candidate, and add a note if its provider is a guess."""
     model = pick.model
     if model.base_url:
         url = urlsplit(model.base_url)
@@ -66,7 +76,7 @@ def endpoint_of(pick: Pick, export: Export) -> Endpoint:
 
 
 def endpoint_called(call: Call) -> Endpoint:
-    """The same model, by the same API, at the same server as in the search."""
+    """Return the endpoint with the same model, API and server as a recorded call."""
     url = urlsplit(call.endpoint)
     if place := _VERTEX.search(url.path):
         settings = {"vertex_project": place[1], "vertex_location": place[2]}
@@ -86,7 +96,7 @@ def endpoint_called(call: Call) -> Endpoint:
 
 
 def endpoint_named(model: str) -> Endpoint:
-    """For a model that the search saw no call to."""
+    """Return the endpoint that a model's name implies, for a model that was never called."""
     if served := by_name(model):
         return Endpoint(served.name, served.provider)
     raise AgentoptError(
@@ -96,7 +106,11 @@ def endpoint_named(model: str) -> Endpoint:
 
 
 def chain_of(role: ExportedRole, export: Export, express: Callable[[Pick], T]) -> list[T]:
-    """The chosen candidate, then each fallback that fits: a search adds those unasked."""
+    """Return the chosen candidate and then its fallbacks, each as `express` gives it.
+
+    A fallback that the format cannot hold gets a note and no error, because a search adds fallbacks
+    without being asked.
+    """
     chain = [express(role.chosen)]
     for pick in role.fallbacks:
         try:

@@ -12,7 +12,10 @@ _BOM = "\ufeff"
 
 
 def render(kind: str, export: Export, text: str = "") -> str:
-    """`text` with our part up to date, in its own line endings."""
+    """Return the file's `text` with our part up to date.
+
+    The file keeps its byte order mark and its line endings, so that no format has to handle them.
+    """
     module = import_module(f"{registry.__package__}.{registry.FORMATS[kind]}")
     bom = _BOM if text.startswith(_BOM) else ""
     newline = "\r\n" if 0 < text.count("\r\n") == text.count("\n") else "\n"
@@ -31,11 +34,11 @@ def render(kind: str, export: Export, text: str = "") -> str:
 
 
 def text_in(path: Path) -> str:
-    """Exactly as it is saved. A file that does not exist yet is empty."""
+    """Return the file's text with its line endings as saved, or "" if it does not exist."""
     if not path.exists():
         return ""
     if not path.is_file():
         raise AgentoptError(f"{path} is not a file. Without --to, the export is printed.")
-    if "\0" in read_text(path):  # Which also refuses what cannot be read.
+    if "\0" in read_text(path):  # This also refuses a file that cannot be read.
         raise AgentoptError(f"{path} is not UTF-8 text. Save it as UTF-8.")
     return path.read_bytes().decode()

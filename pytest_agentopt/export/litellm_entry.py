@@ -10,13 +10,15 @@ from pytest_agentopt.export.endpoints import NO_KEY, Endpoint
 from pytest_agentopt.export.providers import by_name, key_variable
 from pytest_agentopt.export.yaml_file import part
 
-OF_A_BODY = ("extra_body", "additional_drop_params")
-# LiteLLM's budgets and limits go by these, whatever the entry's model is.
-_OF_A_MODEL = re.compile(r"\w*cost_per\w*|\w+_token_cost\w*|base_model|max_(in|out)put_tokens")
-_OF_A_HOST = ("api_key", "api_version", "organization", "extra_headers", "litellm_credential_name")
+BODY_SETTINGS = ("extra_body", "additional_drop_params")
+# LiteLLM's budgets and limits go by these prices and sizes, so they must not outlive their model.
+_PER_MODEL = re.compile(r"\w*cost_per\w*|\w+_token_cost\w*|base_model|max_(in|out)put_tokens")
+# These belong to one host, and must not be sent to another.
+_PER_HOST = ("api_key", "api_version", "organization", "extra_headers", "litellm_credential_name")
 
 
 def params_for(endpoint: Endpoint) -> dict[str, str]:
+    """Return the `litellm_params` that call the endpoint. They name a variable, never a key."""
     params = {"model": f"{endpoint.provider}/{endpoint.name}", **endpoint.cloud_settings}
     if endpoint.base_url:
         params["api_base"] = endpoint.base_url
@@ -31,20 +33,26 @@ def set_entry(
     endpoint: Endpoint,
     body: dict[str, Any],
     written_before: list[str],
-    unsure: tuple[str, ...],
+    maybe_ours: tuple[str, ...],
 ) -> list[str]:
-    """Point the entry at the model. Return the settings that are ours and not the user's."""
+    """Point the entry at the endpoint, and return the settings that are ours and not the user's.
+
+    `written_before` is what this returned at the last export, and those settings are removed first.
+    A dot names an item inside a setting, as in `extra_body.seed`. The settings in `maybe_ours` are
+    removed only if the model changes.
+    """
     name, params = entry["model_name"], part(entry, "litellm_params", dict, export.path)
     old = deepcopy(params)
     model_before = str(params.get("model") or "")
+    # This is the provider of the entry's last model, or "" for a new entry.
     was = model_before.partition("/")[0] if "/" in model_before else _provider_of(model_before)
     base = _base_url(export, name, endpoint, was, params, written_before)
     provider = endpoint.provider or was or "openai"
     has_moved = (was, params.get("api_base") or None) != (provider, base)
     is_new = model_before.removeprefix(f"{was}/") != endpoint.name or was != provider
-    for setting in (*written_before, *(unsure if is_new else ())):
+    for setting in (*written_before, *(maybe_ours if is_new else ())):
         _remove(params, setting)
-    for setting in ("api_base", *_OF_A_HOST) if has_moved else ():
+    for setting in ("api_base", *_PER_HOST) if has_moved else ():
         params.pop(setting, None)
     usual_key = key_variable(provider) if has_moved and not endpoint.base_url else None
     params |= params_for(Endpoint(endpoint.name, provider, base, endpoint.key_env or usual_key))
@@ -53,7 +61,7 @@ def set_entry(
     written = [*["api_base"] * bool(endpoint.base_url), *_set_body(export, params, body)]
     gone = [each for each in old if old[each] and each not in params and each not in written_before]
     for settings in (params, entry.get("model_info") or {}) if is_new else ():
-        gone += (prices := list(filter(_OF_A_MODEL.fullmatch, settings)))
+        gone += (prices := list(filter(_PER_MODEL.fullmatch, settings)))
         for each in prices:
             del settings[each]
     if gone:
@@ -62,6 +70,7 @@ def set_entry(
 
 
 def _provider_of(model: str) -> str:
+    """Return the provider that a model's name implies, or ""."""
     served = by_name(model)
     return served.provider if served else ""
 
@@ -69,6 +78,7 @@ def _provider_of(model: str) -> str:
 def _base_url(
     export: Export, name: str, endpoint: Endpoint, was: str, params: dict[str, Any], ours: list[str]
 ) -> str | None:
+    """Return the entry's `api_base`: the endpoint's, or else the user's if it still applies."""
     own = None if "api_base" in ours else params.get("api_base")
     if endpoint.base_url:
         return endpoint.base_url
@@ -87,7 +97,10 @@ def _base_url(
 
 
 def _set_body(export: Export, params: dict[str, Any], body: dict[str, Any]) -> Iterator[str]:
-    """Plain parameters would only be defaults, so the fields go where they override a request."""
+    """Write the body's fields where they override a request, and yield each setting written.
+
+    As plain parameters they would only be defaults. A field that is None is dropped from requests.
+    """
     for field, value in body.items():
         if value is None:
             if field not in (dropped := part(params, "additional_drop_params", list, export.path)):
@@ -107,6 +120,7 @@ def _set_body(export: Export, params: dict[str, Any], body: dict[str, Any]) -> I
 
 
 def _remove(params: dict[str, Any], setting: str) -> None:
+    """Remove a setting, or the item `setting.item` and then the setting if that empties it."""
     name, _, inner = setting.partition(".")
     held = params.get(name)
     if inner and isinstance(held, dict):

@@ -1,4 +1,4 @@
-"""Who serves a model, in LiteLLM's names for providers."""
+"""Tells who serves a model, in LiteLLM's names for providers."""
 
 import re
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pytest_agentopt.metering.pricing import price_list
 
-# From the price list's name for a provider, or a framework's prefix, to LiteLLM's.
+# This maps the price list's name for a provider, or a framework's prefix, to LiteLLM's name.
 PROVIDERS = {
     **{name: name for name in ("openai", "anthropic", "openrouter", "groq", "mistral", "deepseek")},
     **{name: name for name in ("cerebras", "perplexity", "gemini", "bedrock", "azure", "ollama")},
@@ -21,7 +21,8 @@ PROVIDERS = {
     "google-gla": "gemini",
 }
 _KEY_VARIABLES = {"gemini": "GOOGLE_API_KEY", "cohere_chat": "COHERE_API_KEY"}
-_SIGNED_OR_OPEN = ("bedrock", "vertex_ai", "ollama", "ollama_chat")
+_WITHOUT_API_KEY = ("bedrock", "vertex_ai", "ollama", "ollama_chat")
+# Each pattern matches the start of the names of that provider's models.
 _USUAL_NAMES = {
     "bedrock": r"arn:aws|([a-z-]+\.)?(anthropic|amazon|meta|mistral|cohere|openai|qwen|deepseek)\.",
     "anthropic": r"claude",
@@ -31,12 +32,15 @@ _USUAL_NAMES = {
 
 
 class Served(NamedTuple):
+    """A provider, and a model as it serves it."""
+
     provider: str
-    name: str  # As that provider spells it.
+    name: str  # The model's name, as that provider spells it.
     is_a_guess: bool = False
 
 
 def by_name(model: str) -> Served | None:
+    """Return who serves a model going by its prefix or its name, or None if neither tells."""
     prefix, name = re.match(r"(?s)(?:([\w-]+)[:/])?(.*)", model).groups()  # type: ignore[union-attr]
     # Only OpenRouter writes google/..., so that one does not name a provider.
     if prefix in PROVIDERS and not model.startswith("google/"):
@@ -46,7 +50,10 @@ def by_name(model: str) -> Served | None:
 
 
 def by_seller(model: str, seller: str) -> Served | None:
-    """`seller` is the price list's name for a provider that is known to serve it."""
+    """Return how LiteLLM names a model that `seller` serves, or None if it lacks that provider.
+
+    `seller` is the price list's name for the provider.
+    """
     if seller not in PROVIDERS:
         return None
     if seller == "google" and "claude" in model:
@@ -58,7 +65,10 @@ def by_seller(model: str, seller: str) -> Served | None:
 
 
 def by_lists(model: str) -> Served | None:
-    """From the name, or else the price list. Many hosts serve open weights under one name."""
+    """Return who serves a model going by its name, or else by the price list.
+
+    Many hosts serve open weights under one name, so for those the answer is marked as a guess.
+    """
     if named := by_name(model):
         is_plain = model.startswith(f"{named.provider}/") or named.provider == "bedrock"
         return named._replace(is_a_guess=price_list.has_open_weights(model) and not is_plain)
@@ -71,8 +81,11 @@ def by_lists(model: str) -> Served | None:
 
 
 def key_variable(provider: str, given: Mapping[str, str] | None = None) -> str | None:
-    """`given` has the user's own variables, by any name of their provider."""
+    """Return the variable that holds the provider's key, or None if it needs no key.
+
+    `given` maps any name of a provider to the user's own variable, which wins.
+    """
     aliases = [provider, *(name for name, ours in PROVIDERS.items() if ours == provider)]
     usual = _KEY_VARIABLES.get(provider) or f"{provider.upper()}_API_KEY"
     own = next(filter(None, map((given or {}).get, aliases)), None)
-    return own or (None if provider in _SIGNED_OR_OPEN else usual)
+    return own or (None if provider in _WITHOUT_API_KEY else usual)

@@ -1,4 +1,4 @@
-"""Our part of a text file, between two marks."""
+"""Finds our section of a text file, between the marks `agentopt:begin` and `agentopt:end`."""
 
 import re
 from pathlib import Path
@@ -9,7 +9,11 @@ _BEGIN = "agentopt:begin (agentopt export rewrites this section)"
 
 
 def around_section(text: str, path: Path, comment: str) -> tuple[str, str]:
-    """All that stays before our lines and after them. `comment` makes a mark: "# {}"."""
+    """Return the text before our lines and the text after them, each with its mark.
+
+    `comment` is the file's syntax for a comment, such as "# {}". A file without marks gets them at
+    its end.
+    """
     opening = re.escape(comment.partition("{}")[0])
     marks = list(re.finditer(rf"(?m)^[ \t]*{opening}agentopt:(begin|end)\b.*\n?", text))
     if not marks:

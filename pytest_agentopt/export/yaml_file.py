@@ -1,4 +1,14 @@
-"""Changes some values of a user's YAML file, and leaves its other lines as they are."""
+"""Changes some values of a user's YAML file, and leaves its other lines as they are.
+
+ruamel.yaml's round trip writes the new lines, but it is not enough alone. In ruamel.yaml 0.19,
+deleting a key also deletes the comment on the lines below it, and an item appended to a list lands
+below the next section's comment. It also rewrites lines that did not change: `~` and `null` become
+blank, `True` becomes `true`, and the whole file gets one indentation. So its output is merged into
+the user's text line by line.
+
+LiteLLM and Hermes read the file with PyYAML, so an edit is accepted only if PyYAML reads the
+intended data from it.
+"""
 
 import io
 import json
@@ -23,24 +33,32 @@ Owned = dict[str, list[str]]
 
 _RECORD = "# agentopt export keeps these up to date: "
 _RECORD_LINE = re.compile(rf"(?m)^{_RECORD}(.*)\n?")
+# This captures the comment at the end of a line, and skips any # inside quotes or a word.
 _COMMENT = re.compile(r"""(?:"(?:[^"\\]|\\.)*"|'[^']*'|[^#]|(?<=\S)#)*+(#.*)""")
+# This finds an API key that is written out, and not named by its variable.
 _HOLDS_A_KEY = re.compile(r"""\bapi(_key)?: +["']?(?!os\.environ/|\$\{|none\b)[^\s"']""")
 
 
 class _YamlLine(NamedTuple):
-    above: str  # Comments and blank lines.
+    """A line of the file that holds data."""
+
+    above: str  # The comments and blank lines that come before it.
     text: str
 
 
 def edited(text: str, path: Path, change: Callable[[dict[str, Any], Owned], Owned]) -> str:
-    """`change` edits the file's data in place. It gets the last export's record, and gives its."""
+    """Return `text` with the changes that `change` makes to its data.
+
+    `change` edits the data in place. It gets the record of what the last export wrote, and returns
+    the new record, which is kept in a comment on the last line.
+    """
     try:
         check_yaml_size(text, path)
         old = _data(text)
-        with warnings.catch_warnings(action="ignore"):  # They quote the file.
+        with warnings.catch_warnings(action="ignore"):  # A warning could quote a secret.
             document = _editor("").load(text)
     except (yaml.YAMLError, YAMLError, ValueError) as error:
-        # Only the place, as the parser's message can quote a key.
+        # Only the line is named, because the parser's message could quote a secret.
         mark = getattr(error, "problem_mark", None)
         where = f"{path}, line {mark.line + 1}" if mark else path
         raise AgentoptError(f"{where}: not valid YAML. Mend it, and export again.") from None
@@ -54,8 +72,8 @@ def edited(text: str, path: Path, change: Callable[[dict[str, Any], Owned], Owne
     body = _RECORD_LINE.sub("", text).removesuffix("\n") + "\n" if text else ""
     keys = [key for key in old | new if old.get(key) != new.get(key)]
     with warnings.catch_warnings(action="ignore"):
-        versions = document, _synced(_editor("").load(text), old, new)
-    for result in _attempts(body, keys, versions):
+        versions = document, _updated_node(_editor("").load(text), old, new)
+    for result in _edited_texts(body, keys, versions):
         with suppress(yaml.YAMLError):
             if _data(result) == new:  # The record is last, as a first line may be for an editor.
                 return f"{result}{_RECORD}{json.dumps(owned)}\n"
@@ -66,7 +84,7 @@ def edited(text: str, path: Path, change: Callable[[dict[str, Any], Owned], Owne
 
 
 def part(data: dict[str, Any], key: str, kind: type[Any], path: Path) -> Any:
-    """A list or a mapping, which is added if it is absent or empty."""
+    """Return the list or mapping under `key`, and add one if it is absent or empty."""
     if not data.get(key):
         data[key] = kind()
     if not isinstance(data[key], kind):
@@ -75,7 +93,10 @@ def part(data: dict[str, Any], key: str, kind: type[Any], path: Path) -> Any:
 
 
 def _drop_emptied(new: dict[str, Any], old: Any) -> None:
-    """What `part` added in vain goes again, as does what held only our entries."""
+    """Remove each empty list or mapping from `new`, unless it was empty in `old` too.
+
+    Such a one was added by `part` and not filled, or it held only our entries.
+    """
     old = old if isinstance(old, dict) else {}
     for key, value in list(new.items()):
         if isinstance(value, dict):
@@ -88,12 +109,13 @@ def _drop_emptied(new: dict[str, Any], old: Any) -> None:
 
 
 def _data(text: str) -> Any:
-    """By PyYAML, as the tools read it."""
+    """Return the file's data as PyYAML reads it."""
     data = yaml.load(text, Loader=LOADER)
     return {} if data is None else data
 
 
 def _recorded(text: str, path: Path) -> Owned:
+    """Return the record that the last export left in the file."""
     found = _RECORD_LINE.search(text)
     try:
         return {
@@ -104,13 +126,14 @@ def _recorded(text: str, path: Path) -> Owned:
 
 
 def _unshared(data: Any) -> Any:
+    """Return a deep copy in which aliases share nothing, so that a change stays in one place."""
     if isinstance(data, dict):
         return {key: _unshared(value) for key, value in data.items()}
     return list(map(_unshared, data)) if isinstance(data, list) else data
 
 
 def _editor(text: str) -> YAML:
-    """One that indents as the file does."""
+    """Return a ruamel.yaml editor that indents as `text` does."""
     content = "".join(line.text for line in _lines(text)[0])
     nested = re.search(r"(?m)^\w.*:\s*(#.*)?\n( +)[^- ]", content)
     item = re.search(r"(?m)^( *)\w.*:\s*(?:#.*)?\n\1( *)(- +)", content)
@@ -121,18 +144,22 @@ def _editor(text: str) -> YAML:
     return editor
 
 
-def _attempts(text: str, keys: list[str], versions: tuple[Any, Any]) -> Iterator[str]:
-    """From the least change to the most. `versions` are the document before and after."""
+def _edited_texts(text: str, keys: list[str], versions: tuple[Any, Any]) -> Iterator[str]:
+    """Yield ways to write the edit, from the one that disturbs the file least to most.
+
+    `versions` are ruamel.yaml's document before and after. The first two ways rewrite only the
+    top-level `keys`, with and then without the user's spelling. The last rewrites the whole file.
+    """
     for keeps_spelling in (True, False):
         result = text
         for key in keys:
             section = re.compile(rf"(?m)^{key} *:.*\n(?:(?:(?:[ #\]}}]|-(?!--)).*|\r?)\n)*|\Z")
             found = next(section.finditer(result))
             base, new = (next(section.finditer(_dumped(x, found[0] or text)))[0] for x in versions)
-            woven = "".join(_woven(found[0], base, new, keeps_spelling))
-            result = result[: found.start()] + woven + result[found.end() :]
+            merged = "".join(_merge_lines(found[0], base, new, keeps_spelling))
+            result = result[: found.start()] + merged + result[found.end() :]
         yield result
-    yield "".join(_woven(text, "", _dumped(versions[1], text), keeps_spelling=False))
+    yield "".join(_merge_lines(text, "", _dumped(versions[1], text), keeps_spelling=False))
 
 
 def _dumped(document: Any, like: str) -> str:
@@ -140,8 +167,11 @@ def _dumped(document: Any, like: str) -> str:
     return text.getvalue()
 
 
-def _synced(node: Any, old: Any, new: Any) -> Any:
-    """`node` is `old` with its styles and comments, which stay wherever `new` is the same."""
+def _updated_node(node: Any, old: Any, new: Any) -> Any:
+    """Change ruamel.yaml's `node` from the data `old` to the data `new`, and return it.
+
+    The parts that are equal in both keep their styles and comments.
+    """
     if old == new and type(old) is type(new):
         return node
     if old and isinstance(old, dict) and isinstance(new, dict):
@@ -149,25 +179,25 @@ def _synced(node: Any, old: Any, new: Any) -> Any:
             node.pop(key, None)
         for key, value in new.items():
             if key not in old or old[key] != value:
-                node[key] = _synced(node.get(key), old.get(key), value)
+                node[key] = _updated_node(node.get(key), old.get(key), value)
         return node
     if old and isinstance(old, list) and isinstance(new, list):
         matcher = SequenceMatcher(None, list(map(repr, old)), list(map(repr, new)), autojunk=False)
         for _, start, end, first, last in reversed(matcher.get_opcodes()):
             paired = min(end - start, last - first)
             for n in range(paired):
-                node[start + n] = _synced(node[start + n], old[start + n], new[first + n])
+                node[start + n] = _updated_node(node[start + n], old[start + n], new[first + n])
             for index in reversed(range(start + paired, end)):
                 del node[index]
             for value in reversed(new[first + paired : last]):
-                node.insert(end, _synced(None, (), value))
+                node.insert(end, _updated_node(None, (), value))
         return node
-    # Through our own writer, which quotes what any parser might take for another type.
+    # Our own writer quotes any text that some parser might take for another type.
     return _editor("").load(dump({"value": new}))["value"]
 
 
 def _lines(text: str) -> tuple[list[_YamlLine], str]:
-    """With the comments after the last."""
+    """Return the lines that hold data, and the comments that follow the last of them."""
     lines, above = [], ""
     for line in text.removesuffix("\n").split("\n") if text else ():
         if line.lstrip().startswith("#") or not line.strip():
@@ -178,11 +208,14 @@ def _lines(text: str) -> tuple[list[_YamlLine], str]:
     return lines, above
 
 
-def _woven(original: str, untouched: str, changed: str, keeps_spelling: bool) -> Iterator[str]:
-    """`changed`, with each comment above the line that it was above.
+def _merge_lines(
+    original: str, untouched: str, changed: str, keeps_spelling: bool
+) -> Iterator[str]:
+    """Yield the lines of `changed`, with each comment of `original` where it was.
 
-    ruamel.yaml ties a comment to the value before it, and drops both together. It also respells
-    some lines, such as `a: ~`, which `untouched` shows.
+    `untouched` is what ruamel.yaml writes without the edit. A line that differs from the original
+    in the same way in both was only respelt, and with `keeps_spelling` it stays as the user wrote
+    it. A removed line that holds an API key becomes a comment.
     """
     (old, last_comments), base, new = _lines(original), _lines(untouched)[0], _lines(changed)[0]
     respelt = {(i, j): [x.text for x in base[k:m]] for _, i, j, k, m in _differences(old, base)}
@@ -205,5 +238,6 @@ def _woven(original: str, untouched: str, changed: str, keeps_spelling: bool) ->
 
 
 def _differences(one: list[_YamlLine], other: list[_YamlLine]) -> list[Any]:
+    """Return difflib's opcodes between two lists of lines, ignoring white space."""
     a, b = (["".join(line.text.split()) for line in lines] for lines in (one, other))
     return SequenceMatcher(None, a, b, autojunk=False).get_opcodes()

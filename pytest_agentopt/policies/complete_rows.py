@@ -1,4 +1,7 @@
-"""Completes the rows that a policy may use, since a search leaves most of them short."""
+"""Runs the missing trials of the combos that a policy may use.
+
+A combo's row is its trials on every datapoint. A search leaves most rows short.
+"""
 
 from collections.abc import Sequence
 
@@ -14,8 +17,9 @@ from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.search.evidence import seeded_order
 from pytest_agentopt.search.result import SearchResult
 
+# The numbers here are judgements.
 _PROMISING_ROWS_BOUGHT = 3
-_FAILURES_THAT_CONDEMN = 20
+_FAILURES_TO_RULE_OUT = 20
 _ENDINGS_THAT_LEAVE_SOUND_TRIALS = (Ending.BUDGET, Ending.UNCACHED)
 _LEAST_COVERAGE = 0.9  # A row with more gaps would take too many datapoints from the others.
 
@@ -23,7 +27,12 @@ _LEAST_COVERAGE = 0.9  # A row with more gaps would take too many datapoints fro
 def complete_rows(
     kind: str, result: SearchResult, chosen: Combo, rounds: Rounds, fewest: int, notes: list[str]
 ) -> tuple[list[Combo], list[Datapoint]]:
-    """Combos, and the datapoints on which each of them has a score and a cost in every repeat."""
+    """Run the missing trials, and return the combos and the datapoints to fit a policy on.
+
+    Each combo has a score and a cost in every repeat of each of those datapoints. The combos are
+    the chosen one, the strongest one, and others whose rows are nearly complete. This raises
+    `AgentoptError` if there are under `fewest` datapoints, and adds to `notes` what was left out.
+    """
     problem, table = result.problem, rounds.table
     ids = seeded_order((each.id for each in problem.datapoints), result.seed)
     working = [combo for combo in table.combos if not rounds.stopped(combo)]
@@ -36,7 +45,7 @@ def complete_rows(
     if unpriced := sum(bool(each.score) and each.cost_usd is None for each in standings.values()):
         notes.append(f"Combos left out of the {kind} as their cost is unknown: {unpriced}.")
     cheaper = cheaper_than(
-        strong, (_hopeful(standings[each], len(covered[each])) for each in working)
+        strong, (_smoothed(standings[each], len(covered[each])) for each in working)
     )
     if not cheaper:
         raise AgentoptError("no working combo is known to cost less than the best one.")
@@ -44,11 +53,11 @@ def complete_rows(
         _check_signals([trial for combo in cheaper for trial in table.trials_of(combo)], notes)
 
     required = list(dict.fromkeys([chosen, strong.combo]))
-    # The cheapest row is the least to buy and the cheapest second opinion, and a search judges
-    # its score on very few trials.
+    # The cheapest combo is always completed. It costs least to measure, it is a cascade's cheapest
+    # second opinion, and a search judges its score on very few trials.
     cheapest = min(cheaper, key=lambda combo: standings[combo].cost_usd or 0.0)
     wanted = list(dict.fromkeys([*required, *cheaper[:_PROMISING_ROWS_BOUGHT], cheapest]))
-    # A datapoint at a time, so that whatever the budget allows is of use.
+    # The trials run a datapoint at a time, so that whatever the budget allows is of use.
     cells = [Cell(combo, id_) for id_ in ids for combo in wanted]
     remedy = "Add datapoints, or skip fewer."
     try:
@@ -85,14 +94,20 @@ def complete_rows(
     return combos, [each for each in problem.datapoints if each.id in shared]
 
 
-def _hopeful(standing: Standing, datapoints: int) -> Standing:
-    """A few trials say little, so they are joined by one success and one failure."""
-    if not standing.score and datapoints >= _FAILURES_THAT_CONDEMN:
+def _smoothed(standing: Standing, datapoints: int) -> Standing:
+    """Return the standing with one success and one failure added to its score.
+
+    This is Laplace's rule of succession, the posterior mean under a uniform prior. It keeps a few
+    trials from deciding which rows are bought. A combo that scored 0 on `_FAILURES_TO_RULE_OUT`
+    datapoints keeps its 0.
+    """
+    if not standing.score and datapoints >= _FAILURES_TO_RULE_OUT:
         return standing
     return standing._replace(score=(standing.score * datapoints + 1) / (datapoints + 2))
 
 
 def _covered(combo: Combo, ids: Sequence[str], rounds: Rounds) -> set[str]:
+    """Return the datapoints on which the combo has a score in every repeat."""
     row = rounds.table.row(combo)
     return {
         id_
@@ -103,7 +118,7 @@ def _covered(combo: Combo, ids: Sequence[str], rounds: Rounds) -> set[str]:
 
 
 def _missing(cells: Sequence[Cell], rounds: Rounds) -> list[Cell]:
-    """A cell for each trial that has yet to run."""
+    """Return a cell for each trial that has yet to run."""
     return [
         cell
         for cell in cells
@@ -113,6 +128,7 @@ def _missing(cells: Sequence[Cell], rounds: Rounds) -> list[Cell]:
 
 
 def _unknown_cost(combo: Combo, rounds: Rounds) -> Trial | None:
+    """Return a scored trial of the combo whose cost is unknown, if there is one."""
     scored = (trial for trial in rounds.table.trials_of(combo) if trial.score is not None)
     return next((trial for trial in scored if trial.cost_usd is None), None)
 
@@ -126,6 +142,7 @@ def _check_costs(combo: Combo, rounds: Rounds) -> None:
 
 
 def _check_signals(trials: Sequence[Trial], notes: list[str]) -> None:
+    """Refuse a cascade that has no way to accept an answer, and note each way that is unusable."""
     names = {name for trial in trials for name in trial.checks}
     answers = any(map(answer_of, trials))
     if not names and not answers:

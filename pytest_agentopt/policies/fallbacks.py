@@ -1,17 +1,23 @@
-"""Which measured combos should stand in for the chosen one when its provider fails."""
+"""Picks the measured combos that stand in for the chosen one when its provider fails."""
 
 from pytest_agentopt.core.metrics import breaches
 from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.summary import ComboSummary
 from pytest_agentopt.search.result import SearchResult
 
+# These limits are judgements.
 MOST_FALLBACKS = 3
 _FEWEST_DATAPOINTS = 10
-_LEAST_SHARE_OF_SCORE = 0.5
+_LEAST_SHARE_OF_SCORE = 0.5  # A fallback needs this share of the chosen combo's score.
 
 
 def fallbacks_for(result: SearchResult) -> list[Combo]:
-    """The best combo on other providers, then on yet others, and so on; then on other models."""
+    """Return the fallbacks, in the order in which to try them.
+
+    Each is picked greedily. A combo on other providers than the chosen one comes first, then one on
+    other providers than every combo listed so far, then one on other models. Ties go to the higher
+    lower end of the score's 95% interval, and then to the lower cost.
+    """
     chosen = next((each for each in result.combos if each.combo == result.chosen), None)
     if chosen is None:
         return []
@@ -39,6 +45,7 @@ def fallbacks_for(result: SearchResult) -> list[Combo]:
 
 
 def _can_stand_in(summary: ComboSummary, chosen: ComboSummary, result: SearchResult) -> bool:
+    """Return whether a combo is measured enough, good enough and within the constraints."""
     objective = result.problem.objective
     labels = result.problem.space.by_role(summary.combo)
     limits = (
@@ -59,7 +66,7 @@ def _can_stand_in(summary: ComboSummary, chosen: ComboSummary, result: SearchRes
 
 
 def _fails_with(chosen: Combo, other: Combo, result: SearchResult) -> bool:
-    """Whether `other` needs every model and provider that the chosen combo needs."""
+    """Return whether `other` needs every model and provider that the chosen combo needs."""
     return all(needs(chosen, result) <= needs(other, result) for needs in (_models, _providers))
 
 

@@ -1,4 +1,4 @@
-"""Fits a policy after a search: bad input first, then the missing trials, then the judgement."""
+"""Fits a policy after a search: checks the input, runs the missing trials, and cross-validates."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,12 +13,12 @@ from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 from pytest_agentopt.search.result import SearchResult
 
 KINDS = ("router", "cascade")
-DEFAULT_TOLERANCE = 0.01
-FEWEST_DATAPOINTS = 40  # Leaves over 30 to fit on when a fifth is held out.
+DEFAULT_TOLERANCE = 0.01  # A policy may lose this much score where the eval's tolerance is 0.
+FEWEST_DATAPOINTS = 40  # This leaves about 32 to fit on when a fifth is held out.
 
 
 def check_policy(kind: str, problem: Problem, log: Path | None = None) -> None:
-    """Refuses an eval that lacks what the policy reads, before money is spent."""
+    """Refuse an eval that lacks what the policy reads, before money is spent."""
     if kind not in KINDS:
         raise AgentoptError(unknown_name("policy", kind, KINDS))
     textless = [each.id for each in problem.datapoints if each.prompt is None]
@@ -39,10 +39,13 @@ def policy_tolerance(problem: Problem) -> float:
 def fit_policy(
     kind: str, result: SearchResult, rounds: Rounds, log: Path | None = None
 ) -> PolicyResult:
-    """Never raises `Halt`: it uses the trials that there are, or says what is missing."""
+    """Fit a router or a cascade, and return how it does on held-out datapoints.
+
+    This never raises `Halt`. It uses the trials that there are, or the result says what is missing.
+    """
     # NumPy and SciPy are not needed to refuse bad input.
     from pytest_agentopt.policies.complete_rows import complete_rows
-    from pytest_agentopt.policies.held_out import judge
+    from pytest_agentopt.policies.held_out import cross_validate
     from pytest_agentopt.policies.learner import Learner
 
     problem = result.problem
@@ -54,14 +57,15 @@ def fit_policy(
         logged = [] if log is None else _logged(kind, log, problem, notes)
         combos, datapoints = complete_rows(kind, result, chosen, rounds, FEWEST_DATAPOINTS, notes)
         learner = Learner(kind, problem, rounds.table, combos, tolerance, logged)
-        fitted = judge(learner, datapoints, chosen, rounds, result.seed)
-    except AgentoptError as lack:
-        fitted = PolicyResult(kind, pays=False, why=f"No {kind} was fitted: {lack}")
+        fitted = cross_validate(learner, datapoints, chosen, rounds, result.seed)
+    except AgentoptError as error:
+        fitted = PolicyResult(kind, pays=False, why=f"No {kind} was fitted: {error}")
     spent = rounds.spent_usd - spent_before
     return replace(fitted, tolerance=tolerance, spent_usd=spent, notes=(*notes, *fitted.notes))
 
 
 def _combo_to_beat(kind: str, result: SearchResult) -> Combo:
+    """Return the search's chosen combo, or raise if the search cannot support a policy."""
     if result.ending is not Ending.COMPLETE:
         raise AgentoptError(f"the search did not finish ({result.ending}).")
     if result.chosen is None:
@@ -77,6 +81,7 @@ def _combo_to_beat(kind: str, result: SearchResult) -> Combo:
 
 
 def _logged(kind: str, path: Path, problem: Problem, notes: list[str]) -> Sequence[LoggedDecision]:
+    """Return the logged decisions that this kind of policy can learn from."""
     log = read_log(path)
     # A logged copy of a datapoint would be fitted on while that datapoint is held out.
     prompts = {each.prompt for each in problem.datapoints}

@@ -1,4 +1,4 @@
-"""`fit_router`: a router from a trial table, with no pytest and no new calls."""
+"""Fits a router on a trial table, with no pytest and no new calls."""
 
 import warnings
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ from pytest_agentopt.policies.shortlist import standings_on, strongest, well_mea
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.policy.policy import Policy
 
-FEWEST_DATAPOINTS = 30
+FEWEST_DATAPOINTS = 30  # This is a judgement, and is enough only for a plain signal.
 
 
 def fit_router(
@@ -27,7 +27,7 @@ def fit_router(
     log: str | PathLike[str] | None = None,
     eval_name: str | None = None,
 ) -> Policy:
-    """Learns the cheapest combo for a text that keeps the score within `tolerance` of the best.
+    """Learn the cheapest combo for a text that keeps the score within `tolerance` of the best.
 
     `table` is a path or a DataFrame, and `prompts` maps its datapoint ids to their text. Only
     datapoints that are in both are used. `log` is a decision log to learn from as well.
@@ -61,7 +61,10 @@ def fit_router(
 
 
 def _texts(prompts: Mapping[Any, str], table: TrialTable) -> dict[str, str]:
-    """By the table's ids, in their order, so that the order of rows cannot change the router."""
+    """Return the prompt of each scored datapoint that has one.
+
+    They are sorted by the table's ids, so that the order of its rows cannot change the router.
+    """
     if not hasattr(prompts, "items") or hasattr(prompts, "columns"):
         raise AgentoptError(
             f"prompts must map each datapoint's id to its text, and is a {type(prompts).__name__}. "
@@ -88,6 +91,6 @@ def _texts(prompts: Mapping[Any, str], table: TrialTable) -> dict[str, str]:
 
 
 def _plain_id(id_: object) -> str:
-    """7, 7.0 and "7" are one id: pandas turns whole numbers into floats."""
+    """Return one spelling for 7, 7.0 and "7", as pandas turns whole numbers into floats."""
     text = str(id_).strip()
     return text[:-2] if text.endswith(".0") and text[:-2].isdecimal() else text

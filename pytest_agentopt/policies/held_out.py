@@ -1,4 +1,4 @@
-"""Scores a way of fitting on held-out datapoints, and checks that its policy beats chance."""
+"""Scores a way of fitting by cross-validation, and checks that its policy beats a random mix."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -18,13 +18,21 @@ from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.policy.plan import Plan, to_document
 
-_FOLDS = 5
-_LEAD_IN_STANDARD_ERRORS = 1.96
+_FOLDS = 5  # This is the customary number.
+_CRITICAL_Z = 1.96  # This is the normal's 97.5% quantile, for a one-sided test at 2.5%.
 
 
-def judge(
+def cross_validate(
     learner: Learner, datapoints: Sequence[Datapoint], chosen: Combo, rounds: Rounds, seed: int
 ) -> PolicyResult:
+    """Fit a policy on all the datapoints, and estimate how it does by K-fold cross-validation.
+
+    The whole fit, thresholds included, is repeated without each fold. The figures are therefore
+    those of the method on four fifths of the data, and not of the one policy that is returned. Only
+    the choice of the learner's combos has seen every datapoint.
+
+    Here a policy pays if it beats a random mix. `decision` then holds it to the tolerance.
+    """
     kind = learner.kind
     plan, why_none = learner.fit(datapoints)
     if plan.kind != kind:
@@ -73,7 +81,10 @@ def judge(
 def _held_out(
     learner: Learner, datapoints: Sequence[Datapoint], seed: int
 ) -> tuple[Cells, dict[str, Combo]]:
-    """Each datapoint's trials under a policy fitted without it, and that policy's fixed combo."""
+    """Return each datapoint's trials under a policy fitted without its fold.
+
+    The second result maps each datapoint to that policy's fixed combo.
+    """
     folds = folds_of([each.prompt or each.id for each in datapoints], _FOLDS, seed)
     cells: dict[str, list[Trial]] = {each.id: [] for each in datapoints}
     last_resorts = {}
@@ -91,6 +102,7 @@ def _held_out(
 
 
 def _missed(trial: Trial, last_resort: Combo, learner: Learner) -> bool:
+    """Return whether the policy's fixed combo scored more on this datapoint and repeat."""
     return any(
         other.repeat == trial.repeat and (other.score or 0.0) > (trial.score or 0.0)
         for other in learner.table.row(last_resort)[trial.datapoint]
@@ -98,10 +110,15 @@ def _missed(trial: Trial, last_resort: Combo, learner: Learner) -> bool:
 
 
 def _against_mix(comparison: PolicyComparison, datapoints: int) -> str:
+    """Return why the policy is not shown to beat the random mix, or "" if it is.
+
+    This is a one-sided z-test. The number of datapoints that it suggests assumes that the lead is
+    real and that its standard error falls as 1/sqrt(n). That many would pass about half the time.
+    """
     if comparison.lead <= ROUNDING:
         return "a random mix of fixed combos scores as much for the same cost."
-    if comparison.lead_in_errors < _LEAD_IN_STANDARD_ERRORS:
-        needed = datapoints * (_LEAD_IN_STANDARD_ERRORS / comparison.lead_in_errors) ** 2
+    if comparison.z_score < _CRITICAL_Z:
+        needed = datapoints * (_CRITICAL_Z / comparison.z_score) ** 2
         return (
             f"its lead of {points(comparison.lead)} over a random mix at the same cost could be "
             f"luck. It would take about {rounded_up(needed):,} datapoints to tell."
@@ -112,7 +129,10 @@ def _against_mix(comparison: PolicyComparison, datapoints: int) -> str:
 def _with_baseline(
     result: PolicyResult, plan: Plan, problem: Problem, rounds: Rounds
 ) -> PolicyResult:
-    """The gate needs every datapoint, and a budget may have left some out of the fit."""
+    """Measure the policy's baseline, and mark it as paying if that succeeds.
+
+    The gate needs every datapoint, and a budget may have left some out of the fit.
+    """
     kind = result.kind
     try:
         baseline = measure_policy(plan, problem.datapoints, rounds, "policy")

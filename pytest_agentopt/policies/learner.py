@@ -21,7 +21,7 @@ from pytest_agentopt.runtime.policy.plan import Plan
 
 @dataclass(frozen=True)
 class Learner:
-    """Chooses the fixed combo, the cheaper ones and every threshold from what `fit` is given."""
+    """A way of fitting a policy, which cross-validation repeats on parts of the datapoints."""
 
     kind: str
     problem: Problem
@@ -31,6 +31,11 @@ class Learner:
     logged: Sequence[LoggedDecision] = ()
 
     def fit(self, datapoints: Sequence[Datapoint]) -> tuple[Plan, str]:
+        """Return a plan, and why it is that plan. If no policy helps, the plan is a fixed combo.
+
+        The fixed combo, the cheaper ones and every threshold come from these datapoints and the log
+        alone.
+        """
         objective = self.problem.objective
         standings = shortlist.standings_on(
             self.table, self.combos, [each.id for each in datapoints]
@@ -41,6 +46,7 @@ class Learner:
             or shortlist.strongest(standings, Objective())
             or standings[0]
         )
+        # The policy may not use the tolerance to fall below `min_score`.
         tolerance = max(min(self.tolerance, fixed.score - (objective.min_score or 0.0)), 0.0)
         limit = objective.max_latency
         fast = [each for each in standings if limit is None or (each.latency_p95_s or 0) <= limit]
@@ -84,9 +90,10 @@ def _with_explored(
     roles: Sequence[str],
     repeats: int,
 ) -> dict[Combo, list[Trial]]:
-    """Adds the logged queries on which every stage ran, and keeps only those stages' combos.
+    """Return the rows with a trial added for each logged query on which every stage ran.
 
-    The first row is the last stage's. A log has no costs, so the table's means stand in.
+    The first row is the fixed combo's. Only the combos of the latest such query are kept. A log has
+    no costs or latencies, so the table's means stand in for them.
     """
     labels = {combo: frozenset(zip(roles, combo, strict=True)) for combo in rows}
     fixed = labels[next(iter(rows))]
@@ -103,7 +110,7 @@ def _with_explored(
             attempt = decision.attempts[labels[combo]]
             trial = replace(
                 typical,
-                # As for an error: a check that gave nothing escalates.
+                # This end makes a check that gave nothing escalate, as it does after an error.
                 end=End.AGENT_ERROR,
                 score=decision.score_of_attempt(labels[combo]),
                 answer=attempt.answer or "",
@@ -118,6 +125,7 @@ def _with_explored(
 
 
 def _typical(trials: Sequence[Trial]) -> Trial:
+    """Return a trial with the mean cost and latency of these trials, and of each check."""
     checks: dict[str, list[Check]] = {}
     for trial in trials:
         for name, check in trial.checks.items():

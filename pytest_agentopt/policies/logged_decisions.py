@@ -17,22 +17,26 @@ Labels = frozenset[tuple[str, str]]
 
 @dataclass
 class LoggedAttempt:
+    """The answer and the checks' values at one stage of a cascade."""
+
     answer: str | None
     checks: dict[str, float]
 
 
 @dataclass
 class LoggedDecision:
+    """One query in production: what served it, and the scores that came back."""
+
     eval_name: str
     text: str
     served: Labels
-    explored: bool
+    explored: bool  # Whether a router picked at random, or a cascade ran every stage.
     chances: dict[Labels, float]  # A router's probability for each of its combos.
-    attempts: dict[Labels, LoggedAttempt]  # A cascade's.
+    attempts: dict[Labels, LoggedAttempt]  # The stages that a cascade ran.
     scores: dict[Labels, float] = field(default_factory=dict)
 
     def score_of_attempt(self, combo: Labels) -> float:
-        """Its own score, else that of an equal answer. Any other is taken to be wrong."""
+        """Return the combo's own score, or else the score of an equal answer, or else 0."""
         scores, answer = self.scores, self.attempts[combo].answer
         alike = (
             scores[other]
@@ -44,11 +48,16 @@ class LoggedDecision:
 
 @dataclass
 class DecisionLog:
-    decisions: list[LoggedDecision]  # Only those with an outcome or a correction.
-    torn_lines: int
+    """The decisions of a log that have an outcome or a correction."""
+
+    decisions: list[LoggedDecision]
+    torn_lines: int  # How many lines a crash cut short.
 
     def usable(self, roles: Iterable[str], eval_name: str | None) -> list[LoggedDecision]:
-        """The latest of this eval. Evals may share a log, and a policy may have no name."""
+        """Return this eval's latest decisions.
+
+        Evals may share a log. A decision by a policy with no name counts if it has the same roles.
+        """
         wanted = set(roles)
         own = [
             each
@@ -77,7 +86,7 @@ def read_log(path: Path) -> DecisionLog:
                 f"{path}, line {number}: not a decision, an outcome or a correction "
                 f"({type(error).__name__}: {error}). Remove the line."
             ) from error
-    # Afterwards, since logs from several machines may be joined in any order.
+    # Feedback is applied last, since logs from several machines may be joined in any order.
     # The sort is stable, and puts corrections last so that they override outcomes.
     for decision_id, _, combo, score in sorted(feedback, key=itemgetter(1)):
         if decision := decisions.get(decision_id):
@@ -86,7 +95,7 @@ def read_log(path: Path) -> DecisionLog:
 
 
 def _records(path: Path) -> Iterator[tuple[int, dict[str, Any] | None]]:
-    """Each line's number and record, which is `None` where a crash cut the line short."""
+    """Yield each line's number and record, which is None where a crash cut the line short."""
     try:
         with path.open(encoding="utf-8-sig") as file:
             for number, line in enumerate(file, start=1):
@@ -136,6 +145,11 @@ def _decision(record: Mapping[str, Any]) -> LoggedDecision:
 
 
 def _feedback(record: Mapping[str, Any]) -> Iterator[tuple[str, bool, Labels | None, float]]:
+    """Yield (decision id, whether it is a correction, combo, score) for each score in a record.
+
+    A combo of None is the one that was served. A correction scores that one, and gives 1 to the
+    combo that it names as needed.
+    """
     is_correction = {"outcome": False, "correction": True}[record["event"]]
     combo = _labels(record["combo"]) if record.get("combo") else None
     yield record["id"], is_correction, None if is_correction else combo, _fraction(record["score"])

@@ -22,7 +22,10 @@ def measure_policy(
     repeats: range | None = None,
     replay_only: bool = False,
 ) -> list[Trial]:
-    """Buys the trials that the policy would run, a stage at a time. May raise `Halt`."""
+    """Run the trials that the policy reaches, a stage at a time, and return `policy_trials`.
+
+    This may raise `Halt`.
+    """
     for combo in policy.combos:
         if rounds.space.find(policy.by_role(combo)) is None:
             raise AgentoptError(
@@ -43,13 +46,17 @@ def measure_policy(
 def policy_trials(
     policy: Plan, datapoints: Sequence[Datapoint], table: TrialTable, repeats: range
 ) -> list[Trial]:
-    """One merged trial for each datapoint and repeat that the table can follow to its end."""
+    """Return a merged trial for each datapoint and repeat that the table can follow to its end."""
     reached = _follow_all(policy, datapoints, table, repeats)
     return [each for each in reached if isinstance(each, Trial)]
 
 
 def replied(trial: Trial) -> bool:
-    """An error after the answer was reported came from grading, which production does not do."""
+    """Return whether the agent would have given a reply in production.
+
+    An error after an answer or a check was reported came from grading, which production does not
+    do.
+    """
     return trial.ran_to_its_end or bool(trial.checks) or bool(answer_of(trial))
 
 
@@ -70,6 +77,7 @@ def _follow_all(
 
 
 def _stages(policy: Plan, datapoint: Datapoint) -> Sequence[Stage]:
+    """Return the stages for a datapoint. A router has one, which is the combo that it picks."""
     if policy.router is None:
         return policy.stages
     if datapoint.prompt is None:
@@ -83,7 +91,7 @@ def _stages(policy: Plan, datapoint: Datapoint) -> Sequence[Stage]:
 def _follow(
     stages: Sequence[Stage], datapoint: str, repeat: int, table: TrialTable
 ) -> Trial | Cell:
-    """The merged trial, or the cell that has to run first."""
+    """Walk the stages over recorded trials. Return the merged trial, or the cell to run first."""
     attempts: list[Trial] = []
     checks: list[Check] = []
     consulted: set[tuple[int, str]] = set()
@@ -124,6 +132,7 @@ def _follow(
 def _merge(
     attempts: Sequence[Trial], checks: Sequence[Check], consulted: set[tuple[int, str]]
 ) -> Trial:
+    """Return the last attempt, with the cost and latency of every attempt and consulted check."""
     parts: list[Trial | Check] = [*attempts, *checks]
     cost = _known_sum([each.cost_usd for each in parts])
     unknown_cost = next((each.unknown_cost for each in attempts if each.unknown_cost), "")
@@ -146,6 +155,7 @@ def _merge(
 
 
 def _bounds(attempts: Sequence[Trial], checks: Sequence[Check]) -> Bounds | None:
+    """Return the bounds on the total cost, or None if some part of it has none."""
     ranges = [found for each in attempts if (found := each.cost_range)]
     checking = _known_sum([each.cost_usd for each in checks])
     if checking is None or len(ranges) < len(attempts):

@@ -1,4 +1,4 @@
-"""What fitting a policy found, as plain data for the report and the lockfile."""
+"""Holds what fitting a policy found, as plain data for the report and the lockfile."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -27,10 +27,10 @@ class Point:
 
 @dataclass(frozen=True)
 class PolicyResult:
-    """Each datapoint is scored by a policy that was neither fitted nor tuned on it.
+    """A fitted policy, and how it did on held-out datapoints.
 
-    Where no policy could be fitted, `held_out` and its comparisons are `None`, and `why` says
-    what is missing.
+    Each datapoint is scored by a policy that was neither fitted nor tuned on it. Where no policy
+    could be fitted, `held_out` and its comparisons are `None`, and `why` says what is missing.
     """
 
     kind: str  # "router" or "cascade".
@@ -38,25 +38,25 @@ class PolicyResult:
     why: str  # One sentence: what it saves, why it does not pay, or what is missing.
     tolerance: float = 0.0
     datapoints: int = 0  # How many the points below are means over.
-    held_out: Point | None = None  # The policy.
+    held_out: Point | None = None  # The policy's own means.
     fixed_combo: Combo | None = None  # The fixed combo that it has to beat.
     fixed: Point | None = None
-    best_fixed_score: float = 0.0  # Of that combo, or of the policy's last resort if it is better.
+    best_fixed_score: float = 0.0  # The better score of that combo and the policy's last resort.
     mix: Point | None = None  # The best random mix of fixed combos that costs no more.
     oracle: Point | None = None  # With hindsight, each datapoint's cheapest best combo.
     escalation_rate: float | None = None  # The share of datapoints that got the strongest combo.
     missed_escalations: float | None = None  # The share that did not, and scored less for it.
-    shares: Mapping[Combo, float] = field(default_factory=dict)  # Who answers how often.
+    shares: Mapping[Combo, float] = field(default_factory=dict)  # Each combo's share of answers.
     rules: Sequence[str] = ()  # The policy in words, a line for each step.
-    spent_usd: float = 0.0  # On trials that the search had not run.
+    spent_usd: float = 0.0  # What the trials cost that the search had not run.
     notes: Sequence[str] = ()
     document: Mapping[str, Any] | None = None  # The policy file's content.
-    held_out_trials: Sequence[Trial] = ()  # Those behind `held_out`.
+    held_out_trials: Sequence[Trial] = ()  # The trials that `held_out` averages.
     baseline: Sequence[Trial] = ()  # What `measure_policy` gives on this run's trials.
 
     @property
     def saving(self) -> float | None:
-        """The share of the fixed combo's cost that the policy does not spend."""
+        """Return the share of the fixed combo's cost that the policy does not spend."""
         if self.held_out is None or self.fixed is None or not self.fixed.cost_usd:
             return None
         return 1 - self.held_out.cost_usd / self.fixed.cost_usd

@@ -1,4 +1,4 @@
-"""A policy in words, for the report."""
+"""Puts a policy into words for the report."""
 
 import math
 
@@ -8,6 +8,7 @@ from pytest_agentopt.runtime.policy.plan import Plan
 
 
 def rules_of(plan: Plan) -> list[str]:
+    """Return a line for each route or stage of the plan, with the fixed combo last."""
     if plan.router:
         routes = [
             f"{_name(combo)}, where the text says that it will do" for combo in plan.combos[1:]
@@ -18,6 +19,7 @@ def rules_of(plan: Plan) -> list[str]:
 
 
 def points(score: float) -> str:
+    """Return the size of a difference in score, where 0.01 is "1.0 points"."""
     return f"{100 * abs(score):.1f} points"
 
 

@@ -1,4 +1,4 @@
-"""What `ModelSelector.select_best` returns: the report's views of one search."""
+"""Holds what `ModelSelector.select_best` returns, with its tables, reports and exports."""
 
 from __future__ import annotations
 
@@ -36,11 +36,18 @@ _CSV_COLUMNS = (
     "is_best",
     "num_samples",
 )
+# A spreadsheet would run a cell that starts with one of these.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 class SelectionResults:
-    """Iterates over a `ModelResult` for each combo that had a trial, best score first."""
+    """The results of one search.
+
+    Iterating gives a `ModelResult` for each combo that had a trial, best score first. `complete`
+    says whether the search ran to its end. `selection_cost` is the USD that it paid, or None if
+    part of that is unknown. With a current combo, `advice` is "switch", "unproven" or "keep", and
+    `challenger` is the unproven combo.
+    """
 
     def __init__(
         self,
@@ -75,7 +82,7 @@ class SelectionResults:
         return self._report(verbose=False)
 
     def print_summary(self, *, verbose: bool = False) -> None:
-        """Prints the report that pytest would, or with `verbose` what `-v` would."""
+        """Print the report that pytest would, or with `verbose` the one that `-v` would."""
         print(self._report(verbose))
 
     def _report(self, verbose: bool) -> str:
@@ -83,20 +90,21 @@ class SelectionResults:
         return terminal.render(self._run, width=width, verbose=verbose)
 
     def get_best(self, attribute: str | None = None) -> ModelResult | None:
-        """The chosen combo's results. Unless the search is `complete`, the best so far."""
+        """Return the chosen combo's results. Unless `complete` is true, it is the best so far."""
         among = self.get_by_attribute(attribute) if attribute else self.results
         return next((each for each in among if each.is_best), None)
 
     def get_best_combo(self) -> dict[str, str] | None:
-        """The chosen combo, as role to label."""
+        """Return the chosen combo's label for each role, or None if no combo was chosen."""
         best = self.get_best()
         return dict(best.combo) if best else None
 
     def get_by_attribute(self, attribute: str) -> list[ModelResult]:
+        """Filter the results as AgentOpt does. Every result's attribute is "combination"."""
         return [each for each in self.results if each.attribute == attribute]
 
     def to_dataframe(self, *, trials: bool = False) -> pd.DataFrame:
-        """A row for each combo or, with `trials`, the trial table, which `replay` takes."""
+        """Return a row for each combo or, with `trials`, the trial table that `replay` takes."""
         import pandas as pd
 
         roles = self._search.problem.space.roles
@@ -125,7 +133,7 @@ class SelectionResults:
         return frame.astype(dict.fromkeys(("score", "cost_usd", "latency_s"), float))
 
     def to_csv(self, path: str | PathLike[str], *, trials: bool = False) -> None:
-        """AgentOpt's row for each combo or, with `trials`, the trial table."""
+        """Write a row for each combo in AgentOpt's columns or, with `trials`, the trial table."""
         if trials:
             write_reports(self._run, {"csv": Path(path)})
             return
@@ -144,7 +152,11 @@ class SelectionResults:
     def export_config(
         self, output_path: str | PathLike[str], api_key_env_vars: Mapping[str, str] | None = None
     ) -> None:
-        """Writes the chosen models as a LiteLLM `model_list`, naming variables and never keys."""
+        """Write the chosen models as a LiteLLM `model_list`.
+
+        The file names the variables that hold the keys, and never a key. `api_key_env_vars` maps a
+        provider to your own variable.
+        """
         search = self._search
         if search.chosen is None or not self.complete:
             why = search.why if self.complete else f"The search stopped: {search.ending_message}"
@@ -161,6 +173,7 @@ class SelectionResults:
 
 
 def _cell(value: object) -> object:
+    """Return a value for the CSV file, in a form that a spreadsheet will not run."""
     if isinstance(value, dict):
         return json.dumps(value)
     return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value

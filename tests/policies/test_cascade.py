@@ -154,7 +154,7 @@ def test_the_fit_the_gate_and_production_take_the_same_steps(rule, judge, cuts, 
     rows = {"small": crashed if crashes else small, "large": trial_of("large", 0)}
     world = World(1, make=lambda model, number: rows[model])
     (gated,) = measure_policy(plan, world.problem.datapoints, world.rounds)
-    judged = Attempts([rows["small"], small], {}).judge(tiers)
+    judged = Attempts([rows["small"], small], {}).apply_tiers(tiers)
     served = Policy(plan).run("text", agent, checks={name: ask(name) for name in checks})
     assert gated.combo == (served.combo["solver"],) == ("small" if judged.accepted[0] else "large",)
     assert judged.cost[0] == sum(asked) == int(gated.cost_usd)

@@ -1,1 +1,1 @@
-"""One module for each format of `agentopt export`."""
+"""Holds one module for each format of `agentopt export`."""

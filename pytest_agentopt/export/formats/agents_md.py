@@ -1,4 +1,4 @@
-"""A section of AGENTS.md, which tells a coding agent what was chosen and on what evidence."""
+"""Writes a section of AGENTS.md, which tells a coding agent what was chosen, and why."""
 
 import json
 from collections.abc import Iterator
@@ -24,6 +24,7 @@ def render(export: Export, text: str) -> str:
 
 
 def _blocks(each: ExportedEval) -> Iterator[str]:
+    """Yield the heading, the table and the paragraphs about one eval."""
     entry = each.entry
     yield f"### {code(each.name)}"
     combos = [each.picks(combo) for combo in (entry.combo, *entry.fallbacks)]

@@ -1,4 +1,4 @@
-"""A variable for each role, for a shell or a .env file."""
+"""Writes a variable for each role, for a shell or a .env file."""
 
 import json
 import re
@@ -30,8 +30,8 @@ def render(export: Export, text: str) -> str:
             "the fallbacks are left out. failover() and the other formats have them."
         )
 
-    def yielding(found: re.Match[str]) -> str:
-        """Readers differ on which of two assignments wins."""
+    def commented_out(found: re.Match[str]) -> str:
+        """Comment out the user's own line for our variable, as readers differ on which wins."""
         if found["name"] not in values:
             return found[0]
         export.notes.append(f"your own line for {found['name']} is now a comment.")
@@ -43,13 +43,13 @@ def render(export: Export, text: str) -> str:
         raise AgentoptError(f"{export.path}, line {line}: a quote is never closed.")
     prefix = "export " if assignments and assignments[0]["export"] else ""
     before, after = (
-        _ASSIGNMENT.sub(yielding, x) for x in around_section(text, export.path, "# {}")
+        _ASSIGNMENT.sub(commented_out, x) for x in around_section(text, export.path, "# {}")
     )
     return before + "".join(f"{prefix}{x}={_quoted(values[x])}\n" for x in values) + after
 
 
 def _values(pick: Pick) -> dict[str, str]:
-    """By what follows the role in the variable's name."""
+    """Return the values of a role's variables, keyed by the suffix of each one's name."""
     value = pick.value
     if not isinstance(value, Candidate):
         return {"": value if isinstance(value, str) else "" if value is None else json.dumps(value)}

@@ -1,4 +1,7 @@
-"""Hermes Agent's config.yaml, in which each role fills a slot."""
+"""Writes Hermes Agent's config.yaml, in which each role fills a slot.
+
+A slot is a place for a model: the default one, the one for delegation, or a side task's.
+"""
 
 from collections.abc import Collection
 from functools import partial
@@ -17,6 +20,7 @@ _AUXILIARY = (
     *("tts_audio_tags", "background_review", "goal_judge"),
 )
 _SLOTS = (_DEFAULT, _DELEGATION, *_AUXILIARY)
+# This maps LiteLLM's name for a provider to Hermes' name.
 _PROVIDERS = {
     **{name: name for name in ("anthropic", "openrouter", "gemini", "xai", "deepseek", "bedrock")},
     "openai": "openai-api",  # Its openai-codex is a ChatGPT subscription.
@@ -32,7 +36,7 @@ _BASE_URLS = {
     "together_ai": "https://api.together.xyz/v1",
 }
 _KEYS = ("api_key", "api", "key_env", "api_key_env")
-_OF_A_HOST = ("base_url", "api_mode", *_KEYS)
+_PER_HOST = ("base_url", "api_mode", *_KEYS)
 
 _Settings = dict[str, Any]
 
@@ -42,6 +46,10 @@ def render(export: Export, text: str) -> str:
 
 
 def _change(export: Export, config: _Settings, before: Owned) -> Owned:
+    """Fill the slots, and clear those that only the last export filled.
+
+    The record that this returns lists each slot's model and then its fallbacks.
+    """
     roles = export.model_roles()
     owned: Owned = {}
     if isinstance(config.get("model"), str):  # A new install has "", and an old one a name.
@@ -49,7 +57,7 @@ def _change(export: Export, config: _Settings, before: Owned) -> Owned:
     for slot, role in _roles_by_slot(export, roles).items():
         chain = chain_of(roles[role], export, partial(_settings, export))
         owned[slot] = [each["model"] for each in chain]
-        if variable := chain[0].pop("key_env", None):  # Only a fallback has it in every release.
+        if variable := chain[0].pop("key_env", None):  # Some releases read it only in fallbacks.
             chain[0]["api_key"] = f"${{{variable}}}"
         _set(export, slot, _section(export, config, slot), chain[0])
         _set_fallbacks(export, config, slot, chain[1:], before.get(slot, [])[1:])
@@ -57,12 +65,13 @@ def _change(export: Export, config: _Settings, before: Owned) -> Owned:
         settings = _section(export, config, slot)
         # Hermes cannot start without a default, and a model changed since is the user's.
         if slot != _DEFAULT and [settings.get("model")] == before[slot][:1]:
-            _remove(settings, ("provider", "model", *_OF_A_HOST))
+            _remove(settings, ("provider", "model", *_PER_HOST))
         _set_fallbacks(export, config, slot, [], before[slot][1:])
     return owned
 
 
 def _roles_by_slot(export: Export, roles: Collection[str]) -> dict[str, str]:
+    """Return the role that fills each slot: by --slot, by the role's name, or else the default."""
     known = [role for each in export.evals for role in each.entry.combo]
     for role, slot in export.slots.items():
         if role not in known:
@@ -85,12 +94,14 @@ def _roles_by_slot(export: Export, roles: Collection[str]) -> dict[str, str]:
 
 
 def _section(export: Export, config: _Settings, slot: str) -> Any:
+    """Return the mapping that holds a slot's settings, and add it if it is missing."""
     if slot in _AUXILIARY:
         return part(part(config, "auxiliary", dict, export.path), slot, dict, export.path)
     return part(config, "model" if slot == _DEFAULT else slot, dict, export.path)
 
 
 def _settings(export: Export, pick: Pick) -> _Settings:
+    """Return the settings with which Hermes calls the candidate, or raise `Unfit`."""
     name, provider, base_url, key_env, _ = endpoint_of(pick, export)
     if pick.model.body:
         raise Unfit(f"{pick} has a body. Use apply(), or the litellm or json format")
@@ -114,22 +125,23 @@ def _settings(export: Export, pick: Pick) -> _Settings:
 
 
 def _set(export: Export, slot: str, settings: _Settings, ours: _Settings) -> None:
+    """Write `ours` into a slot's `settings`, and remove what belonged to another host."""
     stale: list[str] = []
     if "provider" in ours:
         was, place = (_place(each) for each in (settings, ours))
         if was != place:
-            stale += _OF_A_HOST
+            stale += _PER_HOST
         elif ours.get("api_key") == NO_KEY and any(map(settings.get, _KEYS)):
             ours = {key: value for key, value in ours.items() if key != "api_key"}
         elif any(key in ours for key in _KEYS):
             stale += _KEYS
         if was[0] not in (None, "auto", place[0]):
             export.notes.append(f"{slot} moves to the provider {place[0]}, from another.")
-    elif slot != _DELEGATION and not settings.get("provider"):  # Which inherits one.
+    elif slot != _DELEGATION and not settings.get("provider"):  # Delegation inherits a provider.
         ours = {"provider": "auto" if slot == _DEFAULT else "main", **ours}
     if slot == _DEFAULT:
         ours = {(_DEFAULT if key == "model" else key): value for key, value in ours.items()}
-        stale.append("model")  # Another spelling of `default`.
+        stale.append("model")  # Hermes reads this as another spelling of `default`.
         if settings.get("context_length") and settings.get(_DEFAULT) != ours[_DEFAULT]:
             export.notes.append("model.context_length is kept. Check that it suits the new model.")
     if gone := _remove(settings, [name for name in stale if name not in ours]):
@@ -138,6 +150,7 @@ def _set(export: Export, slot: str, settings: _Settings, ours: _Settings) -> Non
 
 
 def _remove(settings: _Settings, names: Collection[str]) -> list[str]:
+    """Remove the named settings that hold a value, and return their names."""
     gone = [name for name in names if settings.get(name)]
     for name in gone:
         del settings[name]
@@ -145,15 +158,16 @@ def _remove(settings: _Settings, names: Collection[str]) -> list[str]:
 
 
 def _place(settings: _Settings) -> tuple[Any, Any]:
+    """Return the provider and the address, which together tell one host from another."""
     provider = settings.get("provider") or None
-    is_own_host = provider == _PROVIDERS["azure"]  # Which the lockfile does not hold.
+    is_own_host = provider == _PROVIDERS["azure"]  # The lockfile lacks an Azure address.
     return provider, None if is_own_host else settings.get("base_url") or None
 
 
 def _set_fallbacks(
     export: Export, config: _Settings, slot: str, ours: list[_Settings], stale: list[str]
 ) -> None:
-    """Ours come first, and the user's stay behind them."""
+    """List our fallbacks and then the user's. `stale` names the models of the last export."""
     holder = config if slot == _DEFAULT else _section(export, config, slot)
     key = "fallback_chain" if slot in _AUXILIARY else "fallback_providers"
     others = list(part(holder, key, list, export.path))

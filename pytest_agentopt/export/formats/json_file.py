@@ -1,4 +1,4 @@
-"""Each eval's whole choice, under the key `agentopt`."""
+"""Writes each eval's whole choice into a JSON file, under the key `agentopt`."""
 
 import json
 import re

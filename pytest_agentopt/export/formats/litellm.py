@@ -1,4 +1,7 @@
-"""A LiteLLM proxy's config.yaml: each role is a `model_name`, and the agent's model its alias."""
+"""Writes a LiteLLM proxy's config.yaml.
+
+Each role is a `model_name`, and the model that the agent asks for is an alias of its role.
+"""
 
 from functools import partial
 from typing import Any
@@ -6,13 +9,14 @@ from typing import Any
 from pytest_agentopt.core.text import listed
 from pytest_agentopt.export.choice import Export, Pick, Unfit
 from pytest_agentopt.export.endpoints import Endpoint, chain_of, endpoint_of
-from pytest_agentopt.export.litellm_entry import OF_A_BODY, set_entry
+from pytest_agentopt.export.litellm_entry import BODY_SETTINGS, set_entry
 from pytest_agentopt.export.yaml_file import Owned, edited, part
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.lockfile import NO_ROLE
 
-# In the record of an export, beside the roles: the other things that it wrote.
+# An export's record maps each role to its fallbacks' names, and has these two keys as well.
 _SETTINGS, _ALIASES = "(settings)", "(aliases)"
+# LiteLLM passes `extra_body` unchanged to these providers. None is an unknown provider.
 _TAKE_A_BODY = ("openai", "azure", "openrouter", "hosted_vllm", None)
 
 _Deployment = tuple[Endpoint, dict[str, Any]]
@@ -23,6 +27,7 @@ def render(export: Export, text: str) -> str:
 
 
 def _change(export: Export, config: dict[str, Any], before: Owned) -> Owned:
+    """Write the entries, aliases and fallbacks, and return the record of what is ours."""
     entries = part(config, "model_list", list, export.path)
     if not all(isinstance(entry, dict) for entry in entries):
         raise AgentoptError(f"{export.path}: each entry of model_list must be a mapping.")
@@ -40,9 +45,9 @@ def _change(export: Export, config: dict[str, Any], before: Owned) -> Owned:
                 for x in settings_before or ()
                 if x.startswith(f"{name}.")
             ]
-            # A record that lists no settings cannot tell an export's body from the user's.
-            unsure = OF_A_BODY if settings_before is None and name in earlier else ()
-            written = set_entry(export, _entry(export, entries, name), *deployment, own, unsure)
+            # A stored record without a "(settings)" key does not say who wrote an entry's body.
+            maybe_ours = BODY_SETTINGS if settings_before is None and name in earlier else ()
+            written = set_entry(export, _entry(export, entries, name), *deployment, own, maybe_ours)
             settings += (f"{name}.{each}" for each in written)
     entries[:] = [
         x for x in entries if x.get("model_name") in names or x.get("model_name") not in earlier
@@ -88,7 +93,10 @@ def _aliases(export: Export, roles: Owned) -> dict[str, str]:
 def _set_aliases(
     export: Export, config: dict[str, Any], aliases: dict[str, str], before: list[str]
 ) -> None:
-    """An alias wins over an entry of that name, so the user's own entry can stay as it is."""
+    """Write the aliases, and remove those of the last export that are no longer wanted.
+
+    An alias wins over an entry of that name, so the user's own entry can stay as it is.
+    """
     router = part(config, "router_settings", dict, export.path)
     known = part(router, "model_group_alias", dict, export.path)
     for model in set(before) - aliases.keys():
@@ -104,6 +112,7 @@ def _set_aliases(
 
 
 def _deployment(export: Export, pick: Pick) -> _Deployment:
+    """Return the candidate's endpoint, and its body with the mends that LiteLLM can make."""
     endpoint, body = endpoint_of(pick, export), {**(pick.model.body or {})}
     if body and endpoint.provider not in _TAKE_A_BODY:
         raise Unfit(f"{pick} has a body, which LiteLLM would not pass to {endpoint.provider} as is")
@@ -123,6 +132,7 @@ def _removes_a_field(value: object) -> bool:
 
 
 def _entry(export: Export, entries: list[dict[str, Any]], name: str) -> dict[str, Any]:
+    """Return the one entry with this `model_name`, and add it if there is none."""
     named = [entry for entry in entries if entry.get("model_name") == name]
     if len(named) > 1:
         raise AgentoptError(
@@ -135,7 +145,7 @@ def _entry(export: Export, entries: list[dict[str, Any]], name: str) -> dict[str
 
 
 def _set_fallbacks(export: Export, config: dict[str, Any], owned: Owned, before: Owned) -> None:
-    """Ours come first, and the user's for the same role stay behind them."""
+    """List our fallbacks for each role and then the user's, without the last export's."""
     settings = part(config, "router_settings", dict, export.path)
     rules = part(settings, "fallbacks", list, export.path)
     for role in before | owned:

@@ -1,4 +1,8 @@
-"""Each format's module here, with `render(export, text) -> str`. A new file's `text` is empty."""
+"""Names the module of each format.
+
+Each has `render(export, text) -> str`, which returns the file's updated text. For a new file,
+`text` is empty.
+"""
 
 FORMATS = {
     "env": "env",

@@ -1,4 +1,4 @@
-"""What a cascade learns from: each combo's trials as arrays, and ways to check its answers."""
+"""Holds what a cascade learns from: each combo's trials as arrays, and its possible checks."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -14,15 +14,16 @@ from pytest_agentopt.policies.measure import answer_of, replied
 from pytest_agentopt.runtime.policy.cascade import Tier, comparable
 
 NO_ANSWER = -1
+# These limits are set by hand, to bound the search.
 _MOST_CHECKS = 5
 _MOST_TIERS = 3
-_CUTS_BY_TIERS = {1: 40, 2: 6, 3: 3}
+_CUTS_BY_TIERS = {1: 40, 2: 6, 3: 3}  # The most thresholds for a check, by the number of tiers.
 _UNREPORTED = Check(math.nan)
 
 
 @dataclass(frozen=True)
-class Judged:
-    """What some tiers of checks would make of each trial."""
+class TierOutcomes:
+    """Whether some tiers of checks accept each trial's answer, and what asking them takes."""
 
     tiers: tuple[Tier, ...]
     accepted: Flags
@@ -31,7 +32,11 @@ class Judged:
 
 
 class Attempts:
-    """One combo's trials. All combos list the same datapoints and repeats in the same order."""
+    """One combo's trials, as arrays.
+
+    All combos list the same datapoints and repeats in the same order. They share `answer_ids`, so
+    that equal answers get the same number in `answers`.
+    """
 
     def __init__(self, trials: Sequence[Trial], answer_ids: dict[str, int]) -> None:
         self.combo = trials[0].combo
@@ -49,28 +54,34 @@ class Attempts:
                 for each in answers
             ]
         )
-        # Rows of value, cost and latency. A check of unknown cost cannot be part of a saving.
+        # Each check has a row of values, one of costs and one of latencies. A check of unknown cost
+        # is left out, as no saving could be shown with it.
         checks = {
             name: np.array([trial.checks.get(name, _UNREPORTED) for trial in trials], float).T
             for name in sorted({name for trial in trials for name in trial.checks})
         }
         self._checks = {name: rows for name, rows in checks.items() if np.isfinite(rows[1]).all()}
 
-    def judgements(self) -> Iterator[Judged]:
-        """Each choice of checks, cheapest first, with each choice of thresholds."""
-        telling = sorted(self._checks, key=self._separation, reverse=True)[:_MOST_CHECKS]
+    def tier_options(self) -> Iterator[TierOutcomes]:
+        """Yield the outcomes of each set of checks, cheapest check first, at each threshold."""
+        informative = sorted(self._checks, key=self._separation, reverse=True)[:_MOST_CHECKS]
         # Of checks that cost the same, one that is reported more often may guard the other.
         names = sorted(
-            telling,
+            informative,
             key=lambda name: (self._mean_cost(name), np.isnan(self._checks[name][0]).sum()),
         )
         for count in range(1, _MOST_TIERS + 1):
             for chosen in combinations(names, count):
                 options = [self._tiers(name, count, name == chosen[-1]) for name in chosen]
-                yield from filter(None, map(self.judge, product(*options)))
+                yield from filter(None, map(self.apply_tiers, product(*options)))
 
-    def judge(self, tiers: tuple[Tier, ...]) -> Judged | None:
-        """Follows `measure`, on all trials at once. `None` if it would lack a check."""
+    def apply_tiers(self, tiers: tuple[Tier, ...]) -> TierOutcomes | None:
+        """Apply the tiers to all trials at once, by the same rules as `measure` does to one.
+
+        The result is None if a trial that passed did not report a check that the tiers reach. A
+        wrong answer that did not is accepted: its assert came first, and to escalate would be to
+        know the expected answer.
+        """
         undecided = self._replied
         accepted = np.zeros_like(undecided)
         cost, latency = np.zeros((2, len(undecided)))
@@ -83,9 +94,15 @@ class Attempts:
             latency += undecided * latencies
             accepted |= (undecided & (values >= tier.accept_at)) | (unreported & self._wrong)
             undecided = undecided & (values >= tier.escalate_below) & ~accepted
-        return Judged(tiers, accepted, cost, latency)
+        return TierOutcomes(tiers, accepted, cost, latency)
 
     def _tiers(self, name: str, count: int, last: bool) -> list[Tier]:
+        """Return the tiers to try for a check, in a stage of `count` tiers.
+
+        Thresholds lie midway between observed values. If there are too many, those at evenly spaced
+        quantiles and the one in the widest gap are kept. The last tier must decide, so it has one
+        threshold. An earlier tier has two, and leaves the values between them to the next.
+        """
         values = self._checks[name][0]
         ordered = np.sort(values[np.isfinite(values)])
         distinct = np.unique(ordered)
@@ -108,6 +125,7 @@ class Attempts:
         return float(costs[np.isfinite(values)].mean())
 
     def _separation(self, name: str) -> float:
+        """Return the covariance of the check's standardised value with the score."""
         values = self._checks[name][0]
         known = np.isfinite(values)
         values, scores = values[known], self.score[known]
@@ -115,7 +133,11 @@ class Attempts:
 
 
 def answers_come_too_late(trials: Sequence[Trial]) -> bool:
-    """If answers are reported after the assert, having one gives away that it is right."""
+    """Return whether over half of the wrong trials reported no answer.
+
+    The eval then seems to report answers after its assert, so having one gives away that it is
+    right.
+    """
     wrong = [trial for trial in trials if trial.end is End.WRONG]
     silent = sum(trial.answer is None and not trial.output for trial in wrong)
     return 2 * silent > len(wrong)

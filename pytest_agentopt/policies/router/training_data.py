@@ -1,4 +1,4 @@
-"""What a router learns from: a trial table and logged outcomes, as arrays with gaps."""
+"""Gathers what a router learns from, a trial table and logged outcomes, into arrays with gaps."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,18 +13,26 @@ from pytest_agentopt.policies.logged_decisions import LoggedDecision
 
 @dataclass(frozen=True)
 class TrainingData:
-    """A row for each query and a column for each combo. NaN is unknown."""
+    """Scores and costs, with a row for each query and a column for each combo. NaN is unknown."""
 
     roles: tuple[str, ...]
     combos: Sequence[Combo]
     texts: Sequence[str]
     scores: Floats
     costs: Floats
-    from_table: Flags  # By row. The others are from a log.
+    from_table: Flags  # Whether each row is from the trial table, and not from a log.
     chances: Floats  # In a logged row, the probability that each combo's score would be seen.
 
     def weights(self, fixed: int, other: int) -> tuple[Floats, Floats]:
-        """How many queries each score stands for, when these two combos are compared."""
+        """Return how many queries each score stands for, when these two columns are compared.
+
+        A column's scores from the table have equal weights that add up to the table's size, which
+        assumes that its gaps are at random. If at least half of `other`'s scores there are paired
+        with one of `fixed`, only the pairs count.
+
+        A logged score has its inverse propensity as its weight. It counts only if both combos had a
+        chance of being scored on that query.
+        """
         seen = np.isfinite(self.scores[:, [fixed, other]])
         in_table = seen & self.from_table[:, None]
         both = in_table.all(axis=1)
@@ -32,7 +40,7 @@ class TrainingData:
         if 2 * both.sum() >= in_table[:, 1].sum():
             in_table = np.column_stack([both, both])
         weights = in_table * self.from_table.sum() / np.maximum(in_table.sum(axis=0), 1)
-        # Where one of the two had no chance, the old policy picked the sample: it would be biased.
+        # Where one of the two had no chance, the logging policy picked the sample, which biases it.
         chances = self.chances[:, [fixed, other]]
         fair = seen & (chances > 0).all(axis=1, keepdims=True)
         weights = weights + np.divide(1, chances, out=np.zeros_like(chances), where=fair)
@@ -45,6 +53,10 @@ def gather(
     prompts: Mapping[str, str],
     logged: Sequence[LoggedDecision] = (),
 ) -> TrainingData:
+    """Return a row for each datapoint in `prompts`, and then one for each logged decision.
+
+    A datapoint's score and cost are means over its repeats. A logged row has no cost.
+    """
     shape = (len(prompts) + len(logged), len(combos))
     scores, costs, chances = np.full(shape, np.nan), np.full(shape, np.nan), np.zeros(shape)
     rows = {datapoint: row for row, datapoint in enumerate(prompts)}
