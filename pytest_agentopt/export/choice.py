@@ -1,4 +1,4 @@
-"""What there is to export: the chosen evals, and the models behind their labels."""
+"""Reads from the lockfile what there is to export: the evals, and the model behind each label."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from pytest_agentopt.core.text import count, listed
 from pytest_agentopt.export import providers
-from pytest_agentopt.gate.baseline import Baseline
 from pytest_agentopt.gate.lockfile import LockEntry, read_lock
 from pytest_agentopt.metering.pricing import price_list
 from pytest_agentopt.runtime.combo import Value
@@ -21,25 +20,29 @@ NOWHERE = "none"  # The slot of a role that is not to be exported.
 
 
 class Unfit(AgentoptError):
-    """A candidate that the format cannot express."""
+    """The format cannot express a candidate."""
 
 
 class ExportedEval(NamedTuple):
+    """One eval of the lockfile.
+
+    If its combo was edited after it was measured, it has no baseline and `measured` is empty.
+    """
+
     name: str
     entry: LockEntry
-    measured: Mapping[str, Any]  # Empty if the combo has been edited since.
-
-    @property
-    def baseline(self) -> Baseline | None:
-        baseline = self.entry.baseline
-        return baseline if baseline and baseline.combo == self.entry.combo else None
+    measured: Mapping[str, Any]  # The lockfile's score, cost and number of datapoints.
 
     def picks(self, combo: Mapping[str, str]) -> "dict[str, Pick]":
         return {role: Pick(self, role, label) for role, label in combo.items()}
 
-    def sellers(self, model: str) -> set[str] | None:
-        """Whose prices its calls had. None if the baseline has no priced call to it."""
-        prices = self.baseline.prices if self.baseline else {}
+    def sellers_of(self, model: str) -> set[str] | None:
+        """Return the providers at whose prices the baseline's calls to `model` were charged.
+
+        The result is None if the baseline has no priced call to it. The user's own `prices` name no
+        provider.
+        """
+        prices = self.entry.baseline.prices if self.entry.baseline else {}
         called = naming(model, {name: name for name in prices})
         called = called or tuple(name for name in prices if spell_one_model(model, name))
         entries = [rates.entry for name in called for rates in prices[name]]
@@ -59,7 +62,11 @@ class Pick(NamedTuple):
 
     @property
     def value(self) -> Candidate | Value:
-        """Outside `swap`, text is a model's name, a mapping's label or a parameter."""
+        """Return the candidate or the parameter that the label stands for.
+
+        Outside `swap` the lockfile has only the label, so text may be a model's name, a mapping's
+        label or a parameter.
+        """
         entry = self.eval.entry
         if swap := entry.swaps.get(self.role):
             if self.label not in swap.candidates:
@@ -69,11 +76,12 @@ class Pick(NamedTuple):
 
     @property
     def plain(self) -> Candidate | Value:
-        """A `Model` that is only a name, as that name."""
+        """Return `value` in a form to compare: a `Model` that has only a name becomes that name."""
         value = self.value
         return value.name if isinstance(value, Model) and value == Model(value.name) else value
 
-    def refuse_steps(self) -> None:
+    def refuse_per_step(self) -> None:
+        """Raise `Unfit` if the candidate picks a model at each step of the agent."""
         if isinstance(self.value, Escalate | Draft):
             raise Unfit(
                 f"{self} is {type(self.value).__name__}(...), which picks a model at each step. "
@@ -82,7 +90,8 @@ class Pick(NamedTuple):
 
     @property
     def model(self) -> Model:
-        self.refuse_steps()
+        """Return the candidate as one `Model`, or raise `Unfit` if it is not one."""
+        self.refuse_per_step()
         value = self.value
         if not isinstance(value, str | Model):
             raise Unfit(f"{self} is a parameter, not a model")
@@ -90,6 +99,7 @@ class Pick(NamedTuple):
 
     @property
     def mends(self) -> Sequence[Mend]:
+        """Return the changes that the agent's requests need for this model to accept them."""
         model, by_model = self.value, self.eval.entry.mends.get(self.role, {})
         return by_model.get(model.address, ()) if isinstance(model, Model) else ()
 
@@ -98,18 +108,21 @@ class Pick(NamedTuple):
         return f"{self} needs {mend}, or it rejects the agent's request. apply() does that."
 
     @property
-    def was_not_called(self) -> bool:
-        """Whether the baseline names every model that was called, and this text is none of them."""
-        baseline = self.eval.baseline
+    def names_no_called_model(self) -> bool:
+        """Return whether the baseline shows that the eval called no model of this name.
+
+        It can show that only if every call was priced, as its prices then list every model.
+        """
+        baseline = self.eval.entry.baseline
         if not (isinstance(self.value, str) and baseline and baseline.prices):
             return False
         is_all_priced = all(sample.cost_usd is not None for sample in baseline.samples)
-        return is_all_priced and self.eval.sellers(self.label) is None
+        return is_all_priced and self.eval.sellers_of(self.label) is None
 
     @property
-    def doubt(self) -> str:
-        """Says so if the role made calls, but none to a model of this name."""
-        baseline = self.eval.baseline if self.was_not_called else None
+    def label_warning(self) -> str:
+        """Return a warning if the role made calls but none to a model of this name, or else ""."""
+        baseline = self.eval.entry.baseline if self.names_no_called_model else None
         if not (baseline and any(self.role in sample.usage for sample in baseline.samples)):
             return ""
         return (
@@ -118,12 +131,15 @@ class Pick(NamedTuple):
 
     @property
     def served(self) -> providers.Served | None:
-        """Who serves a model that has no `base_url`, if anything tells."""
+        """Return who serves a model that has no `base_url`, or None if nothing tells.
+
+        The prices in the baseline come first, then the model's name, then the price list.
+        """
         name, chosen = self.model.name, self._replace(label=self.eval.entry.combo[self.role]).value
-        sellers = self.eval.sellers(name)
+        sellers = self.eval.sellers_of(name)
         if not sellers and isinstance(chosen, str | Model) and not getattr(chosen, "base_url", ""):
             # A fallback has no baseline, but an agent on OpenRouter or Azure stays there.
-            beside = self.eval.sellers(chosen if isinstance(chosen, str) else chosen.name) or ()
+            beside = self.eval.sellers_of(chosen if isinstance(chosen, str) else chosen.name) or ()
             sellers = {each for each in beside if price_list.find(name, each)}
         by_lists = providers.by_lists(name)
         if not sellers or len(sellers) > 1:
@@ -136,19 +152,26 @@ class Pick(NamedTuple):
 
 
 class ExportedRole(NamedTuple):
+    """A role's chosen candidate, and its distinct fallbacks in order."""
+
     chosen: Pick
     fallbacks: list[Pick]
 
 
 @dataclass
 class Export:
+    """One run of `agentopt export`: what it writes, and the notes that it will print."""
+
     evals: list[ExportedEval]
-    path: Path  # For messages.
-    slots: Mapping[str, str]
+    path: Path  # The file to update, which is used only in messages.
+    slots: Mapping[str, str]  # The Hermes slot that --slot gives to a role.
     notes: list[str] = field(default_factory=list)
 
     def roles(self) -> dict[str, ExportedRole]:
-        """For a format with one candidate for each role, whatever the eval."""
+        """Merge the evals by role, for a format that holds one candidate for each role.
+
+        Evals that chose differently for a role are refused, and so are policies.
+        """
         roles: dict[str, ExportedRole] = {}
         for each in self.evals:
             if policy := each.entry.policy:
@@ -159,8 +182,8 @@ class Export:
             for role, pick in each.picks(each.entry.combo).items():
                 if self.slots.get(role) == NOWHERE:
                     continue
-                pick.refuse_steps()
-                self.notes += filter(None, [pick.doubt])
+                pick.refuse_per_step()
+                self.notes += filter(None, [pick.label_warning])
                 first, fallbacks = roles.setdefault(role, ExportedRole(pick, []))
                 if first.plain != pick.plain:
                     raise AgentoptError(f"{first} differs from {pick}. Choose with --eval NAME.")
@@ -171,12 +194,14 @@ class Export:
         return roles
 
     def model_roles(self) -> dict[str, ExportedRole]:
-        """For a format that holds models alone, and their fallbacks."""
+        """Return `roles` without the parameters, for a format that holds only models."""
         roles = self.roles()
         for role, (pick, fallbacks) in list(roles.items()):
-            is_unknown = pick.was_not_called and not providers.by_lists(pick.label)
-            if is_unknown and pick.doubt:
-                raise AgentoptError(f"{pick.doubt} Label the candidate with its model's name.")
+            is_unknown = pick.names_no_called_model and not providers.by_lists(pick.label)
+            if is_unknown and pick.label_warning:
+                raise AgentoptError(
+                    f"{pick.label_warning} Label the candidate with its model's name."
+                )
             if is_unknown or not isinstance(pick.value, str | Model):
                 self.notes.append(f"{pick} is left out, as it is no model that the eval called.")
                 del roles[role]
@@ -190,6 +215,7 @@ class Export:
         return roles
 
     def _fallback_labels(self, role: str) -> Iterator[tuple[str, ...]]:
+        """Yield, for each eval that has the role, its chosen label and then its fallbacks."""
         for _, entry, _ in self.evals:
             if role in entry.combo:
                 labels = (each.get(role, entry.combo[role]) for each in entry.fallbacks)
@@ -203,13 +229,12 @@ def read_export(
     document = read_document(lock)
     entries = read_lock(lock, document).evals
     export = Export([], path, slots)
-    for name in dict.fromkeys(names) or [
-        x for x in entries if entries[x].combo or entries[x].swaps
-    ]:
+    with_models = [name for name, entry in entries.items() if entry.combo or entry.swaps]
+    for name in dict.fromkeys(names) or with_models:
         if name not in entries:
             raise AgentoptError(f"{lock}: {unknown_name('eval', name, entries)}")
         entry = entries[name]
-        if not (entry.combo or entry.swaps):
+        if name not in with_models:
             raise AgentoptError(
                 f"{name} has no models to choose from, so it has nothing to export."
             )
@@ -222,9 +247,10 @@ def read_export(
                 f"{name} has {count(len(held_back), 'fallback')} that may score past the "
                 "tolerance. Such ones are left out, unless you give --all-fallbacks."
             )
-        is_edited = entry.baseline and entry.baseline.combo != entry.combo
-        measured = document["evals"][name].part("measured")
-        export.evals.append(ExportedEval(name, entry, {} if is_edited else measured))
+        measured: Mapping[str, Any] = document["evals"][name].part("measured")
+        if entry.baseline and entry.baseline.combo != entry.combo:
+            entry, measured = replace(entry, baseline=None), {}
+        export.evals.append(ExportedEval(name, entry, measured))
     if not export.evals:
         raise AgentoptError(f"{lock} has nothing to export: no eval in it has chosen any models.")
     return export

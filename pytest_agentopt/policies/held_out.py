@@ -1,11 +1,11 @@
-"""Scores a way of fitting on held-out datapoints, and checks that its policy beats chance."""
+"""Scores a way of fitting by cross-validation, and checks that its policy beats a random mix."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 from pytest_agentopt.core.objective import ROUNDING
-from pytest_agentopt.core.problem import Combo, Datapoint
+from pytest_agentopt.core.problem import Combo, Datapoint, Problem
 from pytest_agentopt.core.text import rounded_up
 from pytest_agentopt.core.trial import Halt, Trial
 from pytest_agentopt.policies.comparison import Cells, PolicyComparison, compare, point_of
@@ -18,13 +18,21 @@ from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.policy.plan import Plan, to_document
 
-_FOLDS = 5
-_LEAD_IN_STANDARD_ERRORS = 1.96
+_FOLDS = 5  # This is the customary number.
+_CRITICAL_Z = 1.96  # This is the normal's 97.5% quantile, for a one-sided test at 2.5%.
 
 
-def judge(
+def cross_validate(
     learner: Learner, datapoints: Sequence[Datapoint], chosen: Combo, rounds: Rounds, seed: int
 ) -> PolicyResult:
+    """Fit a policy on all the datapoints, and estimate how it does by K-fold cross-validation.
+
+    The whole fit, thresholds included, is repeated without each fold. The figures are therefore
+    those of the method on four fifths of the data, and not of the one policy that is returned. Only
+    the choice of the learner's combos has seen every datapoint.
+
+    Here a policy pays if it beats a random mix. `decision` then holds it to the tolerance.
+    """
     kind = learner.kind
     plan, why_none = learner.fit(datapoints)
     if plan.kind != kind:
@@ -62,13 +70,21 @@ def judge(
     )
     if objection := _against_mix(comparison, len(datapoints)):
         return replace(result, why=f"The {kind} does not pay: on held-out datapoints {objection}")
-    return _with_baseline(result, plan, learner, rounds, comparison)
+    why = (
+        f"The {kind} pays: on held-out datapoints it costs {result.saving or 0:.0%} less than "
+        f"the fixed combo, {score_change(held_out.score - fixed.score)}, "
+        f"and beats a random mix at its cost by {points(comparison.lead)}."
+    )
+    return _with_baseline(replace(result, why=why), plan, learner.problem, rounds)
 
 
 def _held_out(
     learner: Learner, datapoints: Sequence[Datapoint], seed: int
 ) -> tuple[Cells, dict[str, Combo]]:
-    """Each datapoint's trials under a policy fitted without it, and that policy's fixed combo."""
+    """Return each datapoint's trials under a policy fitted without its fold.
+
+    The second result maps each datapoint to that policy's fixed combo.
+    """
     folds = folds_of([each.prompt or each.id for each in datapoints], _FOLDS, seed)
     cells: dict[str, list[Trial]] = {each.id: [] for each in datapoints}
     last_resorts = {}
@@ -86,6 +102,7 @@ def _held_out(
 
 
 def _missed(trial: Trial, last_resort: Combo, learner: Learner) -> bool:
+    """Return whether the policy's fixed combo scored more on this datapoint and repeat."""
     return any(
         other.repeat == trial.repeat and (other.score or 0.0) > (trial.score or 0.0)
         for other in learner.table.row(last_resort)[trial.datapoint]
@@ -93,10 +110,15 @@ def _missed(trial: Trial, last_resort: Combo, learner: Learner) -> bool:
 
 
 def _against_mix(comparison: PolicyComparison, datapoints: int) -> str:
+    """Return why the policy is not shown to beat the random mix, or "" if it is.
+
+    This is a one-sided z-test. The number of datapoints that it suggests assumes that the lead is
+    real and that its standard error falls as 1/sqrt(n). That many would pass about half the time.
+    """
     if comparison.lead <= ROUNDING:
         return "a random mix of fixed combos scores as much for the same cost."
-    if comparison.lead_in_errors < _LEAD_IN_STANDARD_ERRORS:
-        needed = datapoints * (_LEAD_IN_STANDARD_ERRORS / comparison.lead_in_errors) ** 2
+    if comparison.z_score < _CRITICAL_Z:
+        needed = datapoints * (_CRITICAL_Z / comparison.z_score) ** 2
         return (
             f"its lead of {points(comparison.lead)} over a random mix at the same cost could be "
             f"luck. It would take about {rounded_up(needed):,} datapoints to tell."
@@ -105,12 +127,15 @@ def _against_mix(comparison: PolicyComparison, datapoints: int) -> str:
 
 
 def _with_baseline(
-    result: PolicyResult, plan: Plan, learner: Learner, rounds: Rounds, comparison: PolicyComparison
+    result: PolicyResult, plan: Plan, problem: Problem, rounds: Rounds
 ) -> PolicyResult:
-    """The gate needs every datapoint, and a budget may have left some out of the fit."""
+    """Measure the policy's baseline, and mark it as paying if that succeeds.
+
+    The gate needs every datapoint, and a budget may have left some out of the fit.
+    """
     kind = result.kind
     try:
-        baseline = measure_policy(plan, learner.problem.datapoints, rounds, "policy")
+        baseline = measure_policy(plan, problem.datapoints, rounds, "policy")
     except Halt as halt:
         return replace(
             result,
@@ -119,12 +144,5 @@ def _with_baseline(
         )
     if any(trial.score is not None and trial.cost_usd is None for trial in baseline):
         return replace(result, why=f"The {kind} is not locked: some of its costs are unknown.")
-    assert result.held_out is not None
-    assert result.fixed is not None
-    why = (
-        f"The {kind} pays: on held-out datapoints it costs {result.saving or 0:.0%} less than "
-        f"the fixed combo, {score_change(result.held_out.score - result.fixed.score)}, "
-        f"and beats a random mix at its cost by {points(comparison.lead)}."
-    )
-    document = to_document(replace(plan, values=learner.problem.values))
-    return replace(result, pays=True, why=why, document=document, baseline=baseline)
+    document = to_document(replace(plan, values=problem.values))
+    return replace(result, pays=True, document=document, baseline=baseline)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -16,29 +17,27 @@ Labels = frozenset[tuple[str, str]]
 
 @dataclass
 class LoggedAttempt:
+    """The answer and the checks' values at one stage of a cascade."""
+
     answer: str | None
     checks: dict[str, float]
 
 
 @dataclass
 class LoggedDecision:
-    id: str
+    """One query in production: what served it, and the scores that came back."""
+
     eval_name: str
     text: str
     served: Labels
-    explored: bool
+    explored: bool  # Whether a router picked at random, or a cascade ran every stage.
     chances: dict[Labels, float]  # A router's probability for each of its combos.
-    attempts: dict[Labels, LoggedAttempt]  # A cascade's.
+    attempts: dict[Labels, LoggedAttempt]  # The stages that a cascade ran.
     scores: dict[Labels, float] = field(default_factory=dict)
-    corrected: dict[Labels, float] = field(default_factory=dict)
-
-    @property
-    def final_scores(self) -> dict[Labels, float]:
-        return self.scores | self.corrected
 
     def score_of_attempt(self, combo: Labels) -> float:
-        """Its own score, else that of an equal answer. Any other is taken to be wrong."""
-        scores, answer = self.final_scores, self.attempts[combo].answer
+        """Return the combo's own score, or else the score of an equal answer, or else 0."""
+        scores, answer = self.scores, self.attempts[combo].answer
         alike = (
             scores[other]
             for other, attempt in self.attempts.items()
@@ -49,11 +48,16 @@ class LoggedDecision:
 
 @dataclass
 class DecisionLog:
-    decisions: list[LoggedDecision]  # Only those with an outcome or a correction.
-    torn_lines: int
+    """The decisions of a log that have an outcome or a correction."""
+
+    decisions: list[LoggedDecision]
+    torn_lines: int  # How many lines a crash cut short.
 
     def usable(self, roles: Iterable[str], eval_name: str | None) -> list[LoggedDecision]:
-        """The latest of this eval. Evals may share a log, and a policy may have no name."""
+        """Return this eval's latest decisions.
+
+        Evals may share a log. A decision by a policy with no name counts if it has the same roles.
+        """
         wanted = set(roles)
         own = [
             each
@@ -82,16 +86,16 @@ def read_log(path: Path) -> DecisionLog:
                 f"{path}, line {number}: not a decision, an outcome or a correction "
                 f"({type(error).__name__}: {error}). Remove the line."
             ) from error
-    # Afterwards, since logs from several machines may be joined in any order.
-    for decision_id, is_correction, combo, score in feedback:
+    # Feedback is applied last, since logs from several machines may be joined in any order.
+    # The sort is stable, and puts corrections last so that they override outcomes.
+    for decision_id, _, combo, score in sorted(feedback, key=itemgetter(1)):
         if decision := decisions.get(decision_id):
-            scores = decision.corrected if is_correction else decision.scores
-            scores[combo or decision.served] = score
-    return DecisionLog([each for each in decisions.values() if each.final_scores], torn)
+            decision.scores[combo or decision.served] = score
+    return DecisionLog([each for each in decisions.values() if each.scores], torn)
 
 
 def _records(path: Path) -> Iterator[tuple[int, dict[str, Any] | None]]:
-    """Each line's number and record, which is `None` where a crash cut the line short."""
+    """Yield each line's number and record, which is None where a crash cut the line short."""
     try:
         with path.open(encoding="utf-8-sig") as file:
             for number, line in enumerate(file, start=1):
@@ -122,7 +126,6 @@ def _decision(record: Mapping[str, Any]) -> LoggedDecision:
     if not isinstance(record["text"], str):
         raise TypeError("text is not a string")
     return LoggedDecision(
-        id=record["id"],
         eval_name=record["eval"],
         text=record["text"],
         served=_labels(record["combo"]),
@@ -142,14 +145,16 @@ def _decision(record: Mapping[str, Any]) -> LoggedDecision:
 
 
 def _feedback(record: Mapping[str, Any]) -> Iterator[tuple[str, bool, Labels | None, float]]:
+    """Yield (decision id, whether it is a correction, combo, score) for each score in a record.
+
+    A combo of None is the one that was served. A correction scores that one, and gives 1 to the
+    combo that it names as needed.
+    """
     is_correction = {"outcome": False, "correction": True}[record["event"]]
     combo = _labels(record["combo"]) if record.get("combo") else None
-    if is_correction:
-        yield record["id"], True, None, _fraction(record["score"])
-        if combo:
-            yield record["id"], True, combo, 1.0
-    else:
-        yield record["id"], False, combo, _fraction(record["score"])
+    yield record["id"], is_correction, None if is_correction else combo, _fraction(record["score"])
+    if is_correction and combo:
+        yield record["id"], True, combo, 1.0
 
 
 def _labels(by_role: Mapping[str, str]) -> Labels:
