@@ -1,6 +1,5 @@
 """What the user wants from a combo, and the order of preference that follows from it."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from math import inf, isfinite
@@ -29,8 +28,8 @@ class Standing(NamedTuple):
 class Range(NamedTuple):
     """What a metric's mean has to be within."""
 
-    low: float = -math.inf
-    high: float = math.inf
+    low: float = -inf
+    high: float = inf
 
 
 @dataclass(frozen=True)

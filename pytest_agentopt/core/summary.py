@@ -171,13 +171,9 @@ def _losses(summary: ComboSummary) -> tuple[float, ...]:
     return (
         -(summary.score_interval or (0.0, 1.0))[0],
         summary.cost_interval[1] if summary.cost_interval else most,
-        _high_end(summary.latency_interval),
+        summary.latency_interval[1] if summary.latency_interval else np.inf,
         -(summary.score or 0.0),
         most if summary.cost_usd is None else summary.cost_usd,
         np.inf if summary.latency_s is None else summary.latency_s,
         summary.datapoints,
     )
-
-
-def _high_end(interval: Interval | None) -> float:
-    return interval[1] if interval else np.inf

@@ -1,6 +1,5 @@
 """Moves down a lockfile's fallbacks while providers fail."""
 
-import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
 from os import PathLike
@@ -9,6 +8,7 @@ from typing import Any, TypeVar
 from pytest_agentopt.runtime.applying import serving
 from pytest_agentopt.runtime.locked import from_lock
 from pytest_agentopt.runtime.lockfile import LockedChoice
+from pytest_agentopt.runtime.log import logger
 from pytest_agentopt.runtime.steps import Steps, take, take_async
 from pytest_agentopt.runtime.swap.failed_streams import ResponseFailedError
 from pytest_agentopt.wire.blame import Fault, blame
@@ -17,7 +17,6 @@ T = TypeVar("T")
 
 
 _WORTH_A_FALLBACK = (Fault.PROVIDER, Fault.MODEL, Fault.FUNDS)
-_logger = logging.getLogger("pytest_agentopt")
 
 
 def failover(
@@ -84,7 +83,7 @@ def _steps(
             kind = type(error).__name__
         # Only the type is kept, as a provider's message can quote the key or the query.
         failed.append(f"{dict(combo)} ({kind})")
-        _logger.warning("%s failed: trying the next fallback", failed[-1])
+        logger.warning("%s failed: trying the next fallback", failed[-1])
     return None
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pytest_agentopt.runtime.combo import Value
 from pytest_agentopt.runtime.errors import AgentoptError
-from pytest_agentopt.runtime.plain_yaml import RESTORE, Section, load
+from pytest_agentopt.runtime.plain_yaml import RESTORE, Section, parse, read_text
 from pytest_agentopt.runtime.swap.mends import Mend, Mends
 from pytest_agentopt.runtime.swap.swaps import Swap, Swaps
 
@@ -72,7 +72,7 @@ class LockedChoice:
 
 
 def read_document(path: Path) -> Section:
-    return checked(load(path) if path.exists() else Section(path, 1))
+    return checked(parse(read_text(path), path) if path.exists() else Section(path, 1))
 
 
 def checked(document: Section) -> Section:

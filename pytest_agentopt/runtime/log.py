@@ -3,9 +3,9 @@
 import logging
 from functools import lru_cache
 
-_logger = logging.getLogger("pytest_agentopt")
+logger = logging.getLogger("pytest_agentopt")
 
 
 @lru_cache(maxsize=1024)
 def warn_once(message: str) -> None:
-    _logger.warning("%s", message)
+    logger.warning("%s", message)

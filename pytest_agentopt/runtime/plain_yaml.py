@@ -81,10 +81,6 @@ class OneLine(dict[str, Any]):
     is_one_line = True
 
 
-def load(path: Path) -> Section:
-    return parse(read_text(path), path)
-
-
 def parse(text: str, path: Path) -> Section:
     if conflict := CONFLICT.search(text):
         line = text.count("\n", 0, conflict.start()) + 1

@@ -5,11 +5,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from pytest_agentopt.core.datasets.base import Lines
+from pytest_agentopt.core.datasets.base import Lines, bad_line
 from pytest_agentopt.core.readers.delimited import parse_sheet
 from pytest_agentopt.core.readers.files import text_of
 from pytest_agentopt.core.readers.sheet import Line, Sheet
-from pytest_agentopt.runtime.errors import AgentoptError
 
 _TOTAL = re.compile(
     r"((grand|sub|overall)[ -]?)?(totals?|totale|totaal|sum|summe|gesamt|somme|suma|average|mean)"
@@ -28,9 +27,9 @@ def records_of(sheet: Sheet, path: Path) -> Lines:
         rows = rows[:-1]
     for line, cells in rows:
         if len(cells) > 1 and cells == sheet.columns:
-            raise AgentoptError(f"{path}, line {line}: this row repeats the header. Remove it.")
+            raise bad_line(path, line, "this row repeats the header. Remove it")
         if _may_be_a_total(line, cells, rows):
-            raise AgentoptError(f"{path}, line {line}: this row looks like a total. Remove it.")
+            raise bad_line(path, line, "this row looks like a total. Remove it")
         # A column with no name is a row number, which would tie ids to the order of the rows.
         yield line, {name: cell for name, cell in zip(sheet.columns, cells, strict=True) if name}
 

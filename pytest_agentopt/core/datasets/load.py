@@ -1,7 +1,7 @@
 """A marker's `dataset`, in any of its forms, as rows with stable ids."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import islice
 from os import PathLike
@@ -29,10 +29,10 @@ def load_dataset(source: object, base_dir: Path) -> list[DatasetRow]:
     """Reads a path (relative to `base_dir`), a sequence or a DataFrame. Never gives no rows."""
     if isinstance(source, str | PathLike):
         path = base_dir / Path(source).expanduser()
-        lines = read_dataset_file(path, MAX_DATAPOINTS + 1)
+        lines = read_dataset_file(path)
         name = str(path)
         places = [f"line {line}" for line, _ in lines]
-        values: Sequence[object] = [_as_record(value) for _, value in lines]
+        values = [CaseFoldingDict(each) if isinstance(each, dict) else each for _, each in lines]
     else:
         name, values = "the dataset", _in_memory(source)
         places = [f"item {index}" for index in range(len(values))]
@@ -84,12 +84,12 @@ def field_of(value: object, name: str) -> object:
     return None if callable(found) else found
 
 
-def _in_memory(source: Any) -> Sequence[object]:
+def _in_memory(source: Any) -> list[object]:
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(source, pandas.DataFrame):
         return _frame_rows(source.head(MAX_DATAPOINTS + 1))
     if isinstance(source, list | tuple | range):
-        return source[: MAX_DATAPOINTS + 1]
+        return list(source[: MAX_DATAPOINTS + 1])
     is_indexed = hasattr(source, "__len__") and hasattr(source, "__getitem__")
     if is_indexed and not isinstance(source, Mapping | bytes | bytearray):
         # Not by a slice, for which a Hugging Face dataset gives columns.
@@ -122,17 +122,13 @@ def _is_too_deep(value: object) -> bool:
     return True
 
 
-def _frame_rows(frame: Any) -> list[CaseFoldingDict]:
+def _frame_rows(frame: Any) -> list[object]:
     if not frame.columns.is_unique:
         twice = frame.columns[frame.columns.duplicated()][0]
         raise AgentoptError(f"the dataset has two columns named {twice!r}. Rename one.")
     if fold(frame.index.name) == "id" and "id" not in map(fold, frame.columns):
         frame = frame.reset_index()
     return [CaseFoldingDict(row) for row in frame.to_dict("records")]
-
-
-def _as_record(value: object) -> object:
-    return CaseFoldingDict(value) if isinstance(value, dict) else value
 
 
 def _with_folded_names(value: object) -> object:

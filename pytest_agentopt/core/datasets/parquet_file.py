@@ -4,7 +4,7 @@ import io
 from pathlib import Path
 
 from pytest_agentopt.core.datasets import base
-from pytest_agentopt.runtime.errors import AgentoptError
+from pytest_agentopt.core.readers.sheet import check_column_names
 
 
 def read(path: Path, data: bytes) -> base.Lines:
@@ -14,8 +14,7 @@ def read(path: Path, data: bytes) -> base.Lines:
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         base.check_unpacked(sum(group.total_byte_size for group in groups), path)
         names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
-        if twice := [name for name in names if names.count(name) > 1]:
-            raise AgentoptError(f"{path}: two columns are named {twice[0]!r}. Rename one.")
+        check_column_names(names, path)
         for batch in file.iter_batches(batch_size=256, columns=names):
             base.check_unpacked(unpacked := unpacked + batch.nbytes, path)
             rows += batch.to_pylist()

@@ -2,28 +2,28 @@
 
 import os
 from difflib import get_close_matches
-from importlib import import_module
 from itertools import islice
 from pathlib import Path
 
-from pytest_agentopt.core.datasets.base import bad_line
+from pytest_agentopt.core.datasets import csv_file, json_file, parquet_file, xlsx_file, yaml_file
+from pytest_agentopt.core.datasets.base import MAX_DATAPOINTS, bad_line
 from pytest_agentopt.core.readers.files import format_of, read_bytes
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.yaml_limits import TOO_DEEP
 
-# From a file's suffix to the module here that has its `read(path, data) -> Lines`.
+# The function that reads a file with each suffix.
 READERS = {
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "json_file"),
-    **dict.fromkeys((".csv", ".tsv", ".txt"), "csv_file"),
-    **dict.fromkeys((".yaml", ".yml"), "yaml_file"),
-    ".xlsx": "xlsx_file",
-    ".parquet": "parquet_file",
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), json_file.read),
+    **dict.fromkeys((".csv", ".tsv", ".txt"), csv_file.read),
+    **dict.fromkeys((".yaml", ".yml"), yaml_file.read),
+    ".xlsx": xlsx_file.read,
+    ".parquet": parquet_file.read,
 }
 MAX_FILE_BYTES = 100_000_000
 
 
-def read_dataset_file(path: Path, most: int) -> list[tuple[int, object]]:
-    """Stops after `most` values."""
+def read_dataset_file(path: Path) -> list[tuple[int, object]]:
+    """Return each datapoint with its line. Stop at one more than a dataset may have."""
     if not os.path.exists(path):  # noqa: PTH110  # Path.exists raises where it may not look.
         raise AgentoptError(_not_found(path))
     if path.is_dir():
@@ -34,9 +34,9 @@ def read_dataset_file(path: Path, most: int) -> list[tuple[int, object]]:
             f"{', '.join(READERS)}, and then perhaps .gz. Read any other format yourself, and "
             "pass a list."
         )
-    reader = import_module(f"{__package__}.{READERS[format_of(path)]}")
     try:
-        lines = list(islice(reader.read(path, read_bytes(path, MAX_FILE_BYTES)), most))
+        every_line = READERS[format_of(path)](path, read_bytes(path, MAX_FILE_BYTES))
+        lines = list(islice(every_line, MAX_DATAPOINTS + 1))
     except RecursionError:
         raise AgentoptError(f"{path} is {TOO_DEEP}.") from None
     _refuse_strays(path, lines)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,7 +29,6 @@ class Sheet:
 
     columns: list[str]  # Trimmed. Only the first can be "": an index, as pandas writes it.
     rows: list[Line]
-    header_line: int
     separator: str
 
 
@@ -47,16 +46,18 @@ def sheet_of(lines: list[Line], path: Path, separator: str) -> Sheet:
     if not names[0] and any(cells[0].strip() for _, cells in body):
         kept.insert(0, 0)
     columns = [names[index] for index in kept]
-    if repeated := [name for name, count in Counter(columns).items() if count > 1]:
-        raise AgentoptError(
-            f"{path}, line {header_line}: two columns are named {repeated[0]!r}. Rename one."
-        )
+    check_column_names(columns, f"{path}, line {header_line}")
     rows = []
     for line, cells in body:
         if len(cells) != len(kept) or len(kept) != len(names):
             cells = _fitted(cells, kept, f"{path}, line {line}", header_line, separator)
         rows.append((line, cells))
-    return Sheet(columns, rows, header_line, separator)
+    return Sheet(columns, rows, separator)
+
+
+def check_column_names(names: Iterable[object], where: object) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise AgentoptError(f"{where}: two columns are named {repeated[0]!r}. Rename one.")
 
 
 def header_index(sample: list[Line]) -> int:

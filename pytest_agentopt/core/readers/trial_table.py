@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 TableSource: TypeAlias = "str | PathLike[str] | DataFrame | TrialTable"
-_RowsByEval = dict[str, list[Line]]
 
 _FORM = "A trial table has a column for each role, then datapoint, score, cost_usd and latency_s."
 _GUARDED = re.compile(r"'[=+\-@\t\r']")
@@ -33,45 +32,26 @@ def read_table(source: TableSource, eval_name: str | None = None) -> TrialTable:
     """Roles are the columns before `datapoint`. A table of several evals needs `eval_name`."""
     if isinstance(source, TrialTable):
         return source
-    name, layout, by_eval = _opened(source)
-    names = list(by_eval)
+    reader = _TableReader(source)
+    names = list(reader.by_eval)
     if eval_name is None and len(names) > 1:
         raise AgentoptError(
-            f"{name} has the trials of {len(names)} evals ({', '.join(names)}). "
+            f"{reader.name} has the trials of {len(names)} evals ({', '.join(names)}). "
             f"Name one, as in eval_name={names[0]!r}."
         )
-    if eval_name is None or "eval" not in layout.at:
-        return layout.table(by_eval[names[0]])
+    if eval_name is None or "eval" not in reader.at:
+        return reader.table(names[0])
     if eval_name not in names:
-        raise AgentoptError(f"{name}: {unknown_name('eval', eval_name, names)}")
-    return layout.table(by_eval[eval_name])
+        raise AgentoptError(f"{reader.name}: {unknown_name('eval', eval_name, names)}")
+    return reader.table(eval_name)
 
 
 def read_tables(source: TableSource) -> list[TrialTable]:
     """One for each eval in it."""
     if isinstance(source, TrialTable):
         return [source]
-    _, layout, by_eval = _opened(source)
-    return list(map(layout.table, by_eval.values()))
-
-
-def _opened(source: "str | PathLike[str] | DataFrame") -> "tuple[str, _Layout, _RowsByEval]":
-    if isinstance(source, str | PathLike):
-        sheet = read_sheet(Path(source))
-        layout = _Layout(f"{source}, line", sheet.columns, sheet.separator != ",")
-        name, rows = str(source), sheet.rows
-    elif hasattr(source, "columns") and hasattr(source, "isna"):
-        columns, rows = _frame_as_text(source)
-        name, layout = "the DataFrame", _Layout("the DataFrame, row", columns, False)
-    else:
-        raise AgentoptError(f"a trial table is a path or a DataFrame, not {type(source).__name__}")
-    layout.check(name)
-    if not rows:
-        raise AgentoptError(f"{name} has no trials. {_FORM}")
-    by_eval: _RowsByEval = {}
-    for row in rows:
-        by_eval.setdefault(layout.text(row[1], "eval"), []).append(row)
-    return name, layout, by_eval
+    reader = _TableReader(source)
+    return list(map(reader.table, reader.by_eval))
 
 
 def _frame_as_text(frame: "DataFrame") -> tuple[list[str], list[Line]]:
@@ -87,21 +67,37 @@ def _unguarded(cell: str) -> str:
     return cell[1:] if _GUARDED.match(cell) else cell
 
 
-class _Layout:
-    """Which column holds what, and how to read a row."""
+class _TableReader:
+    """Opens a file or a DataFrame, works out which column holds what, and reads its rows."""
 
-    def __init__(self, place: str, columns: Sequence[str], decimal_commas: bool) -> None:
-        self._place = place
-        self._columns = columns
-        self._decimal_commas = decimal_commas
-        keys = [re.sub(r"[\s-]+", "_", name.casefold()) for name in columns]
+    def __init__(self, source: "str | PathLike[str] | DataFrame") -> None:
+        if isinstance(source, str | PathLike):
+            sheet = read_sheet(Path(source))
+            self._columns, rows = sheet.columns, sheet.rows
+            self.name, self._row_word = str(source), "line"
+            self._decimal_commas = sheet.separator != ","
+        elif hasattr(source, "columns") and hasattr(source, "isna"):
+            self._columns, rows = _frame_as_text(source)
+            self.name, self._row_word = "the DataFrame", "row"
+            self._decimal_commas = False
+        else:
+            raise AgentoptError(
+                f"a trial table is a path or a DataFrame, not {type(source).__name__}"
+            )
+        keys = [re.sub(r"[\s-]+", "_", name.casefold()) for name in self._columns]
         # The last, since a role may have any name.
         first = max((index for index, key in enumerate(keys) if key == "datapoint"), default=0)
         # Our export writes trial:end for its own column where a role is named end.
         self.at = {key.removeprefix("trial:"): at for at, key in enumerate(keys) if at >= first}
         self._roles = [index for index in range(first) if keys[index] not in ("", "unnamed:_0")]
+        self._check_columns(self.name)
+        if not rows:
+            raise AgentoptError(f"{self.name} has no trials. {_FORM}")
+        self.by_eval: dict[str, list[Line]] = {}
+        for row in rows:
+            self.by_eval.setdefault(self._text(row[1], "eval"), []).append(row)
 
-    def check(self, name: str) -> None:
+    def _check_columns(self, name: str) -> None:
         for needed in ("datapoint", "score"):
             if needed not in self.at:
                 where = "" if needed == "datapoint" else " after datapoint"
@@ -119,7 +115,8 @@ class _Layout:
                 column = self._columns[self.at[alike[0]]]
                 raise AgentoptError(f"{name} has {column!r} but no {wanted!r}. {_FORM}")
 
-    def table(self, rows: Sequence[Line]) -> TrialTable:
+    def table(self, eval_name: str) -> TrialTable:
+        rows = self.by_eval[eval_name]
         # An export of several evals leaves empty the roles that this one does not have.
         roles = [index for index in self._roles if any(cells[index] for _, cells in rows)]
         roles = roles or self._roles
@@ -135,15 +132,15 @@ class _Layout:
                 earlier = first_lines.setdefault((trial.combo, trial.datapoint, trial.repeat), line)
                 if earlier != line:
                     raise AgentoptError(
-                        f"the same combo and datapoint as {self._place.rpartition(' ')[2]} "
-                        f"{earlier}. Remove one, or number them in a column named repeat."
+                        f"the same combo and datapoint as {self._row_word} {earlier}. "
+                        "Remove one, or number them in a column named repeat."
                     )
             except AgentoptError as error:
-                raise AgentoptError(f"{self._place} {line}: {error}") from None
+                raise AgentoptError(f"{self.name}, {self._row_word} {line}: {error}") from None
             table.add(trial)
         return table
 
-    def text(self, cells: Sequence[str], key: str) -> str:
+    def _text(self, cells: Sequence[str], key: str) -> str:
         return _unguarded(cells[self.at[key]]) if key in self.at else ""
 
     def _combo(self, typed: Sequence[str], roles: Sequence[str]) -> tuple[str, ...]:
@@ -153,12 +150,12 @@ class _Layout:
         return tuple(_unguarded(label.replace("\xa0", " ").strip(" ")) for label in typed)
 
     def _trial(self, combo: tuple[str, ...], cells: Sequence[str]) -> Trial:
-        datapoint = self.text(cells, "datapoint").strip(" \xa0")
+        datapoint = self._text(cells, "datapoint").strip(" \xa0")
         if not datapoint.strip():
             raise AgentoptError("datapoint is empty. Every row needs one.")
         score = self._number(cells, "score", most=1.0)
         cost = self._number(cells, "cost_usd")
-        end = _ENDS.get(self.text(cells, "end").strip().casefold())
+        end = _ENDS.get(self._text(cells, "end").strip().casefold())
         if end is None or (end in _SCORED) != (score is not None):
             end = End.SKIPPED if score is None else End.PASSED if score else End.WRONG
         return Trial(
@@ -170,7 +167,7 @@ class _Layout:
             self._number(cells, "latency_s"),
             repeat=int(self._number(cells, "repeat") or 0),
             unknown_cost="" if cost is not None else "the table has no cost_usd for it. Fill it in",
-            answer=self.text(cells, "answer") or None,
+            answer=self._text(cells, "answer") or None,
             cost_bounds=self._cost_bounds(cells) if cost is None else None,
         )
 

@@ -1,17 +1,15 @@
 """The decision log: JSON Lines, only ever appended to, with the format version on every line."""
 
 import json
-import logging
 import os
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 
 from pytest_agentopt.runtime.errors import AgentoptError
+from pytest_agentopt.runtime.log import logger
 
 VERSION = 1
-
-_logger = logging.getLogger("pytest_agentopt")
 
 
 def append(path: Path, event: str, decision_id: str, details: Mapping[str, object]) -> None:
@@ -28,7 +26,7 @@ def append(path: Path, event: str, decision_id: str, details: Mapping[str, objec
             file.write(line)
     except OSError as error:
         # A full disk must not fail the query that is being served.
-        _logger.warning("cannot write the decision log %s: %s", path, error.strerror)
+        logger.warning("cannot write the decision log %s: %s", path, error.strerror)
 
 
 def check_writable(path: Path) -> None:

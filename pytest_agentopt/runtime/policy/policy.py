@@ -11,7 +11,6 @@ from typing import Any
 from uuid import uuid4
 
 from pytest_agentopt.runtime.applying import serving
-from pytest_agentopt.runtime.combo import Combo
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.files import write_atomically
 from pytest_agentopt.runtime.locked import from_lock
@@ -172,7 +171,7 @@ class Policy:
 
     def _log_decision(self, decision: Routing, text: str, **more: object) -> None:
         if self._log:
-            combo = self._plan.by_role(self._labels(decision.combo))
+            combo = self._labels(decision.combo)
             details = {"eval": self.name, "combo": combo, "explored": decision.explored}
             decision_log.append(self._log, "decision", decision.id, details | more | {"text": text})
 
@@ -189,16 +188,16 @@ class Policy:
             raise AgentoptError(f"a score is a number from 0 to 1, not {score!r}.")
         details: dict[str, object] = {"score": float(score)}
         if combo is not None:
-            details["combo"] = self._plan.by_role(self._labels(combo))
+            details["combo"] = self._labels(combo)
         decision_id = decision if isinstance(decision, str) else decision.id
         decision_log.append(self._log, event, decision_id, details)
 
-    def _labels(self, combo: Mapping[str, Any]) -> Combo:
+    def _labels(self, combo: Mapping[str, Any]) -> dict[str, str]:
         roles = self._plan.roles
         if not isinstance(combo, Mapping) or set(combo) != set(roles):
             raise AgentoptError(f"a combo maps each of {', '.join(roles)} to a label: {combo!r}")
         labels = {(role, repr(value)): label for (role, label), value in self._plan.values.items()}
-        return tuple(labels.get((role, repr(combo[role])), str(combo[role])) for role in roles)
+        return {role: labels.get((role, repr(combo[role])), str(combo[role])) for role in roles}
 
 
 def _check_text(text: object) -> None:

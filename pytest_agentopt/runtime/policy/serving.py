@@ -1,6 +1,5 @@
 """Serves one query with a cascade."""
 
-import logging
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -10,11 +9,10 @@ from typing import Any
 
 from pytest_agentopt.runtime.combo import Combo
 from pytest_agentopt.runtime.errors import AgentoptError
+from pytest_agentopt.runtime.log import logger
 from pytest_agentopt.runtime.policy.cascade import AskAnswer, RunCombo, comparable, walk
 from pytest_agentopt.runtime.policy.plan import Plan
 from pytest_agentopt.runtime.steps import Steps
-
-_logger = logging.getLogger("pytest_agentopt")
 
 
 @dataclass
@@ -81,7 +79,7 @@ class CascadeRun:
         except Exception:
             if combo == self.plan.fixed:
                 raise
-            _logger.warning("%s failed: escalating", self.plan.by_role(combo), exc_info=True)
+            logger.warning("%s failed: escalating", self.plan.by_role(combo), exc_info=True)
             return False
         return True
 
@@ -95,7 +93,7 @@ class CascadeRun:
         try:
             answer = (yield partial(self.answer, tried.reply)) if self.answer else tried.reply
         except Exception:
-            _logger.warning("no answer could be read from a reply: escalating", exc_info=True)
+            logger.warning("no answer could be read from a reply: escalating", exc_info=True)
             answer = None
         tried.answer = comparable(answer)
         return tried.answer
@@ -105,7 +103,7 @@ class CascadeRun:
         try:
             value = float((yield partial(self.checks[name], tried.reply)))
         except Exception:
-            _logger.warning("the check %r failed: escalating", name, exc_info=True)
+            logger.warning("the check %r failed: escalating", name, exc_info=True)
             return None
         if not isfinite(value):
             return None

@@ -103,7 +103,8 @@ def mend_for(error: Any, body: Json) -> Mend | None:
         path = _named_field(name, body) or tuple(name.removeprefix("parameter.").split("."))
         if not (any(map(_THE_TASK.fullmatch, path)) or isinstance(dig(body, *path), dict | list)):
             return Mend(".".join(path), "set", json.loads(word) if is_literal else word)
-    if not (path := _named_field(text, body, _param_of(error))):
+    param = str(dig(error, "error", "param") or dig(error, "param") or "")
+    if not (path := _named_field(text, body, param)):
         return None
     field, value = ".".join(path), dig(body, *path)
     if (other := _RENAMED.search(text)) and other[1] != path[-1]:
@@ -124,10 +125,6 @@ def lacks_what_the_task_needs(error: Any, body: Json) -> bool:
 def _text_of(error: Any, body: Json) -> str:
     """A model's name may hold a number or a word such as "thinking", so it is taken out."""
     return " ".join(strings_in(error)).replace(str(body.get("model")), "")
-
-
-def _param_of(error: Any) -> str:
-    return str(dig(error, "error", "param") or dig(error, "param") or "")
 
 
 def _named_field(text: str, body: Json, param: str = "") -> tuple[str, ...]:
