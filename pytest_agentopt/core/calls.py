@@ -1,4 +1,4 @@
-"""The record of one call to a model: who made it, how it ended and what it cost."""
+"""Defines the record of one call to a model: who made it, how it ended and what it cost."""
 
 import re
 from collections.abc import Iterable
@@ -14,32 +14,40 @@ from pytest_agentopt.wire.formats.base import Tokens
 from pytest_agentopt.wire.formats.transcript import Conversation
 from pytest_agentopt.wire.outcome import CallStatus
 
+# These are values of `Call.purpose`. Only the agent's calls count in a combo's cost.
 AGENT = "agent"
 JUDGE = "judge"
-LOST = "lost"  # To a fault in the eval's own code: it may be spend, but is no combo's cost.
+LOST = "lost"  # The call was lost to a fault in the eval's own code. It may still be billed.
 _MOST_KINDS_SHOWN = 6
 
 
 class Bounds(NamedTuple):
-    """The least and the most that a cost can be. `high` may be infinite."""
+    """The least and the most that a cost can be, in USD. `high` may be infinite."""
 
     low: float
     high: float
 
     @classmethod
     def of(cls, usd: float | None, otherwise: "Bounds | None") -> "Bounds | None":
+        """Return a known cost as bounds of no width, or `otherwise` if the cost is unknown."""
         return otherwise if usd is None else cls(usd, usd)
 
 
 class Prefixes(NamedTuple):
-    """What a provider's prompt cache sees of a prompt, without its text."""
+    """Checksums of a prompt's beginnings, which show what a provider's prompt cache could reuse.
 
-    marks: tuple[int, ...]  # A checksum up to each of `prompts.OFFSETS`, and one of the whole.
-    size: int  # In characters.
-    is_all_text: bool  # So that a share of its characters is a like share of its tokens.
-    changes_in: str = ""  # The part where a changing value comes before a long, fixed text.
-    changes_at: int = 0
-    stranded: int = 0  # The length of that fixed text.
+    They let two prompts be compared without keeping their text. The last three fields are set only
+    if a value that changes between datapoints keeps a long, fixed text out of the cache.
+    """
+
+    # There is a checksum up to each of the `OFFSETS` in metering/cache/prefixes.py, and one of the
+    # whole prompt.
+    marks: tuple[int, ...]
+    size: int  # The prompt's length in characters.
+    is_all_text: bool  # If so, a share of its characters is about that share of its tokens.
+    changes_in: str = ""  # The part of the request that holds the changing value, such as input[2].
+    changes_at: int = 0  # The offset of that value in the prompt, in characters.
+    stranded: int = 0  # The length of the fixed text after it, in characters.
 
 
 class Unowned(StrEnum):
@@ -52,7 +60,10 @@ class Unowned(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Rates:
-    """The price entry that matched, with its base tier in USD per million tokens."""
+    """The entry of the price list that matched a model, with its base rates per million tokens.
+
+    The rates are in USD.
+    """
 
     entry: str
     input: float
@@ -63,55 +74,70 @@ class Rates:
 
 @dataclass(slots=True, unsafe_hash=True)  # Never changed, but a frozen one is slow to make.
 class Call:
-    """One request to a model. `None` always means unknown."""
+    """One request to a model, with its result. A number that is `None` is unknown, not zero."""
 
     provider: str
     model: str
     status: CallStatus
-    role: str | None = None
+    role: str | None = None  # The role that made the call, if that is known.
     purpose: str = AGENT  # AGENT, JUDGE, LOST, or "check:NAME" for a cascade's check.
     tokens: Tokens | None = None
     rates: Rates | None = None
-    cost_usd: float | None = None  # What production would pay, replayed or not.
-    latency_s: float = 0.0  # As recorded, if replayed.
+    cost_usd: float | None = None  # What production would pay, even if the reply was replayed.
+    latency_s: float = 0.0  # A replayed call has the latency that was recorded with it.
     first_token_s: float | None = None
-    replayed: bool = False
+    replayed: bool = False  # Whether the reply came from our cache, and not from the provider.
     message: str = ""  # The provider's words on a failure, or why the cost is unknown.
-    unowned: Unowned | None = None
-    cost_bounds: Bounds | None = None  # Where `cost_usd` is None, but something is known.
-    held_usd: float = 0.0  # What a budget counts beyond the known part of the cost.
-    hit_token_limit: bool = False
-    roles: tuple[str, ...] = ()  # Every role whose candidate the model could be.
-    request: str = ""  # A digest, equal for equal requests.
+    unowned: Unowned | None = None  # This is set if the call belongs to no trial.
+    cost_bounds: Bounds | None = None  # What is known of the cost when `cost_usd` is None.
+    held_usd: float = 0.0  # What the budget sets aside for it, beyond `known_usd`.
+    hit_token_limit: bool = False  # Whether the reply was cut off at its limit of tokens.
+    # Every role that has this model as its candidate, and so could have made the call.
+    roles: tuple[str, ...] = ()
+    request: str = ""  # A digest of the request. Equal requests have equal digests.
     endpoint: str = ""  # The URL, without its query or a password.
-    sent_at: float = 0.0  # As recorded, if replayed.
+    sent_at: float = 0.0  # A replayed call has the time that was recorded with it.
     not_replayed: str = ""  # How it differs from the request that an earlier run stored.
     prefixes: Prefixes | None = None
-    miss_usd: float | None = None  # What an input token costs more if the prompt cache lacks it.
-    shared_prefix: tuple[int, int] | None = None  # With other datapoints: its mark, and its tokens.
-    warmed_usd: float = 0.0  # `cost_usd` less the bill, where other trials changed the bill.
-    asked: Asked | None = None  # As the agent wrote it, in an eval that swaps or discovers.
-    part: Part = Part.WHOLE
-    conversation: Conversation | None = field(default=None, repr=False)  # Unless they are off.
-    fields: tuple[tuple[str, str], ...] = ()  # A digest of each of the request's other fields.
-    key: bytes = b""  # Of its reply in the cache, if that may be there.
+    # The extra price of one input token that misses the provider's prompt cache.
+    miss_usd: float | None = None
+    # The checksum and the length in tokens of the start that this prompt shares with other
+    # datapoints' prompts.
+    shared_prefix: tuple[int, int] | None = None
+    # `cost_usd` less what was billed. They differ if other trials changed what was in the
+    # provider's prompt cache.
+    warmed_usd: float = 0.0
+    # The request as the agent wrote it. Only an eval that swaps or discovers roles keeps this.
+    asked: Asked | None = None
+    part: Part = Part.WHOLE  # Whether it was an ordinary call, an escalation, a draft or a redo.
+    # The messages and the reply. This is None if transcripts are turned off.
+    conversation: Conversation | None = field(default=None, repr=False)
+    # The name and digest of each of the request's other fields.
+    fields: tuple[tuple[str, str], ...] = ()
+    key: bytes = b""  # The key of its reply in our cache. It is empty if the reply cannot be there.
 
     @property
     def known_usd(self) -> float:
-        """The cost, or the least that it can be."""
+        """Return the cost if it is known, and otherwise the least that it can be."""
         return self.cost_bounds.low if self.cost_bounds else self.cost_usd or 0.0
 
 
 @dataclass(frozen=True, slots=True)
 class Refusal:
+    """A provider's refusal to serve a model, such as one that does not exist."""
+
     model: str
-    roles: tuple[str, ...]  # Empty where no role owns the model: a judge, a hard-coded name.
+    # This is empty if no role owns the model, as with a judge's or a hard-coded one.
+    roles: tuple[str, ...]
     message: str
     fault: Fault = field(default=Fault.MODEL, compare=False)
 
 
 def calls_seen(calls: Iterable[Asked]) -> str:
-    """Each kind of call, in the terms of `swap`."""
+    """Describe each kind of call in the terms of the marker's `swap`, the commonest first.
+
+    Calls are of one kind if their prompts begin alike, leaving out words with digits such as ids.
+    """
     kinds: dict[Asked, list[str]] = {}
     for asked in calls:
         without_ids = re.sub(r"\S*\d\S*", "", asked.system)[:40]

@@ -1,4 +1,4 @@
-"""Each role's candidates by label, and the model behind each, as far as the candidate tells."""
+"""Labels each role's candidates, and maps combos of labels back to the user's own objects."""
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from enum import Enum
@@ -12,15 +12,18 @@ from pytest_agentopt.runtime.swap.candidates import Candidate, Model
 from pytest_agentopt.runtime.swap.matching import Match
 from pytest_agentopt.runtime.swap.swaps import read_swaps
 
+# These are the attributes or keys in which a prebuilt client may hold its model's name.
 _MODEL_FIELDS = ("model_name", "model", "model_id")
 _LOOSE_MODEL_FIELDS = (*_MODEL_FIELDS, "id", "name")
 _LABEL_FIELDS = ("model", "model_name", "id", "name", "__name__")
 
 
 class Candidates:
-    """With `guess_names`, any object gets a label from what it holds.
+    """The candidates that a user gave for each role, and the space of combos that they make.
 
-    That does for a script. A label that goes into a lockfile must not depend on a list's order.
+    `models` and `params` map each role to its candidates, and `where` keeps only some combos. With
+    `guess_names`, any object gets a label from what it holds, numbered if need be. That is only for
+    scripts, because a label that goes into a lockfile must not depend on a list's order.
     """
 
     def __init__(
@@ -53,12 +56,19 @@ class Candidates:
         }
 
     def of(self, combo: Combo) -> dict[str, object]:
-        """An agent that needs a combo gets the first one, when it runs as it stands."""
+        """Return the user's own object for each role of a combo.
+
+        The empty combo is the agent as it stands. An agent that still needs a combo gets the first.
+        """
         labels = self.space.by_role(combo or self.space.combos[0])
         return {role: self.by_role[role][label] for role, label in labels.items()}
 
     def current(self, given: Mapping[str, object] | None) -> Combo | None:
-        """Unasked, the agent as it stands, if swaps are all that could change it."""
+        """Return the combo that is in production, from the marker's `current`.
+
+        If none is given and only swapped roles have a choice, the result is the empty combo, which
+        is the agent as it stands. Otherwise, with none given, the result is None.
+        """
         open_roles = [role for role, labels in self.by_role.items() if len(labels) > 1]
         if given is None:
             return () if self.swaps and self.swaps.keys() >= set(open_roles) else None
@@ -83,16 +93,21 @@ class Candidates:
         raise AgentoptError(f"current: {unknown} To measure it, add it to the candidates.")
 
     def models_of(self, combo: Combo) -> dict[str, str | None]:
-        """For each role that is no parameter, and that the agent takes from its combo."""
+        """Return the model's name, if known, for each role that the agent takes from its combo.
+
+        Parameters and swapped roles are left out.
+        """
         labels = dict(zip(self.space.roles, combo, strict=False))
         taken = (role for role in labels if role in self._models and role not in self.swaps)
         return {role: self.model_names.get((role, labels[role])) for role in taken}
 
     def swaps_of(self, combo: Combo) -> dict[str, tuple[Match, Candidate]]:
+        """Return each swapped role's match, and the candidate that serves it in this combo."""
         swaps = self.swaps.items() if combo else ()
         return {role: (x.match, x.candidates[self.space.by_role(combo)[role]]) for role, x in swaps}
 
     def list_prices(self, price_of: Callable[[str], float | None]) -> dict[str, float]:
+        """Return each label's list price, if known. A candidate of two models gets their mean."""
         prices = {}
         for role in self._models:
             for label, candidate in self.by_role[role].items():
@@ -112,6 +127,7 @@ class Candidates:
 
 
 def _by_label(role: str, given: object, guess_names: bool) -> dict[str, object]:
+    """Return one role's candidates by label. If they came as a mapping, its keys are the labels."""
     if isinstance(given, str | bytes) or not isinstance(given, Iterable):
         raise AgentoptError(f"role {role!r} takes a list of candidates. Write [{given!r}].")
     by_label: dict[str, object] = {}
@@ -131,6 +147,7 @@ def _by_label(role: str, given: object, guess_names: bool) -> dict[str, object]:
 
 
 def _plain_label(candidate: object) -> str | None:
+    """Return the label of a candidate that spells itself, such as a name or a number, or None."""
     if isinstance(candidate, Candidate):
         return candidate.label
     if isinstance(candidate, Enum):
@@ -139,6 +156,7 @@ def _plain_label(candidate: object) -> str | None:
 
 
 def _own_label(role: str, candidate: object) -> str:
+    """Return a label that depends on the candidate alone, or raise if it has no name."""
     label = _plain_label(candidate) or getattr(candidate, "__name__", "")
     if label == "<lambda>" or not label.strip():
         shown = repr(candidate) if isinstance(candidate, str) else type(candidate).__name__
@@ -150,6 +168,7 @@ def _own_label(role: str, candidate: object) -> str:
 
 
 def _guessed_label(candidate: object, taken: Container[str]) -> str:
+    """Return a label for any object, adding a number if its name is already taken."""
     if (plain := _plain_label(candidate)) is not None:
         return plain
     # Two clients of one model may differ in another way, such as temperature.
@@ -159,7 +178,7 @@ def _guessed_label(candidate: object, taken: Container[str]) -> str:
 
 
 def _name_in(candidate: object, fields: Sequence[str]) -> str | None:
-    """The candidate if it is a name, else the name that a prebuilt client holds."""
+    """Return the candidate if it is a name, or else the name that it holds in one of `fields`."""
     if isinstance(candidate, Model):
         return candidate.name
     if isinstance(candidate, Mapping):

@@ -1,4 +1,4 @@
-"""A hash of a datapoint's content that is the same in every process, checkout and file format.
+"""Hashes a datapoint's content in the same way in every process, checkout and file format.
 
 Lockfiles hold these hashes, so what an existing value hashes to must never change.
 """
@@ -19,18 +19,18 @@ from pathlib import Path, PurePath
 from typing import Any
 from uuid import UUID
 
-_LENGTH = 12
-_DEEPEST = 60
-_ADDRESS = re.compile(r"\b0x[0-9a-fA-F]{6,}")
+_LENGTH = 12  # A fingerprint keeps this many hex digits of the SHA-256 digest.
+_DEEPEST = 60  # Anything that is nested deeper than this does not affect the hash.
+_ADDRESS = re.compile(r"\b0x[0-9a-fA-F]{6,}")  # A repr's memory address differs in each process.
 
 
 def fingerprint(value: object, root: Path | None = None) -> str:
-    """Paths in `value` count as relative to `root`, so that checkouts agree."""
+    """Return a short hash of `value`. Paths count as relative to `root`, so checkouts agree."""
     return _digest(_Encoder(root).encode(value, 0))[:_LENGTH]
 
 
 def ids_from_content(fingerprints: Iterable[str]) -> list[str]:
-    """Copies of one datapoint all stay, and are numbered from the second."""
+    """Return an id for each fingerprint. Copies of a datapoint get HASH, HASH-2 and so on."""
     seen: Counter[str] = Counter()
     ids = []
     for each in fingerprints:
@@ -40,7 +40,7 @@ def ids_from_content(fingerprints: Iterable[str]) -> list[str]:
 
 
 def as_text(value: object) -> str | None:
-    """A single value as a CSV cell would hold it. None for anything with parts."""
+    """Return a single value as a CSV cell would hold it, or None for a value that has parts."""
     if isinstance(value, Enum):
         return as_text(value.value) or value.name
     if isinstance(value, str):
@@ -70,9 +70,11 @@ def _digest(text: str) -> str:
 
 
 class _Encoder:
+    """Turns any value into canonical text. Each container becomes a digest of its parts."""
+
     def __init__(self, root: Path | None) -> None:
         self._root = root
-        # Holds each object too, so that a temporary one cannot hand its id() to another.
+        # This holds each object too, so that a temporary one cannot hand its id() to another.
         self._seen: dict[int, tuple[object, str]] = {}
 
     def encode(self, value: object, depth: int) -> str:
@@ -97,7 +99,7 @@ class _Encoder:
         if isinstance(value, Sequence):
             return f"sequence {','.join(self.encode(each, depth) for each in value)}"
         if inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value):
-            # Without its module, whose name depends on pytest's import mode.
+            # The module is left out, because its name depends on pytest's import mode.
             return f"named {getattr(value, '__qualname__', getattr(value, '__name__', ''))}"
         return f"{type(value).__qualname__} {self.encode(_state(value), depth)}"
 
@@ -109,7 +111,7 @@ class _Encoder:
 
 
 def _plain(value: Any) -> object:
-    """Records and arrays as the mappings and lists that they stand for."""
+    """Return a record or an array as the mapping or list that it stands for."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         fields = (each.name for each in dataclasses.fields(value) if each.compare)
         return {name: getattr(value, name, None) for name in fields}
@@ -123,6 +125,7 @@ def _plain(value: Any) -> object:
 
 
 def _state(value: object) -> object:
+    """Return what pickling would keep of an object, or else its repr without memory addresses."""
     try:
         state = value.__getstate__()
     except Exception:  # Files, sockets and the like refuse.

@@ -1,4 +1,4 @@
-"""What several samples of each datapoint show: how often all pass, and which do not agree."""
+"""Measures flakiness from several samples of each datapoint: how often all of them pass."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from math import comb
@@ -8,18 +8,26 @@ from typing import NamedTuple
 from pytest_agentopt.core.text import count, listed, percent
 from pytest_agentopt.core.trial import End, Trial
 
-PASSING_GRADE = 0.5
+PASSING_GRADE = 0.5  # A graded try passes from this score up. It is the middle of the scale.
 _MOST_NAMED = 10
-_MOST_POWERS = 5
+_MOST_POWERS = 5  # The report shows at most this many values of pass^k.
 
 
 class Flakiness(NamedTuple):
-    pass_k: tuple[float, ...]  # For k from 1: the chance that k tries of a datapoint all pass.
+    """How reliably one combo passes when it is run again on the same datapoint."""
+
+    # This is pass^k for k = 1, 2, ...: the chance that k tries of a datapoint all pass.
+    pass_k: tuple[float, ...]
     flaky: tuple[str, ...]  # The datapoints that both passed and failed.
 
     @classmethod
     def of(cls, passes: Mapping[str, Sequence[bool]]) -> "Flakiness | None":
-        """Goes up to the k that most datapoints have. None if none has two samples."""
+        """Estimate pass^k from each datapoint's passes. Return None if none has two samples.
+
+        For a datapoint with c passes in n tries, the unbiased estimate is C(c, k) / C(n, k), which
+        assumes that its tries are independent. That is averaged over the datapoints with at least k
+        tries. k goes up to the median number of tries.
+        """
         sizes = sorted(len(each) for each in passes.values() if each)
         if not sizes or sizes[-1] < 2:
             return None
@@ -33,6 +41,7 @@ class Flakiness(NamedTuple):
 
     @classmethod
     def among(cls, trials: Iterable[Trial]) -> "Flakiness | None":
+        """Estimate pass^k from one combo's trials, leaving out those that are no evidence."""
         passes: dict[str, list[bool]] = {}
         for trial in trials:
             if trial.is_evidence:
@@ -41,6 +50,7 @@ class Flakiness(NamedTuple):
 
     @property
     def pass_all(self) -> float | None:
+        """Return pass^k for the largest k, or None if that k is 1."""
         return self.pass_k[-1] if len(self.pass_k) > 1 else None
 
     @property

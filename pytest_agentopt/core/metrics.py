@@ -1,4 +1,4 @@
-"""The numbers that an eval records with `trial.metric`, and limits on their means."""
+"""Averages the numbers that an eval records with `trial.metric`, and checks their limits."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,7 +9,7 @@ from pytest_agentopt.core.trial import Trial
 
 
 def metric_means(trials: Iterable[Trial]) -> dict[str, float]:
-    """Each over the trials that recorded it."""
+    """Return each metric's mean over the trials that recorded it and that count as evidence."""
     values: dict[str, list[float]] = {}
     for trial in trials:
         for name, value in trial.metrics.items() if trial.metrics and trial.is_evidence else ():
@@ -18,6 +18,7 @@ def metric_means(trials: Iterable[Trial]) -> dict[str, float]:
 
 
 def breaches(ranges: Mapping[str, Range], means: Mapping[str, float]) -> Iterator[str]:
+    """Yield a sentence for each limited metric whose mean is missing or out of its range."""
     for name, (low, high) in ranges.items():
         if (mean := means.get(name)) is None:
             yield f"no trial recorded the metric {name!r}, which has a limit"

@@ -1,4 +1,4 @@
-"""What the user wants from a combo, and the order of preference that follows from it."""
+"""Defines what the user wants from a combo, and the order of preference that follows from it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
@@ -10,13 +10,16 @@ from pytest_agentopt.runtime.combo import Combo
 from pytest_agentopt.runtime.errors import AgentoptError
 
 ROUNDING = 1e-9
-"""Means that differ by less than this are tied: sums of floats depend on their order."""
+"""Means that differ by less than this are tied, because a sum of floats depends on its order."""
 
-_SHARES = ("tolerance", "min_score")
+_SHARES = ("tolerance", "min_score")  # These settings are on the score's scale of 0 to 1.
 
 
 class Standing(NamedTuple):
-    """What a combo is taken to achieve over the whole dataset. `None` means unknown."""
+    """A combo's estimated results over the whole dataset. `None` means unknown.
+
+    The cost and the latency are means for one datapoint.
+    """
 
     combo: Combo
     score: float
@@ -26,7 +29,7 @@ class Standing(NamedTuple):
 
 
 class Range(NamedTuple):
-    """What a metric's mean has to be within."""
+    """The limits within which a metric's mean has to be."""
 
     low: float = -inf
     high: float = inf
@@ -34,12 +37,14 @@ class Range(NamedTuple):
 
 @dataclass(frozen=True)
 class Objective:
-    tolerance: float = 0.0
-    min_score: float | None = None
-    max_cost: float | None = None
-    max_latency: float | None = None
-    cost_weight: float = 0.0
-    latency_weight: float = 0.0
+    """The marker's settings that say which combo is best. `choose` has the rule."""
+
+    tolerance: float = 0.0  # How much score may be given up for a cheaper combo.
+    min_score: float | None = None  # A floor on the mean score.
+    max_cost: float | None = None  # A limit on the mean USD for one datapoint.
+    max_latency: float | None = None  # A limit on the 95th percentile of latency, in seconds.
+    cost_weight: float = 0.0  # The score that one USD a datapoint is worth.
+    latency_weight: float = 0.0  # The score that one second of mean latency is worth.
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -49,7 +54,7 @@ class Objective:
 
     @classmethod
     def taken_from(cls, settings: dict[str, Any]) -> "Objective":
-        """Removes its own keys from `settings`."""
+        """Build an objective from `settings`, and remove the keys that it used from them."""
         return cls(**{key: settings.pop(key) for key in OBJECTIVE_FIELDS if key in settings})
 
     @property
@@ -71,17 +76,21 @@ class Objective:
     def utility(
         self, score: float, cost_usd: float | None, latency_s: float | None
     ) -> float | None:
-        """The score less the weighted cost and latency, or unknown if either counts and is."""
+        """Return the score less the weighted cost and latency, or None if either is missing.
+
+        An unknown cost or latency does not matter if its weight is zero.
+        """
         if (self.cost_weight and cost_usd is None) or (self.latency_weight and latency_s is None):
             return None
         return score - self.cost_weight * (cost_usd or 0) - self.latency_weight * (latency_s or 0)
 
     def merit(self, standing: Standing) -> float:
+        """Return the combo's utility for ranking. An unknown utility ranks last."""
         utility = self.utility(standing.score, standing.cost_usd, standing.latency_s)
         return -inf if utility is None else utility
 
     def unknowns(self, standing: Standing) -> list[str]:
-        """Which of "cost" and "latency" this objective needs and the standing lacks."""
+        """Return which of "cost" and "latency" this objective needs and the standing lacks."""
         lacks = {
             "cost": self.needs_cost and standing.cost_usd is None,
             "latency": self.needs_latency and standing.latency_s is None,
@@ -89,7 +98,10 @@ class Objective:
         return [name for name, lacking in lacks.items() if lacking]
 
     def breaches(self, standing: Standing) -> dict[str, float]:
-        """Each constraint that is not met, with the miss as a share of its limit."""
+        """Return each constraint that is not met, with the miss as a share of its limit.
+
+        An unknown value misses by infinity, because it must never count as meeting a limit.
+        """
         misses = {}
         if self.min_score is not None and standing.score < self.min_score - ROUNDING:
             misses["min_score"] = 1 - standing.score / self.min_score
@@ -106,7 +118,7 @@ class Objective:
         return misses
 
     def eligible(self, standings: Iterable[Standing]) -> list[Standing]:
-        """Those that work and meet the constraints."""
+        """Return the combos that score above zero, have a utility and meet every constraint."""
         return [
             each
             for each in standings
@@ -114,7 +126,10 @@ class Objective:
         ]
 
     def choose(self, standings: Iterable[Standing]) -> Standing | None:
-        """The cheapest eligible combo within `tolerance` of the best one."""
+        """Return the cheapest eligible combo whose utility is within `tolerance` of the best.
+
+        Of combos that cost the same, the one with the highest utility wins.
+        """
         eligible = self.eligible(standings)
         bar = max(map(self.merit, eligible), default=0.0) - self.tolerance - ROUNDING
         close = [each for each in eligible if self.merit(each) >= bar and not self.unknowns(each)]
@@ -125,7 +140,7 @@ class Objective:
         return max(close, key=lambda each: round(self.merit(each), 9), default=None)
 
     def nearest(self, standings: Iterable[Standing]) -> Standing | None:
-        """The working combo that misses the constraints by least."""
+        """Return the combo that misses the constraints by least, of those that score above zero."""
         return min(
             (each for each in standings if each.score > 0),
             key=lambda each: (sum(self.breaches(each).values()), -each.score),

@@ -1,4 +1,4 @@
-"""The first place where two trials differ: in a prompt, a tool's result or a reply."""
+"""Finds the first place where two trials differ: in a prompt, a tool's result or a reply."""
 
 import re
 from collections.abc import Iterable
@@ -15,21 +15,23 @@ MADE_UP = re.compile(
     r"(?:\d{4}-\d\d-\d\d[T ])?\d\d?:\d\d(?::\d\d(?:\.\d+)?)?"
     r"|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?=[a-f]*\d)[0-9a-f]{8,}(?:\.\d+)?"
 )
-"""What an agent takes from a clock or makes up, and so differs in any second run."""
+"""Matches times, UUIDs and long hex ids, which differ between any two runs of an agent."""
 
 _PLACES = {"system": "the system prompt", "user": "the prompt", "tool": "a tool's result"}
 _NOTHING = "(nothing)"
 
 
 class Parting(NamedTuple):
-    place: str
-    first: str  # What each trial has there.
+    """The first difference between two trials' conversations."""
+
+    place: str  # Where it is, in words, such as "the prompt in call 2 (solver)".
+    first: str  # The text that the first trial has there.
     second: str
     # An earlier difference that looks like an id or a time. It may be chance, or be the cause.
     lookalike: "Parting | None" = None
 
     def around(self, length: int) -> tuple[str, str]:
-        """Each side, from shortly before they differ."""
+        """Return about `length` characters of each text, from shortly before they differ."""
         pairs = enumerate(zip_longest(self.first, self.second))
         same = next((at for at, (one, other) in pairs if one != other), 0)
         start = max(0, same - length // 4) if same > length // 2 else 0
@@ -42,7 +44,7 @@ class Parting(NamedTuple):
         return cut(self.first), cut(self.second)
 
     def on_one_line(self, length: int) -> tuple[str, str]:
-        """Like `around`. Where only the spacing differs, it is spelt out, as in "a\\n b"."""
+        """Return `around` on single lines. If only the spacing differs, show it as escapes."""
         first, second = (" ".join(each.split()) for each in self.around(length))
         if self.first.split() == self.second.split():
             first, second = map(repr, self.around(length))
@@ -50,6 +52,7 @@ class Parting(NamedTuple):
 
 
 def spoken(message: Message | None) -> str:
+    """Return a message as text, with a line for each of its tool calls."""
     if message is None:
         return _NOTHING
     uses = (f"{name}({arguments})" for name, arguments in message.tool_calls)
@@ -57,7 +60,7 @@ def spoken(message: Message | None) -> str:
 
 
 def shape_of(messages: Iterable[Message | None]) -> tuple[tuple[str, str], ...]:
-    """Equal for messages that differ only in ids and times."""
+    """Return a value that is equal for messages that differ only in ids and times."""
     return tuple((x.role if x else "", MADE_UP.sub("#", spoken(x))) for x in messages)
 
 
@@ -66,14 +69,14 @@ def is_transcribed(trial: Trial) -> bool:
 
 
 def first_parting(first: Trial, second: Trial) -> Parting | None:
-    """None if they said the same throughout, but for ids and times."""
+    """Return where two trials first differ, or None if they differ only in ids and times."""
     ours, theirs = _answered(first), _answered(second)
     # Calls that overlap end in any order, so each is first set against its equal.
-    left = {at: _essence(call) for at, call in enumerate(theirs)}
+    left = {at: _call_shape(call) for at, call in enumerate(theirs)}
     unmatched = []
     for number, call in enumerate(ours, start=1):
-        essence = _essence(call)
-        if (at := next((at for at, each in left.items() if each == essence), None)) is None:
+        shape = _call_shape(call)
+        if (at := next((at for at, each in left.items() if each == shape), None)) is None:
             unmatched.append((number, call))
         else:
             del left[at]
@@ -87,18 +90,19 @@ def first_parting(first: Trial, second: Trial) -> Parting | None:
     number, call = unmatched[0]
     if not left:
         return Parting(f"{_name(number, call)}, which only one made", _reply(call), _NOTHING)
-    alike = [at for at in left if left[at][0] == _essence(call)[0]]
+    alike = [at for at in left if left[at][0] == _call_shape(call)[0]]
     alike = alike or [at for at in left if theirs[at].role == call.role]
-    return _within(_name(number, call), call, theirs[min(alike or left)])
+    return _difference_within(_name(number, call), call, theirs[min(alike or left)])
 
 
 def _answered(trial: Trial) -> list[Call]:
-    """Without failures that were tried again. One that ended the trial stays."""
+    """Return the trial's calls without the failures that were retried. A last failure stays."""
     last = trial.calls[-1] if trial.calls else None
     return [x for x in trial.calls if x.status is not CallStatus.FAILED or x is last]
 
 
-def _essence(call: Call) -> tuple[object, object]:
+def _call_shape(call: Call) -> tuple[object, object]:
+    """Return the shapes of a call's request and of its reply."""
     messages, reply = call.conversation or ((), None)
     return shape_of(messages), shape_of([reply])
 
@@ -113,7 +117,8 @@ def _reply(call: Call) -> str:
     return spoken(reply) if reply or not call.message else f"({call.message})"
 
 
-def _within(name: str, one: Call, other: Call) -> Parting:
+def _difference_within(name: str, one: Call, other: Call) -> Parting:
+    """Return the first message in which two calls differ, or else their two replies."""
     ours, theirs = (x.conversation.messages if x.conversation else () for x in (one, other))
     for mine, yours in zip_longest(ours, theirs):
         if shape_of([mine]) != shape_of([yours]):

@@ -1,4 +1,4 @@
-"""An eval as plain data: its roles, combos and datapoints, as known before its first trial."""
+"""Describes an eval as plain data: its roles, combos and datapoints, before its first trial."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,11 +15,12 @@ from pytest_agentopt.runtime.swap.swaps import Swaps
 __all__ = ["Combo", "Datapoint", "Effects", "Prior", "Problem", "Space", "check_roles"]
 
 MAX_COMBOS = 1_000_000
-# Each role is a column of the trial table, beside these.
+# Each role becomes a column of the trial table, so it cannot have the name of another column.
 RESERVED_ROLES = ("datapoint", "score", "cost_usd", "latency_s")
 
 
 def check_roles(models: Collection[object], params: Collection[object]) -> None:
+    """Raise if a role's name is not text, is reserved, or is both a model and a parameter."""
     for role in (*models, *params):
         if not (isinstance(role, str) and role):
             raise AgentoptError(f"a role's name must be text, not {role!r}")
@@ -30,7 +31,11 @@ def check_roles(models: Collection[object], params: Collection[object]) -> None:
 
 
 class Space:
-    """Knows labels only, so it can be sent between processes. Parameters count as roles."""
+    """Every combo that a search may try. Parameters count as roles.
+
+    It holds only labels, so it can be sent between processes. `candidates` has each role's labels.
+    Every combination of them is in the space, unless `only` lists the allowed ones.
+    """
 
     def __init__(
         self,
@@ -65,11 +70,11 @@ class Space:
         return tuple(product(*self.candidates.values()) if self._only is None else self._only)
 
     def by_role(self, combo: Combo) -> dict[str, str]:
-        """The empty combo is the agent as it stands."""
+        """Return each role's label. The empty combo, the agent as it stands, gives no roles."""
         return dict(zip(self.roles, combo, strict=bool(combo)))
 
     def find(self, by_role: Mapping[str, str]) -> Combo | None:
-        """The combo with these labels, if it is in this space."""
+        """Return the combo with these labels, or None if it is not in this space."""
         if set(by_role) != set(self.roles):
             return None
         combo = tuple(by_role[role] for role in self.roles)
@@ -81,46 +86,59 @@ class Space:
 
 @dataclass(frozen=True, slots=True)
 class Datapoint:
+    """What a search knows of one item of the dataset. The item's own value is not here."""
+
     id: str
     fingerprint: str = ""  # A hash of its content, which shows an edit under the same id.
-    category: str | None = None  # From the field that the marker's `slice_by` names.
-    prompt: str | None = None  # From the field that the marker's `prompt` names.
-    opening: str = ""  # A digest of how its longest text begins, if a provider could cache that.
+    category: str | None = None  # The value of the field that the marker's `slice_by` names.
+    prompt: str | None = None  # The value of the field that the marker's `prompt` names.
+    # A digest of how its longest text begins. It is empty if a provider could not cache that text.
+    opening: str = ""
 
 
 Effects = Mapping[str, Mapping[str, float]]
-"""By role and label, in lower case: how far the candidate moves a result from the usual."""
+"""How far each candidate moves a result from the mean, by role and then label, in lower case."""
 
 
 @dataclass(frozen=True)
 class Prior:
-    name: str  # Of the file or the eval whose trials it sums up.
+    """Each candidate's effect on the score and on the log of the cost, as seen in another task."""
+
+    name: str  # The name of the file or the eval whose trials it sums up.
     scores: Effects
     log_costs: Effects
 
 
 @dataclass(frozen=True)
 class Problem:
+    """Everything that a search or a gate knows of an eval before running it."""
+
     name: str
     space: Space
     datapoints: tuple[Datapoint, ...]
     objective: Objective = field(default_factory=Objective)
-    repeats: int = 1
-    # Input plus output USD per million tokens, for the labels whose price is known.
+    repeats: int = 1  # How many trials each combo gets on each datapoint that it is run on.
+    # This is the input price plus the output price, in USD per million tokens, for each label whose
+    # price is known.
     list_prices: Mapping[str, float] = field(default_factory=dict)
-    # The value behind each (role, label) that is not text, so that the lockfile keeps its type.
+    # This holds the value behind each (role, label) that is not text, so that the lockfile keeps
+    # its type.
     values: Mapping[tuple[str, str], int | float | bool | None] = field(default_factory=dict)
     description: str = ""  # The eval's docstring.
-    deselected: frozenset[str] = frozenset()  # Ids that exist, but that this run leaves out.
-    # The model that each (role, label) is expected to call, where its candidate tells.
+    deselected: frozenset[str] = frozenset()  # The ids of datapoints that this run leaves out.
+    # This holds the model that each (role, label) is expected to call, if its candidate says.
     model_names: Mapping[tuple[str, str], str] = field(default_factory=dict)
-    swaps: Swaps = field(default_factory=dict)  # As a lockfile holds them, with no function.
+    # The swaps are as a lockfile holds them, so an `Escalate` has only its function's name.
+    swaps: Swaps = field(default_factory=dict)
     children: bool = False  # Whether the calls of child processes are metered and swapped.
+    # The limits on metrics' means.
     metric_ranges: Mapping[str, Range] = field(default_factory=dict)
     priors: tuple[Prior, ...] = ()
-    current: Combo | None = None  # In production today. Empty for the agent as it stands.
-    monthly_volume: float | None = None
-    group: str = ""
+    # This is the combo in production today. It is empty for the agent as it stands (with no model
+    # swapped), and None if it is not known.
+    current: Combo | None = None
+    monthly_volume: float | None = None  # How many tasks production runs in a month.
+    group: str = ""  # Evals with the same group share one search and one choice.
 
     def labels_of(self, combo: Combo) -> dict[str, str]:
         """Return the combo as a lockfile holds it.

@@ -1,4 +1,4 @@
-"""Clocks that keep running while an eval freezes or moves its own.
+"""Provides clocks that keep running while an eval freezes or moves its own.
 
 freezegun replaces each module's references to these functions, but does not look inside a partial.
 """
@@ -15,6 +15,7 @@ _wall = partial(time.time)
 
 
 def timestamp() -> float:
+    """Return the real time, in seconds since the epoch."""
     # time-machine changes the function itself, for everyone who holds it.
     hatch = getattr(sys.modules.get("time_machine"), "escape_hatch", None)
     return float(hatch.time.time()) if hatch and hatch.is_travelling() else _wall()
@@ -25,5 +26,5 @@ def now() -> datetime:
 
 
 def is_frozen() -> bool:
-    """If so, an event loop's timers may never fire."""
+    """Return whether the monotonic clock is patched. If so, asyncio's timers may never fire."""
     return time.monotonic is not monotonic.func

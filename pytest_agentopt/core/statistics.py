@@ -1,4 +1,7 @@
-"""Means, and 95% intervals for them over datapoints like these. A value is one datapoint's.
+"""Computes means, 95% confidence intervals and tail probabilities for reports.
+
+Each value belongs to one datapoint. The intervals assume that datapoints are independent draws from
+production's tasks, so they are about tasks like these, and not only about these rows.
 
 SciPy has the distributions, but importing it takes longer than the rest of a small run's report.
 """
@@ -16,21 +19,24 @@ Flags = NDArray[np.bool_]
 Indices = NDArray[np.intp]
 Interval = tuple[float, float]
 
-_Z = 1.959964
-_NEARLY_NORMAL_FREEDOM = 20
+_Z = 1.959964  # The standard normal's 97.5th percentile, for two-sided 95% intervals.
+_NEARLY_NORMAL_FREEDOM = 20  # From this many degrees of freedom, `t_quantile` needs no SciPy.
 
 THIN = 0.5
-"""A row is thin beside another if it has less than this share of the other's scores."""
+"""A combo is thinly measured beside another if it has less than this share of the other's scores.
+
+The share is a judgement.
+"""
 
 
 def known_mean(values: Sequence[float | None]) -> float | None:
-    """The mean, or unknown if there are no values or any one is unknown."""
+    """Return the mean, or None if there are no values or any one of them is unknown."""
     known = [value for value in values if value is not None]
     return sum(known) / len(known) if known and len(known) == len(values) else None
 
 
 def p95(values: Sequence[float]) -> float:
-    """The 95th percentile, interpolated as NumPy does, without NumPy's cost on short lists."""
+    """Return the 95th percentile, interpolated linearly as NumPy does but faster on short lists."""
     ordered = sorted(values)
     below, part = divmod(0.95 * (len(ordered) - 1), 1)
     low, high = ordered[int(below)], ordered[min(int(below) + 1, len(ordered) - 1)]
@@ -39,11 +45,15 @@ def p95(values: Sequence[float]) -> float:
 
 @cache
 def t_quantile(freedom: int, level: float = 0.975) -> float:
+    """Return the `level` quantile of Student's t distribution with `freedom` degrees of freedom.
+
+    With many degrees of freedom, this is Fisher's expansion of the quantile round the normal one,
+    to the fourth power of 1 / freedom. The coefficients are that series' own.
+    """
     if freedom < _NEARLY_NORMAL_FREEDOM:
         from scipy.special import stdtrit
 
         return float(stdtrit(freedom, level))
-    # Fisher's expansion.
     z = NormalDist().inv_cdf(level)
     terms = (
         (z**3 + z) / 4,
@@ -55,15 +65,20 @@ def t_quantile(freedom: int, level: float = 0.975) -> float:
 
 
 def mean_and_error(values: Sequence[float]) -> tuple[float, float]:
-    """Needs two values or more."""
+    """Return the sample mean and its standard error. This needs at least two values."""
     count = len(values)
     mean = fsum(values) / count
     return mean, sqrt(fsum((value - mean) ** 2 for value in values) / (count - 1) / count)
 
 
 def score_interval(scores: Sequence[float], mean: float) -> Interval:
-    """Agresti and Coull's interval, which graded scores narrow by their smaller variance."""
-    added = _Z**2 / 2  # So many scores of 0, and as many of 1.
+    """Return a 95% interval for the mean of scores from 0 to 1.
+
+    For passes and fails, this is the Agresti-Coull interval: z^2 / 2 scores of 0 and as many of 1
+    are added, and the normal interval is taken. It uses the padded scores' own variance in place of
+    p(1 - p), so graded scores narrow it. It is widened, if need be, to hold `mean`.
+    """
+    added = _Z**2 / 2
     count = len(scores) + 2 * added
     centre = (fsum(scores) + added) / count
     variance = (fsum(score * score for score in scores) + added) / count - centre**2
@@ -72,7 +87,12 @@ def score_interval(scores: Sequence[float], mean: float) -> Interval:
 
 
 def amount_interval(amounts: Sequence[float], mean: float) -> Interval | None:
-    """Student's interval on a log scale, since costs and latencies are positive and skewed."""
+    """Return a 95% interval for a mean cost or latency, or None for fewer than two values.
+
+    This is Student's t interval for the log of the mean, whose standard error is the mean's
+    relative one (the delta method). A log scale suits amounts, which are positive and skewed. It
+    assumes that the log of the mean is roughly normal. The interval is placed round `mean`.
+    """
     if len(amounts) < 2:
         return None
     centre, error = mean_and_error(amounts)
@@ -81,9 +101,12 @@ def amount_interval(amounts: Sequence[float], mean: float) -> Interval | None:
 
 
 def mean_interval(differences: Floats, unseen: float = 0.0, alpha: float = 0.05) -> Interval:
-    """Student's interval for paired differences, as if half a datapoint had moved far each way.
+    """Return a two-sided interval, at level 1 - `alpha`, for the mean of paired differences.
 
-    That is Agresti and Min's repair for rare flips. `unseen` is how far, if none moved at all.
+    This is Student's t interval with a padded variance, which keeps it from being too narrow when
+    few datapoints differ. The square of the largest difference is added to the sum of squares, as
+    if half a datapoint had moved that far in each direction. That adapts Agresti and Min's
+    adjustment for paired proportions. If no datapoint moved, `unseen` is the distance that is used.
     """
     freedom, mean = max(len(differences) - 1, 1), float(differences.mean())
     far = float(np.abs(differences).max()) or unseen
@@ -93,18 +116,26 @@ def mean_interval(differences: Floats, unseen: float = 0.0, alpha: float = 0.05)
 
 
 def score_change_interval(changes: Floats, alpha: float = 0.05) -> Interval:
+    """Return `mean_interval` for changes of score, which can be at most 1 either way."""
     low, high = mean_interval(changes, 1.0, alpha)
     return max(low, -1.0), min(high, 1.0)
 
 
 def at_most_by_coin(heads: int, tosses: int) -> float:
-    """The chance of so few heads, or fewer, from a fair coin."""
+    """Return the chance of `heads` or fewer in `tosses` of a fair coin.
+
+    This is the binomial distribution's lower tail, and so the p-value of an exact one-sided sign
+    test. It assumes independent tosses.
+    """
     every = lgamma(tosses + 1) - tosses * log(2)
     return sum(exp(every - lgamma(k + 1) - lgamma(tosses - k + 1)) for k in range(heads + 1))
 
 
 def at_least_by_luck(events: int, expected: float) -> float:
-    """The chance of so many rare, independent events, or more: Poisson's tail."""
+    """Return the chance of `events` or more where `expected` are expected.
+
+    This is the Poisson distribution's upper tail. It assumes rare, independent events.
+    """
     if not expected:
         return float(not events)
     return 1 - sum(exp(k * log(expected) - expected - lgamma(k + 1)) for k in range(events))

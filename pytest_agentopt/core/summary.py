@@ -1,4 +1,4 @@
-"""A trial table as one line for each combo, and the Pareto frontier among those."""
+"""Sums up a trial table as one line for each combo, and finds the Pareto frontier among those."""
 
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
@@ -25,12 +25,15 @@ from pytest_agentopt.core.trial_table import TrialTable, mean_cost_range, outcom
 
 @dataclass(frozen=True)
 class ComboSummary:
-    """Means are over scored trials. `None` always means unknown."""
+    """One combo's line in a report.
+
+    Means are over its scored trials, and intervals are at 95%. `None` means unknown.
+    """
 
     combo: Combo
-    trials: int  # Scored ones.
-    datapoints: int  # With a score.
-    errors: int  # The agent raised, timed out or passed a limit.
+    trials: int  # How many of its trials have a score.
+    datapoints: int  # How many datapoints have a score.
+    errors: int  # Trials in which the agent raised, timed out or passed a limit.
     provider_errors: int
     skipped: int
     score: float | None
@@ -40,12 +43,12 @@ class ComboSummary:
     latency_s: float | None
     latency_interval: Interval | None
     latency_p95_s: float | None
-    pareto: bool = False
-    cost_bounds: Bounds | None = None  # Where `cost_usd` is None, but something is known.
+    pareto: bool = False  # Whether it is on the Pareto frontier of score, cost and latency.
+    cost_bounds: Bounds | None = None  # What is known of the cost when `cost_usd` is None.
     ungraded: int = 0
-    metrics: Mapping[str, float] = field(default_factory=dict)  # Their means.
-    flakiness: Flakiness | None = None  # Where some datapoint has several samples.
-    monthly_usd: float | None = None  # At the eval's `monthly_volume`.
+    metrics: Mapping[str, float] = field(default_factory=dict)  # The mean of each metric.
+    flakiness: Flakiness | None = None  # This is set if some datapoint has several samples.
+    monthly_usd: float | None = None  # The bill at the eval's `monthly_volume`.
 
     @property
     def pass_all(self) -> float | None:
@@ -63,7 +66,7 @@ def summarise(
     without: Container[str] = (),
     stopped: Callable[[Combo], bool] = lambda combo: False,
 ) -> list[ComboSummary]:
-    """Best score first, leaving out the datapoints in `without`.
+    """Return each combo's summary, best score first, leaving out the datapoints in `without`.
 
     A combo that is `stopped`, or whose every trial was an error, is never on the frontier.
     """
@@ -80,11 +83,15 @@ def summarise(
 
 
 def summarise_combo(combo: Combo, cells: Iterable[Sequence[Trial]]) -> ComboSummary:
-    """`cells` has each datapoint's repeats. Intervals count datapoints, as repeats are alike."""
+    """Sum up one combo's trials. `cells` has a list of repeats for each datapoint.
+
+    Each interval is computed from the datapoints' means, because repeats of one datapoint are not
+    independent of each other.
+    """
     cells = list(cells)
     ends = Counter(trial.end for trials in cells for trial in trials)
     scored = [trial for trials in cells for trial in trials if trial.score is not None]
-    # A lone trial has the fields of its own outcome, and most cells have one.
+    # Most datapoints have one trial, which has the same fields as its own means would.
     means = [trials[0] if len(trials) == 1 else outcome_of(trials) for trials in cells]
     means = [each for each in means if each.score is not None]
     score = known_mean([trial.score for trial in scored])
@@ -112,7 +119,11 @@ def summarise_combo(combo: Combo, cells: Iterable[Sequence[Trial]]) -> ComboSumm
 
 
 def _with_extras(summary: ComboSummary, table: TrialTable) -> ComboSummary:
-    """Where every datapoint has fresh samples, the search's own lucky ones are left out."""
+    """Return the summary with its flakiness measured on the gate's extra samples too.
+
+    If every datapoint has several extra samples, only those are used. The search's own trials
+    flatter the combo, because it was chosen for doing well in them.
+    """
     if not (extras := table.extras(summary.combo)):
         return summary
     row = table.row(summary.combo)
@@ -143,15 +154,16 @@ def _best_first(summary: ComboSummary) -> tuple[bool, float, bool, float]:
 
 
 def frontier(summaries: Sequence[ComboSummary]) -> set[Combo]:
-    """The combos that no other matches on all three and beats on one.
+    """Return the Pareto frontier: the combos that no other dominates on score, cost and latency.
 
-    An unknown value counts as the worst it can be, so nothing wins on it. Beside a much better
-    measured combo, each value counts as the bad end of its interval, so luck neither earns a place
-    nor takes one away.
+    One combo dominates another if it is as good on all three and better on one. An unknown value
+    counts as the worst that it can be, so nothing wins on it. When a combo is compared with a much
+    better measured one (see `THIN`), its values count as the bad ends of their intervals, so luck
+    neither earns it a place nor takes one from the other.
     """
     if not summaries:
         return set()
-    # Sorted with the surest scores first, which displace the most.
+    # np.unique sorts the highest lower bounds on the score first. Those dominate the most others.
     measures = np.round([_losses(each) for each in summaries], 12)
     points, point_of = np.unique(measures, axis=0, return_inverse=True)
     worst, means, widths = points[:, :3], points[:, 3:6], points[:, 6:]
@@ -166,7 +178,11 @@ def frontier(summaries: Sequence[ComboSummary]) -> set[Combo]:
 
 
 def _losses(summary: ComboSummary) -> tuple[float, ...]:
-    """Lower is better: three at their worst, the three means, and then the row's width."""
+    """Return the numbers that `frontier` compares, with the score negated so that lower is better.
+
+    They are the score, cost and latency at the bad ends of their intervals, then the same three
+    means, and last the number of datapoints.
+    """
     most = summary.cost_bounds.high if summary.cost_bounds else np.inf
     return (
         -(summary.score_interval or (0.0, 1.0))[0],

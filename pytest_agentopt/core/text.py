@@ -1,4 +1,4 @@
-"""How every view words numbers, and keeps users' text harmless."""
+"""Formats numbers and names in the same way for every report, and makes users' text harmless."""
 
 import math
 import re
@@ -9,13 +9,15 @@ from decimal import Decimal
 
 UNKNOWN = "unknown"
 AS_IT_STANDS = "the agent as it stands"
+# These are Unicode's control, format and surrogate characters, and its line and paragraph breaks.
 _ESCAPED_CATEGORIES = {"Cc", "Cf", "Cs", "Zl", "Zp"}
-# GitHub's at the start of a line. Its older form, Azure's and TeamCity's count anywhere.
+# GitHub Actions obeys "::" at the start of a line. Its older "##[" form, and the like forms of
+# Azure Pipelines and TeamCity, count anywhere in a line.
 _CI_COMMAND = re.compile(r"(?m)(^[^\S\n]*:)(?=:)|(#)(?=#\w*\[)")
 
 
 def plain(text: str) -> str:
-    """Spells out control characters, so that they do nothing and no two labels look alike."""
+    """Escape control characters, so that they do nothing and no two labels look alike."""
     if text.isprintable():
         return text
     return "".join(
@@ -25,18 +27,21 @@ def plain(text: str) -> str:
 
 
 def without_ci_commands(lines: str) -> str:
-    """For whole lines, as they will be printed. A build server would obey a model's `::error::`."""
+    """Break up anything that a build server would obey, such as a model's `::error::`.
+
+    The text must be whole lines, as they will be printed.
+    """
     return _CI_COMMAND.sub(r"\g<0>\\", lines)
 
 
 def excerpt(message: str, length: int = 240) -> str:
-    """The start of a message, on one line."""
+    """Return the start of a message, on one line."""
     line = " ".join(message.split())
     return line if len(line) <= length else line[: length - 3] + "..."
 
 
 def usd(amount: float | None) -> str:
-    """Three significant digits below a dollar, since a trial can cost a millionth of one."""
+    """Format USD, to three significant digits below a dollar, as a trial can cost a millionth."""
     if amount is None:
         return UNKNOWN
     if amount < 0:
@@ -54,7 +59,7 @@ def decimal(number: float, digits: int = 6) -> str:
 
 
 def usd_within(amount: float | None, bounds: tuple[float, float] | None) -> str:
-    """The amount or, where only they are known, its bounds."""
+    """Format the amount or, if only they are known, its bounds."""
     if amount is not None or bounds is None or bounds == (0, math.inf):
         return usd(amount)
     low, high = bounds
@@ -62,7 +67,7 @@ def usd_within(amount: float | None, bounds: tuple[float, float] | None) -> str:
 
 
 def percent(share: float | None, digits: int = 1) -> str:
-    """Never rounds to 0% or 100% what is neither."""
+    """Format a share as a percentage, which reads 0% or 100% only if it really is that."""
     if share is None:
         return UNKNOWN
     step = 10.0**-digits
@@ -74,11 +79,12 @@ def percent(share: float | None, digits: int = 1) -> str:
 
 
 def score_range(interval: tuple[float, float] | None) -> str:
+    """Format an interval of scores in percent, as in "(71-88)"."""
     return f"({interval[0] * 100:.0f}-{interval[1] * 100:.0f})" if interval else ""
 
 
 def points(change: float) -> str:
-    """A change in score, signed."""
+    """Format a change of score in percentage points, with its sign."""
     return f"{round(change * 100, 1) + 0.0:+.1f}"
 
 
@@ -91,7 +97,7 @@ def seconds(time: float | None) -> str:
 
 
 def cost_change(cost: float, before: float) -> str:
-    """Words `cost` against `before`: "12x cheaper", "8% dearer"."""
+    """Describe `cost` against `before`, as in "12x cheaper" or "8% dearer"."""
     if math.isclose(cost, before, rel_tol=0.005):
         return "the same cost"
     if not cost or not before:
@@ -104,21 +110,24 @@ def cost_change(cost: float, before: float) -> str:
 
 
 def count(number: int, noun: str) -> str:
+    """Return a number with its noun, as in "1 trial" or "1,200 trials"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def listed(names: Iterable[str], most: int = 5) -> str:
+    """Join the first `most` names with commas, and say how many more there are."""
     every = list(names)
     more = f" and {len(every) - most:,} more" if len(every) > most else ""
     return ", ".join(every[:most]) + more
 
 
 def described(by_role: Mapping[str, str]) -> str:
+    """Describe a combo, as in "planner=large, solver=small"."""
     return ", ".join(f"{role}={label}" for role, label in by_role.items()) or AS_IT_STANDS
 
 
 def beside_chosen(by_role: Mapping[str, str], chosen: Mapping[str, str]) -> str:
-    """With many roles, what differs from the chosen combo is easier to read than all of them."""
+    """Describe a combo by how it differs from the chosen one, if they share two roles or more."""
     differing = {role: label for role, label in by_role.items() if chosen.get(role) != label}
     if differing and len(by_role) - len(differing) > 1:
         return f"the chosen combo with {described(differing)}"
@@ -126,7 +135,7 @@ def beside_chosen(by_role: Mapping[str, str], chosen: Mapping[str, str]) -> str:
 
 
 def figure(value: float | None) -> str:
-    """A metric's value, in whatever unit."""
+    """Format a metric's value, whose unit is not known."""
     return UNKNOWN if value is None else f"{value:,.6g}" if abs(value) >= 1e4 else f"{value:.4g}"
 
 
@@ -135,6 +144,6 @@ def rerun_command(rerun_id: str) -> str:
 
 
 def rounded_up(number: float) -> int:
-    """To two significant digits."""
+    """Round up to a whole number with at most two significant digits."""
     step: int = 10 ** max(len(str(math.ceil(number))) - 2, 0)
     return math.ceil(number / step) * step

@@ -1,4 +1,4 @@
-"""The trial table: every finished trial of one eval."""
+"""Holds every finished trial of one eval, indexed by combo and datapoint."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -10,12 +10,12 @@ from pytest_agentopt.core.trial import Trial
 
 
 class CellMeans(NamedTuple):
-    """A cell's means over its scored repeats. With no score, it was skipped or broke."""
+    """The means over one combo's scored repeats on one datapoint. `None` means unknown."""
 
     score: float | None
     cost_usd: float | None
     latency_s: float | None
-    cost_bounds: Bounds | None = None  # Where `cost_usd` is None, but something is known.
+    cost_bounds: Bounds | None = None  # What is known of the cost when `cost_usd` is None.
 
     @property
     def cost_range(self) -> Bounds | None:
@@ -23,7 +23,7 @@ class CellMeans(NamedTuple):
 
 
 def mean_cost_range(trials: Iterable[Trial | CellMeans]) -> Bounds | None:
-    """Over the scored trials. Unknown if any one's cost has no bounds."""
+    """Return bounds on the scored trials' mean cost, or None if any cost has no bounds."""
     ranges = [trial.cost_range for trial in trials if trial.score is not None]
     known = [each for each in ranges if each]
     if not known or len(known) < len(ranges):
@@ -32,6 +32,7 @@ def mean_cost_range(trials: Iterable[Trial | CellMeans]) -> Bounds | None:
 
 
 def outcome_of(trials: Iterable[Trial]) -> CellMeans:
+    """Return the mean score, cost and latency of those trials that have a score."""
     scored = [trial for trial in trials if trial.score is not None]
     cost = known_mean([trial.cost_usd for trial in scored])
     return CellMeans(
@@ -43,6 +44,11 @@ def outcome_of(trials: Iterable[Trial]) -> CellMeans:
 
 
 class TrialTable:
+    """The trials of one eval, with a row for each combo and a column for each datapoint.
+
+    The gate's extra samples are kept out of the rows, but iterating gives every trial.
+    """
+
     def __init__(self, roles: Sequence[str], trials: Iterable[Trial] = ()) -> None:
         self.roles = tuple(roles)
         self.trials: list[Trial] = []
@@ -67,14 +73,15 @@ class TrialTable:
         return list(self._rows)
 
     def row(self, combo: Combo) -> Mapping[str, Sequence[Trial]]:
-        """The combo's trials by datapoint, one for each repeat."""
+        """Return the combo's trials by datapoint, with one for each repeat."""
         return self._rows.get(combo, {})
 
     def extras(self, combo: Combo) -> Mapping[str, Sequence[Trial]]:
+        """Return the combo's extra samples by datapoint."""
         return self._extras.get(combo, {})
 
     def by_repeat(self, combo: Combo, datapoint: str) -> dict[int, Trial]:
-        """Extra samples included."""
+        """Return the combo's trials on a datapoint by repeat number, extra samples included."""
         both = (*self.row(combo).get(datapoint, ()), *self.extras(combo).get(datapoint, ()))
         return {trial.repeat: trial for trial in both}
 
@@ -85,12 +92,12 @@ class TrialTable:
         return outcome_of(self.row(combo).get(datapoint, ()))
 
     def outcomes(self, combo: Combo) -> dict[str, CellMeans]:
-        """The combo's scored datapoints."""
+        """Return the combo's means on each datapoint that has a score."""
         every = {datapoint: outcome_of(trials) for datapoint, trials in self.row(combo).items()}
         return {datapoint: each for datapoint, each in every.items() if each.score is not None}
 
     def sound_outcomes(self, combo: Combo) -> dict[str, CellMeans]:
-        """As `outcomes`, without the trials that an outage spoilt."""
+        """Return the same as `outcomes`, but without the trials that an outage spoilt."""
         row = self.row(combo)
         sound = {key: [each for each in row[key] if each.is_evidence] for key in row}
         return {datapoint: outcome_of(trials) for datapoint, trials in sound.items() if trials}

@@ -1,1 +1,4 @@
-"""All that production imports: the lockfile, policies and failover. Needs PyYAML alone."""
+"""Holds all that production imports: the lockfile, swaps, policies and failover.
+
+It needs no third-party package but PyYAML.
+"""

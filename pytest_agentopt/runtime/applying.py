@@ -28,8 +28,8 @@ from pytest_agentopt.runtime.swap.task import Task, keys_for
 from pytest_agentopt.wire.formats.base import WireFormat
 from pytest_agentopt.wire.formats.registry import BUILT_IN, EMBEDDINGS
 
-When = Callable[[Step], object]
-OnStream = Callable[[ResponseFailedError | None], None]
+When = Callable[[Step], object]  # The type of an `Escalate`'s `when`.
+OnStream = Callable[[ResponseFailedError | None], None]  # A listener, as for `Task.on_stream`.
 
 
 def apply(
@@ -50,12 +50,13 @@ def apply(
 
 @dataclass(eq=False)
 class _AppliedTask(Task):
-    """It also has what an `apply` inside it inherits."""
+    """The task of a `with apply` block. It keeps what a block nested inside it inherits."""
 
     combo: Mapping[str, Any] | None = None
     when: When | Mapping[str, When] | None = None
-    began_by: object = None
-    borrowed: Sequence[Task] = ()  # Generators' tasks, which are in the context while it lasts.
+    began_by: object = None  # The `Applied` whose block this is, until the block ends.
+    # These generators' tasks were copied into the context, and leave it when this block ends.
+    borrowed: Sequence[Task] = ()
 
     def keep_mends(self, role: str, model: Model, mends: tuple[Mend, ...]) -> None:
         super().keep_mends(role, model, mends)
@@ -67,14 +68,17 @@ class _AppliedTask(Task):
 
 @dataclass(eq=False)
 class Applied:
-    """Each `with` is a task of its own, so threads and asyncio tasks may share one of these."""
+    """What `apply` returns: a context manager that can also be started for the whole process.
+
+    Each `with` is a task of its own, so threads and asyncio tasks may share one of these.
+    """
 
     name: str
     path: str | PathLike[str] | None = None
     combo: Mapping[str, Any] | None = None
     when: When | Mapping[str, When] | None = None
     formats: Sequence[WireFormat] = ()
-    entry: LockedChoice | None = None  # It is served in place of the lockfile's.
+    entry: LockedChoice | None = None  # If given, this is served in place of the lockfile's entry.
     on_stream: OnStream | None = None
 
     def start(self) -> None:
@@ -119,7 +123,7 @@ class Applied:
         self.__exit__()
 
     def _is_being_evaluated(self) -> bool:
-        """The eval of this name tries its own combos, so the lock must not apply."""
+        """Return whether this is a trial of the same eval, whose combo must override the lock."""
         trial = TRIAL.get()
         return trial is not None and trial.eval_name == self.name
 
@@ -131,6 +135,7 @@ class Applied:
         return from_lock(self.name, self.path, "apply", lambda entry, _: self.task_for(entry))
 
     def task_for(self, entry: LockedChoice) -> _AppliedTask:
+        """Return a task that serves `entry`, with what it inherits from a block round it."""
         name, combo, when = self.name, self.combo, self.when
         if entry.combo and not entry.swaps and not self.entry:
             raise AgentoptError(
@@ -160,7 +165,7 @@ _FORMATS = (*BUILT_IN, *EMBEDDINGS)
 
 
 class _WholeProcess:
-    """One task serves every call, and is made anew when the lockfile changes."""
+    """A lock after `start()`. One task serves every call, and is remade when the file changes."""
 
     def __init__(self, applied: Applied) -> None:
         self.began_by, self.formats = applied, (*applied.formats, *_FORMATS)
@@ -194,7 +199,10 @@ def serving(
     combos: Iterable[Mapping[str, Any]],
     on_stream: OnStream | None = None,
 ) -> Callable[[Mapping[str, Any]], AbstractContextManager[None]]:
-    """Return what to enter around each of these combos. Fail now if any of them would later."""
+    """Return a function that gives the context manager to enter round a run of a combo.
+
+    Each of `combos` is tried at once, so that one which cannot be served fails before it is needed.
+    """
     if entry is None or not (entry.swaps or on_stream):
         return lambda combo: nullcontext()
 
@@ -229,6 +237,7 @@ def _candidate(role: str, known: Mapping[str, Candidate], combo: Mapping[str, An
 
 
 def _with_function(role: str, plan: Candidate, when: When | Mapping[str, When] | None) -> Candidate:
+    """Return the candidate with the user's `when` function in place of its stored name."""
     if not (isinstance(plan, Escalate) and plan.when):
         return plan
     if (function := when.get(role) if isinstance(when, Mapping) else when) is None:

@@ -1,4 +1,4 @@
-"""A combo, as it is stored and served."""
+"""Defines the types in which a combo is stored and served."""
 
 Combo = tuple[str, ...]
 """One candidate's label for each role, in the order of `Space.roles`."""

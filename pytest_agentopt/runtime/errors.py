@@ -1,4 +1,4 @@
-"""The error that users see for bad input, and the wording that such errors share."""
+"""Defines the error that users see for bad input, and the wording that such errors share."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -11,7 +11,7 @@ class AgentoptError(ValueError):
 
 
 def missing_package(what: str, error: ModuleNotFoundError) -> str:
-    """For an install without dependencies, which is enough for production alone."""
+    """Return the message for a missing dependency. Production may have installed us without any."""
     return (
         f"{what} needs the package {str(error.name).partition('.')[0]!r}, which is not installed. "
         "Install pytest-agentopt again, without --no-deps."
@@ -19,7 +19,7 @@ def missing_package(what: str, error: ModuleNotFoundError) -> str:
 
 
 def unknown_name(kind: str, name: object, valid: Iterable[str]) -> str:
-    """Says that `name` is no valid `kind`, and offers the nearest one or lists them."""
+    """Return a message that `name` is no valid `kind`, with the nearest valid name or a list."""
     by_folded = {each.casefold(): each for each in valid}
     nearest = get_close_matches(str(name).casefold(), by_folded, n=1)
     if nearest:

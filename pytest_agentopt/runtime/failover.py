@@ -1,4 +1,4 @@
-"""Moves down a lockfile's fallbacks while providers fail."""
+"""Runs an agent with each of a lockfile's fallbacks in turn, while providers fail."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -27,7 +27,7 @@ def failover(
     first: dict[str, Any] | None = None,
     when: Callable[[Exception], bool] | None = None,
 ) -> T:
-    """Calls `agent(combo)` with the locked combo, then with each fallback while providers fail.
+    """Call `agent(combo)` with the locked combo, then with each fallback while providers fail.
 
     `first` is a combo to try before those, such as a router's choice. `when` says which errors
     move on: by default a provider's failure, a retired model or an account out of funds. Any
@@ -45,7 +45,7 @@ async def afailover(
     first: dict[str, Any] | None = None,
     when: Callable[[Exception], bool] | None = None,
 ) -> T:
-    """`failover` for an async agent."""
+    """Do the same as `failover`, for an async agent."""
     reply: T = await take_async(_steps(name, agent, path, first, when))
     return reply
 
@@ -57,6 +57,7 @@ def _steps(
     first: dict[str, Any] | None,
     when: Callable[[Exception], bool] | None,
 ) -> Steps[Any]:
+    """Try each combo in turn, for `failover` and `afailover` alike."""
     streams: list[ResponseFailedError | None] = []
 
     def prepared(entry: LockedChoice, file: object) -> tuple[list[dict[str, Any]], Any]:
@@ -88,7 +89,7 @@ def _steps(
 
 
 def is_provider_failure(error: BaseException) -> bool:
-    """Whether the provider cannot serve this model now, whatever the request."""
+    """Return whether the provider cannot serve this model at present, whatever the request."""
     return (
         blame(error.body if isinstance(error, ResponseFailedError) else error) in _WORTH_A_FALLBACK
     )

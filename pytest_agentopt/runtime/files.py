@@ -11,7 +11,10 @@ from pytest_agentopt.runtime.errors import AgentoptError
 
 
 def write_atomically(path: Path, text: str | Iterable[str]) -> None:
-    """A reader sees the old text or the new, never a part. The file keeps its permissions."""
+    """Write a file so that a reader sees the old text or the new, and never a part.
+
+    The file keeps its permissions and, where that is allowed, its owner.
+    """
     target = path.resolve()  # Replace the file that a link points to, not the link.
     draft = target.with_name(f".{target.name}.{uuid4().hex}.tmp")
     try:

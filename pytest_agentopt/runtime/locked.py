@@ -1,4 +1,4 @@
-"""The lockfile as production reads it."""
+"""Finds the lockfile in production, and keeps serving its last good entry if it breaks."""
 
 from collections.abc import Callable, Hashable, Mapping
 from functools import lru_cache
@@ -17,7 +17,7 @@ _last_good: dict[Hashable, tuple[LockedChoice, Path]] = {}
 
 
 def locked(name: str, path: str | PathLike[str] | None = None) -> Mapping[str, Any]:
-    """The combo that is locked for the eval `name`: each role's label, or a parameter's value.
+    """Return the locked combo of the eval `name`: each role's label, or a parameter's value.
 
     `path` is the lockfile or its folder. By default it is the nearest agentopt.lock.yaml in the
     working directory or above it.
@@ -68,7 +68,7 @@ def version_of(state: stat_result) -> Hashable:
 def find_lock(
     path: str | PathLike[str] | None, taker: str = "locked()"
 ) -> tuple[Path, stat_result]:
-    """`taker` is what the user can give a path to."""
+    """Return the lockfile's path and status. An error says to pass a path to `taker`."""
     file = _nearest(taker) if path is None else Path(path).absolute()
     if file.is_dir():
         file /= LOCK_NAME

@@ -1,4 +1,4 @@
-"""Reads what a lockfile has chosen. Its baselines, and writing it, are the gate's."""
+"""Reads what a lockfile has chosen. The gate package reads its baselines, and writes it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -14,7 +14,7 @@ from pytest_agentopt.runtime.swap.swaps import Swap, Swaps
 
 LOCK_NAME = "agentopt.lock.yaml"
 NO_ROLE = "(no role)"
-VERSION = 4
+VERSION = 4  # The newest format of lockfile that this release reads.
 _ENTRY_KEYS = (
     *("combo", "policy", "fallbacks", "failover_only", "challenger", "challenger_policy"),
     *("swap", "children", "mends", "own_models", "measured"),
@@ -31,35 +31,39 @@ class PolicyRef(NamedTuple):
 
 @dataclass(frozen=True)
 class LockedChoice:
-    combo: dict[str, str]  # Role to label.
+    """What a lockfile says that production should run for one eval."""
+
+    combo: dict[str, str]  # Each role's label.
     _: KW_ONLY
     fallbacks: Sequence[dict[str, str]] = ()
     policy: PolicyRef | None = None
-    values: Mapping[tuple[str, str], Value] = field(default_factory=dict)  # Where not text.
+    # This holds the value behind each (role, label) that is not text.
+    values: Mapping[tuple[str, str], Value] = field(default_factory=dict)
     swaps: Swaps = field(default_factory=dict)
     children: bool = False  # Whether the swaps reach into child processes.
-    # The fallbacks that are not known to be within the tolerance. Exports leave them out.
+    # These fallbacks are not known to be within the tolerance, so exports leave them out.
     failover_only: Sequence[dict[str, str]] = ()
-    # What looked better in the last search, but was not proven. It is not served.
+    # This combo looked better in the last search, but was not proven. It is not served.
     challenger: dict[str, str] | None = None
     challenger_policy: PolicyRef | None = None
     mends: Mends = field(default_factory=dict)
-    # The models that the agent itself asks for, by role. Unswapped calls are under `NO_ROLE`.
+    # These are the models that the agent itself asks for, by role. Calls that are not swapped are
+    # under `NO_ROLE`.
     own_models: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @cached_property
     def mends_in_use(self) -> dict[str, dict[str, tuple[Mend, ...]]]:
-        """The locked mends, to which the tasks of this process add any that they learn."""
+        """Return a copy of the locked mends, to which this process's tasks add any they learn."""
         return {role: dict(by_model) for role, by_model in self.mends.items()}
 
     @property
     def is_as_it_stands(self) -> bool:
-        """Whether the agent keeps its own models, because no swapped role has a candidate."""
+        """Return whether the agent keeps its own models, as no swapped role has a candidate."""
         return not self.combo or (bool(self.swaps) and self.swaps.keys().isdisjoint(self.combo))
 
     @property
     def version(self) -> int:
-        """The oldest version whose readers serve this entry correctly."""
+        """Return the oldest format of lockfile whose readers serve this entry correctly."""
         if self.mends or any("user" in swap.match for swap in self.swaps.values()):
             return 4
         if self.is_as_it_stands:
@@ -67,15 +71,17 @@ class LockedChoice:
         return 2 if self.swaps else 1
 
     def typed(self, labels: Mapping[str, str]) -> dict[str, Value]:
-        """The combo or a fallback as production wants it: 3 for the label "3" of a number."""
+        """Return a combo with its values' own types, such as 3 for the label "3" of a number."""
         return {role: self.values.get((role, label), label) for role, label in labels.items()}
 
 
 def read_document(path: Path) -> Section:
+    """Return the lockfile's content, which is empty if there is no such file."""
     return checked(parse(read_text(path), path) if path.exists() else Section(path, 1))
 
 
 def checked(document: Section) -> Section:
+    """Return the document, after checking that it is a lockfile of a version that we can read."""
     if document:
         document.refuse_misspelt(["version", "evals", "baselines"])
         if "version" not in document:
@@ -93,6 +99,7 @@ def checked(document: Section) -> Section:
 
 
 def choices_in(document: Section) -> dict[str, LockedChoice]:
+    """Return each eval's entry, by the eval's name."""
     evals = document.part("evals")
     return {name: _choice(evals.need(name, Section), document["version"]) for name in evals}
 

@@ -1,4 +1,4 @@
-"""Production's warnings. A service meets one problem in every task, so each is logged once."""
+"""Logs production's warnings."""
 
 import logging
 from functools import lru_cache
@@ -8,4 +8,5 @@ logger = logging.getLogger("pytest_agentopt")
 
 @lru_cache(maxsize=1024)
 def warn_once(message: str) -> None:
+    """Log a warning unless it has been logged before. A service meets one problem in every task."""
     logger.warning("%s", message)

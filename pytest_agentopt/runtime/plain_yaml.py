@@ -1,4 +1,4 @@
-"""YAML in which labels stay text, and every mapping knows the lines that it came from."""
+"""Reads and writes the lockfile's YAML, in which labels stay text and errors name their line."""
 
 import re
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ MAX_BYTES = 50_000_000
 RESTORE = "Mend it, or restore the file from version control."
 
 CONFLICT = re.compile(r"^(<{7}|={7}|>{7})( |$)", re.MULTILINE)
-_UNSEEN = re.compile(r"[\t\xa0]")
+_UNSEEN = re.compile(r"[\t\xa0]")  # These look like spaces, but YAML does not indent with them.
 _WHOLE = re.compile(r"-?(0|[1-9][0-9]{0,99})")
 _FRACTION = re.compile(r"-?[0-9]+\.[0-9]+(e[-+][0-9]+)?")
 _WORDS = {
@@ -27,13 +27,13 @@ _WORDS = {
     ".inf": float("inf"),
     "-.inf": float("-inf"),
 }
-# Text to PyYAML, but a number or a truth value to other parsers.
+# PyYAML reads these as text, but other parsers read a number or a truth value, so we quote them.
 _RETYPED_ELSEWHERE = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?|0o[0-7]+|[yYnN]")
 _KINDS = {str: "text", int: "a whole number", list: "a list"}
 
 
 class Section(dict[str, Any]):
-    """A mapping read from a file."""
+    """A mapping that was read from a file, and that knows the line of each of its keys."""
 
     def __init__(self, path: Path, line: int) -> None:
         self.path = path
@@ -46,6 +46,7 @@ class Section(dict[str, Any]):
         return AgentoptError(f"{self.path}, line {self.lines.get(key, self.line)}: {message}")
 
     def need(self, key: str, kind: type[T]) -> T:
+        """Return the value of `key`, or raise if it is missing or is not of this kind."""
         if key not in self:
             raise self.error(key, f"{key!r} is missing. {RESTORE}")
         value = self[key]
@@ -55,20 +56,20 @@ class Section(dict[str, Any]):
         return value
 
     def part(self, key: str) -> "Section":
-        """A mapping that may be absent or empty."""
+        """Return the mapping under `key`, or an empty one if there is none."""
         if self.get(key) is None:
             return Section(self.path, self.lines.get(key, self.line))
         return self.need(key, Section)
 
     def parts(self, key: str) -> list["Section"]:
-        """A list of mappings that may be absent or empty."""
+        """Return the list of mappings under `key`, or an empty list if there is none."""
         items = [] if self.get(key) is None else self.need(key, list)
         if not all(isinstance(item, Section) for item in items):
             raise self.error(key, f"{key!r} must be a list of mappings. {RESTORE}")
         return items
 
     def refuse_misspelt(self, known: Iterable[str]) -> None:
-        """Other keys are left for later releases, but a near miss is a slip of the hand."""
+        """Raise for a key that is nearly a known one. Other keys may be a later release's."""
         names = list(known)
         for key in self:
             if key not in names and "Did you mean" in (message := unknown_name("key", key, names)):
@@ -120,6 +121,7 @@ def read_text(path: Path) -> str:
 
 
 def _data(node: yaml.Node, path: Path, aliased: dict[int, Any]) -> Any:
+    """Return a node's value. `aliased` keeps those built so far, so each alias is built once."""
     if isinstance(node, yaml.ScalarNode):
         return node.value if node.style else _plain_scalar(node.value)
     if id(node) not in aliased:
@@ -151,7 +153,7 @@ def _section(node: yaml.MappingNode, path: Path, aliased: dict[int, Any]) -> Sec
 
 
 def _plain_scalar(text: str) -> object:
-    """Only what JSON would type, so that a hand-typed `no`, `007` or `1e3` stays a label."""
+    """Return an unquoted value, typed about as JSON would, so `no`, `007` and `1e3` stay labels."""
     if _WHOLE.fullmatch(text):
         return int(text)
     return float(text) if _FRACTION.fullmatch(text) else _WORDS.get(text, text)

@@ -1,4 +1,8 @@
-"""Work that calls the user's functions, written once for plain and async callers."""
+"""Lets logic be written once, as a generator, for both plain and async callers.
+
+The generator yields each function that it wants called. `take` calls it, and `take_async` also
+awaits its result.
+"""
 
 import inspect
 from collections.abc import Callable, Generator
@@ -12,6 +16,7 @@ Steps = Generator[Callable[[], Any], Any, T]
 
 
 def take(steps: Steps[T], async_twin: str = "") -> T:
+    """Run the steps and return their result. If given a coroutine, point to `async_twin`."""
     try:
         step = next(steps)
         while True:
@@ -27,10 +32,11 @@ def take(steps: Steps[T], async_twin: str = "") -> T:
     except StopIteration as finished:
         return finished.value  # type: ignore[no-any-return]
     finally:
-        steps.close()  # Here, where the context variables that it has set are.
+        steps.close()  # It must close in the context where it set its context variables.
 
 
 async def take_async(steps: Steps[T]) -> T:
+    """Run the steps, awaiting each result that is awaitable, and return their result."""
     try:
         step = next(steps)
         while True:

@@ -12,11 +12,14 @@ TOO_DEEP = f"nested too deeply. The limit is {MAX_DEPTH} levels"
 MAX_ALIASED_BYTES = 100_000_000
 LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
-_BYTES_PER_VALUE = 10
+_BYTES_PER_VALUE = 10  # Each value counts as this much, beyond the length of its text.
 
 
 def check_yaml_size(text: str, path: Path) -> None:
-    """Reads events alone, which take no recursion and leave aliases unexpanded."""
+    """Raise if the YAML is nested too deeply, or if its aliases would expand too far.
+
+    This reads only the parser's events, which takes no recursion and leaves aliases unexpanded.
+    """
     anchored: dict[str, tuple[float, int]] = {}  # Size and depth.
     unclosed: list[tuple[str | None, float, int]] = []  # Anchor, size before it, and deepest.
     size = aliased = 0.0

@@ -1,1 +1,1 @@
-"""A marker's `dataset` as rows, with one file for each format."""
+"""Loads a marker's `dataset` as rows. `load.py` is the way in, and each format has a module."""

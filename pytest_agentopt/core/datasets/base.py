@@ -1,4 +1,4 @@
-"""A dataset's row, and what the readers of its files share."""
+"""Holds what the dataset readers share: their limits, their errors and the dict that a row is."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ MAX_UNPACKED_BYTES = 500_000_000
 NOT_A_LIST = "expected a list with one item for each datapoint, alone or under the only key"
 
 Lines = Iterator[tuple[int, object]]
-"""Each datapoint, after the line that it starts on."""
+"""What a reader yields: the number of the line where a datapoint starts, and the datapoint."""
 
 
 def bad_line(path: Path, line: int, cause: str) -> AgentoptError:
@@ -22,6 +22,7 @@ def bad_line(path: Path, line: int, cause: str) -> AgentoptError:
 
 @contextmanager
 def optional_library(module: str, extra: str, path: Path) -> Iterator[Any]:
+    """Yield a library from one of our extras, and word its failures as errors in the file."""
     try:
         library = import_module(module)
     except ImportError:
@@ -37,12 +38,14 @@ def optional_library(module: str, extra: str, path: Path) -> Iterator[Any]:
 
 
 def check_unpacked(size: int, path: Path) -> None:
+    """Raise if a compressed file would unpack to more than the limit."""
     if size > MAX_UNPACKED_BYTES:
         most = MAX_UNPACKED_BYTES // 10**6
         raise AgentoptError(f"{path} unpacks to over {most} MB. Use a sample of it.")
 
 
 def fold(name: object) -> object:
+    """Return a field's name in the form that is compared: trimmed, and in lower case."""
     return name.strip().casefold() if isinstance(name, str) else name
 
 
@@ -69,7 +72,10 @@ class CaseFoldingDict(dict[Any, Any]):
 
 
 def own_copy(value: Any) -> Any:
-    """Agents append to message lists, and that must not reach the next combo's trial."""
+    """Return a copy of a datapoint's dicts, lists and tuples, for one trial to use.
+
+    Agents append to lists of messages, and that must not reach the next combo's trial.
+    """
     if type(value) in (dict, CaseFoldingDict):
         return type(value)({key: own_copy(each) for key, each in value.items()})
     if type(value) in (list, tuple):

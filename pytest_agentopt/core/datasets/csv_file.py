@@ -1,4 +1,4 @@
-"""CSV and TSV, and what any table with a header may hold besides datapoints."""
+"""Reads a dataset from CSV or TSV, and keeps the totals in any table from becoming datapoints."""
 
 import math
 import re
@@ -22,6 +22,11 @@ def read(path: Path, data: bytes) -> Lines:
 
 
 def records_of(sheet: Sheet, path: Path) -> Lines:
+    """Yield each row as a dict.
+
+    A last row that is labelled as a total and adds up is dropped. Any other row that looks like a
+    total, or that repeats the header, is an error.
+    """
     rows = sheet.rows
     if len(rows) > 1 and _is_labelled_total(rows[-1][1]) and _sums_up(rows):
         rows = rows[:-1]
@@ -35,6 +40,7 @@ def records_of(sheet: Sheet, path: Path) -> Lines:
 
 
 def _may_be_a_total(line: int, cells: Sequence[str], rows: Sequence[Line]) -> bool:
+    """Return whether a row has gaps, and is labelled as a total or is a last row of bare sums."""
     leaves_gaps = any(
         not cell.strip() and usual.strip() for cell, usual in zip(cells, rows[0][1], strict=True)
     )
@@ -50,6 +56,7 @@ def _is_labelled_total(cells: Sequence[str]) -> bool:
 
 
 def _sums_up(rows: Sequence[Line]) -> bool:
+    """Return whether some number in the last row is the sum of the column above it."""
     for *above, last in zip(*(cells for _, cells in rows), strict=True):
         total = _number(last)
         if total and math.isclose(sum(_number(x) or 0.0 for x in above), total, rel_tol=1e-6):
@@ -62,5 +69,6 @@ def _words(cells: Sequence[str]) -> list[str]:
 
 
 def _number(cell: str) -> float | None:
+    """Return a cell as a number, allowing for currency signs and either use of commas, or None."""
     text = re.sub(r",(?=\d{3}\b)", "", cell.strip(" $€£%\xa0")).replace(",", ".")
     return float(text) if re.fullmatch(r"[-+]?\d+(\.\d+)?", text) else None

@@ -1,4 +1,4 @@
-"""JSON and JSON Lines."""
+"""Reads a dataset from JSON or JSON Lines."""
 
 import json
 import re
@@ -12,6 +12,7 @@ _BEFORE_THE_LIST = re.compile(r'\s*(\{\s*"(\\.|[^"\\])*"\s*:\s*)?\[')
 
 
 def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """Return an object's fields, or raise if one is repeated. `json` would keep only the last."""
     fields = dict(pairs)
     if len(fields) < len(pairs):
         names = [name for name, _ in pairs]
@@ -24,7 +25,10 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
 
 
 def read(path: Path, data: bytes) -> Lines:
-    """Goes by content, since people save an array as .jsonl and JSON Lines as .json."""
+    """Yield the datapoints of either format.
+
+    The content decides which, because people save an array as .jsonl and JSON Lines as .json.
+    """
     text = re.sub(r"\r\n?", "\n", text_of(data, path))
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     if not lines:
@@ -59,6 +63,7 @@ def _json_lines(path: Path, lines: list[tuple[int, str]]) -> Lines:
 
 
 def _json_array(path: Path, text: str) -> Lines:
+    """Yield an array's items, decoding them one by one to learn the line where each starts."""
     line, counted = 1, 0
     try:
         whole = json.loads(text)

@@ -1,4 +1,4 @@
-"""A marker's `dataset`, in any of its forms, as rows with stable ids."""
+"""Loads a marker's `dataset`, in any of its forms, as rows with stable ids."""
 
 import sys
 from collections.abc import Mapping
@@ -15,18 +15,24 @@ from pytest_agentopt.core.readers.files import format_of
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.yaml_limits import MAX_DEPTH, TOO_DEEP
 
+# A list of such paths is more likely to be datapoints than a mistake.
 _LIKELY_DOCUMENTS = (".txt",)
 
 
 @dataclass(frozen=True, slots=True)
 class DatasetRow:
+    """One datapoint: its id, the value that the eval gets, and a hash of that value."""
+
     id: str
     value: object
     fingerprint: str
 
 
 def load_dataset(source: object, base_dir: Path) -> list[DatasetRow]:
-    """Reads a path (relative to `base_dir`), a sequence or a DataFrame. Never gives no rows."""
+    """Return the rows of a path (relative to `base_dir`), a sequence or a DataFrame.
+
+    An empty dataset is an error, so there is always at least one row.
+    """
     if isinstance(source, str | PathLike):
         path = base_dir / Path(source).expanduser()
         lines = read_dataset_file(path)
@@ -62,7 +68,10 @@ def load_dataset(source: object, base_dir: Path) -> list[DatasetRow]:
 
 
 def note_on_paths(source: object) -> str:
-    """A path may be a datapoint in its own right, so a list of them cannot be refused."""
+    """Return a warning if the dataset is a list of data files' paths, and otherwise "".
+
+    A path may be a datapoint in its own right, so such a list cannot be refused.
+    """
     if not isinstance(source, list | tuple) or not all(
         isinstance(x, str | PathLike) for x in source
     ):
@@ -76,7 +85,7 @@ def note_on_paths(source: object) -> str:
 
 
 def field_of(value: object, name: str) -> object:
-    """A row's field in any letter case, or an object's attribute. None if it has neither."""
+    """Return a row's field or an object's attribute, in any letter case, or None if absent."""
     if isinstance(value, Mapping):
         return CaseFoldingDict(value).get(name)
     spellings = (name, name.lower(), name.upper(), name.capitalize())
@@ -85,6 +94,7 @@ def field_of(value: object, name: str) -> object:
 
 
 def _in_memory(source: Any) -> list[object]:
+    """Return the items of a dataset that is no file, up to one more than the limit."""
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(source, pandas.DataFrame):
         return _frame_rows(source.head(MAX_DATAPOINTS + 1))
@@ -92,7 +102,7 @@ def _in_memory(source: Any) -> list[object]:
         return list(source[: MAX_DATAPOINTS + 1])
     is_indexed = hasattr(source, "__len__") and hasattr(source, "__getitem__")
     if is_indexed and not isinstance(source, Mapping | bytes | bytearray):
-        # Not by a slice, for which a Hugging Face dataset gives columns.
+        # A slice will not do, because a Hugging Face dataset answers one with columns.
         rows = list(islice(source, min(len(source), MAX_DATAPOINTS + 1)))
         if all(isinstance(row, Mapping) for row in rows):
             return [CaseFoldingDict(row) for row in rows]
@@ -108,7 +118,7 @@ def _in_memory(source: Any) -> list[object]:
 
 
 def _is_too_deep(value: object) -> bool:
-    """Copying it for each trial takes recursion."""
+    """Return whether a value is nested too deeply to be copied by recursion for each trial."""
     level = [value]
     for _ in range(MAX_DEPTH + 1):
         holders = {id(each): each for each in level if isinstance(each, dict | list | tuple)}
@@ -132,6 +142,7 @@ def _frame_rows(frame: Any) -> list[object]:
 
 
 def _with_folded_names(value: object) -> object:
+    """Return a row with its names in lower case, so that retyping a header keeps its hash."""
     if not isinstance(value, Mapping):
         return value
     folded = {fold(name): each for name, each in value.items()}

@@ -1,4 +1,4 @@
-"""Parquet."""
+"""Reads a dataset from a Parquet file, leaving out the index columns that pandas adds."""
 
 import io
 from pathlib import Path

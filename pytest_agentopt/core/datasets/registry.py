@@ -1,4 +1,4 @@
-"""Reads a dataset file, by the reader for its suffix."""
+"""Reads a dataset file with the reader for its suffix."""
 
 import os
 from difflib import get_close_matches
@@ -50,6 +50,7 @@ def _not_found(path: Path) -> str:
 
 
 def _refuse_strays(path: Path, lines: list[tuple[int, object]]) -> None:
+    """Raise if a datapoint is empty, or lacks fields while others have them."""
     has_fields = any(isinstance(value, dict) for _, value in lines)
     for line, value in lines:
         if value is None:

@@ -1,4 +1,4 @@
-"""Excel workbooks."""
+"""Reads a dataset from an Excel workbook."""
 
 import io
 import re
@@ -17,10 +17,12 @@ from pytest_agentopt.core.readers.sheet import Line, sheet_of
 from pytest_agentopt.runtime.errors import AgentoptError
 
 _MOST_CELLS = 10_000_000
+# This matches the titles of sheets that hold notes, and not data.
 _NOTES = re.compile(r"read ?me|notes?|instructions|about|cover|legend", re.IGNORECASE)
 
 
 def read(path: Path, data: bytes) -> base.Lines:
+    """Yield the rows of the workbook's only visible sheet of data."""
     with (
         base.optional_library("openpyxl", "xlsx", path) as openpyxl,
         warnings.catch_warnings(action="ignore"),
@@ -56,6 +58,10 @@ def _filled_rows(sheet: Any, path: Path) -> Iterator[tuple[int, Sequence[Any]]]:
 
 
 def _cells(results: Any, formulas: Any, path: Path) -> Iterator[Line]:
+    """Yield each row's cells as text, and raise for a formula that has no saved result.
+
+    openpyxl gives either a sheet's formulas or their results, so both views are read in step.
+    """
     results.reset_dimensions()
     computed = enumerate(results.iter_rows(), start=1)
     for line, typed in islice(_filled_rows(formulas, path), 2 * base.MAX_DATAPOINTS):
@@ -71,7 +77,7 @@ def _cells(results: Any, formulas: Any, path: Path) -> Iterator[Line]:
 
 
 def _cell_text(value: object) -> str:
-    """As the sheet's CSV would have it, so that the format does not change the datapoints."""
+    """Return a cell as the sheet's CSV would have it, so that both give the same datapoints."""
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, datetime) and value.time() == time():

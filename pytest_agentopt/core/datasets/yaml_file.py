@@ -1,4 +1,4 @@
-"""YAML."""
+"""Reads a dataset from YAML."""
 
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,7 @@ def read(path: Path, data: bytes) -> Lines:
 
 
 def _prepare_yaml_row(path: Path, row: Any) -> None:
+    """Refuse a row with a repeated field, and keep its id as text if YAML would change it."""
     names = set()
     for key, value in row.value:
         if not isinstance(key, yaml.ScalarNode):

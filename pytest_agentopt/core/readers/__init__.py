@@ -1,1 +1,1 @@
-"""Readers of users' files: text, tables with a header, and trial tables."""
+"""Reads users' files: their bytes and text, tables with a header, and trial tables."""

@@ -36,7 +36,7 @@ def parse_sheet(text: str, path: Path) -> Sheet:
 def _lines(
     text: str, separator: str, path: Path | None = None, *, spaced: bool = False
 ) -> Iterator[Line]:
-    """The rows that are not empty. With no `path` to blame, broken quoting is let through."""
+    """Yield the rows that are not empty. Broken quoting is an error only if `path` is given."""
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     reader = csv.reader(
         io.StringIO(text, newline=""),
@@ -58,14 +58,18 @@ def _lines(
 
 
 def _is_spaced(text: str, separator: str) -> bool:
-    """Whether the header has a space after each separator, as a file typed by hand does."""
+    """Return whether the header has a space after each separator, as a hand-typed one does."""
     sample = list(islice(_lines(text, separator), SAMPLE_ROWS))
     later_names = sample[header_index(sample)][1][1:] if sample else []
     return any(later_names) and all(name.startswith(" ") for name in later_names if name)
 
 
 def _fit(text: str, separator: str) -> tuple[float, int, int]:
-    """How well the separator explains the file. Higher is better."""
+    """Return a key for how well a separator explains the file. Higher is better.
+
+    The key is the share of rows as wide as the header, then how early the header is, then its
+    width.
+    """
     sample = list(islice(_lines(text, separator), SAMPLE_ROWS))
     start = header_index(sample)
     if not sample or len(sample[start][1]) < 2:

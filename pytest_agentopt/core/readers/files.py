@@ -10,7 +10,7 @@ from pytest_agentopt.runtime.errors import AgentoptError
 
 
 def read_bytes(path: Path, most: int) -> bytes:
-    """Unpacks a file whose name ends in .gz."""
+    """Return a file's content, unpacked if its name ends in .gz. Refuse more than `most` bytes."""
     too_large = AgentoptError(f"{path} is over {most // 10**6} MB, the limit. Use a sample of it.")
     try:
         if path.stat().st_size > most:
@@ -29,11 +29,12 @@ def read_bytes(path: Path, most: int) -> bytes:
 
 
 def format_of(path: Path) -> str:
+    """Return the file's suffix in lower case, looking past a last .gz."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def text_of(data: bytes, path: Path) -> str:
-    """UTF-8, or UTF-16 as Excel and PowerShell write it."""
+    """Decode UTF-8, or UTF-16 as Excel and PowerShell write it."""
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pytest_agentopt.runtime.errors import AgentoptError
 
-SAMPLE_ROWS = 200
+SAMPLE_ROWS = 200  # The header and the separator are guessed from this many rows.
 
 _MOST_TITLE_ROWS = 10
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)*")
@@ -16,6 +16,7 @@ _USUAL_NAME = re.compile(
     r"(\w+[ _])?(id|q|question|query|prompt|input|text|answer|expected|output|label|datapoint)s?",
     re.IGNORECASE,
 )
+# These are the usual headers of a file that has only one column.
 _LONE_NAMES = ("question", "questions", "prompt", "prompts", "query", "input", "text")
 _SENTENCE = re.compile(r"(\S+\s+){2,}\S*[?.!]|(\S+\s+){7,}\S+")
 
@@ -25,14 +26,16 @@ Line = tuple[int, list[str]]
 
 @dataclass(frozen=True)
 class Sheet:
-    """Cells are as typed, and every row has one for each column."""
+    """A table with a header. Cells are as typed, and every row has one for each column."""
 
-    columns: list[str]  # Trimmed. Only the first can be "": an index, as pandas writes it.
+    # The names are trimmed. Only the first can be empty, as pandas writes an index's.
+    columns: list[str]
     rows: list[Line]
-    separator: str
+    separator: str  # This is empty for a workbook.
 
 
 def sheet_of(lines: list[Line], path: Path, separator: str) -> Sheet:
+    """Return the table in `lines`, or raise if it has no header or a row does not fit it."""
     if not lines:
         raise AgentoptError(f"{path} is empty. It needs a header row, and rows below it.")
     (header_line, header), *body = lines[header_index(lines[:SAMPLE_ROWS]) :]
@@ -61,7 +64,10 @@ def check_column_names(names: Iterable[object], where: object) -> None:
 
 
 def header_index(sample: list[Line]) -> int:
-    """Skips title rows: those that leave most of the columns below them empty."""
+    """Return the index of the header, which is the first row that is not a title.
+
+    A title is a row that leaves most of the columns below it empty. The thresholds are set by hand.
+    """
     filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in sample]
     for index, (_, cells) in enumerate(sample[: _MOST_TITLE_ROWS + 1]):
         below = sample[index + 1 :]
@@ -89,7 +95,11 @@ def header_index(sample: list[Line]) -> int:
 
 
 def _has_a_header(table: Sequence[Line], title: str) -> bool:
-    """If not, the would-be title is the header, and the rows are split at their own punctuation."""
+    """Return whether the rows under a would-be title begin with a header of their own.
+
+    If not, the would-be title is the header of one column of prose, and the rows were split at
+    their own punctuation.
+    """
     cells = table[0][1]
     names = [cell.strip() for cell in cells if cell.strip()]
     if any(map(_USUAL_NAME.fullmatch, names)):
@@ -107,8 +117,8 @@ def _has_a_header(table: Sequence[Line], title: str) -> bool:
 
 
 def _is_data(names: Sequence[str], below: Sequence[Line]) -> bool:
-    """Whether some name is like the cells under it, and none is plainly a name."""
-    if list(names) == [str(index) for index in range(len(names))]:  # pandas' own.
+    """Return whether a would-be header is data: a cell is like those below, and none is a name."""
+    if list(names) == [str(index) for index in range(len(names))]:  # pandas numbers its columns.
         return False
     is_alike = False
     for at, name in enumerate(names):
@@ -125,6 +135,7 @@ def _is_data(names: Sequence[str], below: Sequence[Line]) -> bool:
 
 
 def _shape(cell: str) -> str:
+    """Return a form that is equal for any two sentences, and for cells that differ in numbers."""
     return (
         "a sentence"
         if _SENTENCE.fullmatch(" ".join(cell[:500].split()))
@@ -135,6 +146,7 @@ def _shape(cell: str) -> str:
 def _fitted(
     cells: list[str], kept: list[int], where: str, header_line: int, separator: str
 ) -> list[str]:
+    """Return a row's cells in the `kept` columns. Raise if it is short or has text in any other."""
     for index, cell in enumerate(cells):
         if cell.strip() and index not in kept:
             quoting = f", or put quotes round text that has {separator!r}" if separator else ""

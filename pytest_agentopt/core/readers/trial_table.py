@@ -20,16 +20,21 @@ if TYPE_CHECKING:
 TableSource: TypeAlias = "str | PathLike[str] | DataFrame | TrialTable"
 
 _FORM = "A trial table has a column for each role, then datapoint, score, cost_usd and latency_s."
+# This matches a cell that our export guarded with an apostrophe.
 _GUARDED = re.compile(r"'[=+\-@\t\r']")
 _UNKNOWN = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none"})
 _TRUTHS = {"true": 1.0, "false": 0.0}
+# A number such as 1,234 could have either kind of comma.
 _THOUSANDS_OR_DECIMALS = re.compile(r"[1-9]\d{0,2},\d{3}")
 _SCORED = (End.PASSED, End.WRONG, End.AGENT_ERROR, End.OVER_LIMIT, End.PROVIDER_ERROR)
 _ENDS = {end.value: end for end in (*_SCORED, End.SKIPPED, End.UNGRADED, End.BROKEN, End.REFUSED)}
 
 
 def read_table(source: TableSource, eval_name: str | None = None) -> TrialTable:
-    """Roles are the columns before `datapoint`. A table of several evals needs `eval_name`."""
+    """Return one eval's trials. A table of several evals needs `eval_name`.
+
+    The roles are the columns before `datapoint`.
+    """
     if isinstance(source, TrialTable):
         return source
     reader = _TableReader(source)
@@ -47,7 +52,7 @@ def read_table(source: TableSource, eval_name: str | None = None) -> TrialTable:
 
 
 def read_tables(source: TableSource) -> list[TrialTable]:
-    """One for each eval in it."""
+    """Return a trial table for each eval in the source."""
     if isinstance(source, TrialTable):
         return [source]
     reader = _TableReader(source)
@@ -63,7 +68,7 @@ def _frame_as_text(frame: "DataFrame") -> tuple[list[str], list[Line]]:
 
 
 def _unguarded(cell: str) -> str:
-    """Undoes the apostrophe that keeps a spreadsheet from running a cell as a formula."""
+    """Remove the apostrophe that keeps a spreadsheet from running a cell as a formula."""
     return cell[1:] if _GUARDED.match(cell) else cell
 
 
@@ -85,7 +90,7 @@ class _TableReader:
                 f"a trial table is a path or a DataFrame, not {type(source).__name__}"
             )
         keys = [re.sub(r"[\s-]+", "_", name.casefold()) for name in self._columns]
-        # The last, since a role may have any name.
+        # The last column named datapoint ends the roles, since a role may have any name.
         first = max((index for index, key in enumerate(keys) if key == "datapoint"), default=0)
         # Our export writes trial:end for its own column where a role is named end.
         self.at = {key.removeprefix("trial:"): at for at, key in enumerate(keys) if at >= first}
@@ -178,6 +183,7 @@ class _TableReader:
         return None if low is None else Bounds(low, inf if high is None else high)
 
     def _number(self, cells: Sequence[str], key: str, most: float = inf) -> float | None:
+        """Return a cell as a number from 0 to `most`, or None if it is absent or unknown."""
         if key not in self.at:
             return None
         typed = cells[self.at[key]]
@@ -195,7 +201,10 @@ class _TableReader:
         )
 
     def _spelled_otherwise(self, text: str, key: str) -> float:
-        """Infinite if it is no number, or could be either of two."""
+        """Read a number such as "85%", "$0.02", "0,5" or "true".
+
+        Return infinity, which the caller refuses, if it is no number or could be either of two.
+        """
         if key == "score" and text in _TRUTHS:
             return _TRUTHS[text]
         scale = 100 if key == "score" and text.endswith("%") else 1

@@ -1,1 +1,5 @@
-"""A fitted router or cascade: its file, its log, and serving a query with it."""
+"""Stores, logs and serves policies, which choose a combo for each query.
+
+A router chooses from the query's text. A cascade tries cheap combos first, and goes on to dearer
+ones until it accepts a reply.
+"""

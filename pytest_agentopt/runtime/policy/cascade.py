@@ -1,4 +1,4 @@
-"""A cascade's steps, and the one walk through them that production and the gate share."""
+"""Defines a cascade's stages, and the one walk through them that production and the gate share."""
 
 from collections.abc import Generator, Sequence
 from typing import Any, NamedTuple
@@ -7,7 +7,11 @@ from pytest_agentopt.runtime.combo import Combo
 
 
 class Tier(NamedTuple):
-    """Accepts from `accept_at`, escalates under `escalate_below`, else asks the next tier."""
+    """One check of a stage's reply, with its two thresholds.
+
+    A value of `accept_at` or more accepts the reply, and one under `escalate_below` goes on to the
+    next stage. A value in between is left to the next tier. If there is none, it escalates too.
+    """
 
     check: str
     escalate_below: float
@@ -15,9 +19,10 @@ class Tier(NamedTuple):
 
 
 class Stage(NamedTuple):
-    """With neither `agreement` nor `tiers`, a stage only gives later ones an answer to match.
+    """One combo of a cascade, and the rules for accepting its reply.
 
-    The last stage is always accepted.
+    With neither `agreement` nor `tiers`, a stage only gives later ones an answer to match. The last
+    stage is always accepted.
     """
 
     combo: Combo
@@ -46,6 +51,7 @@ Walk = Generator[RunCombo | AskAnswer | AskCheck, Any, None]
 
 
 def walk(stages: Sequence[Stage]) -> Walk:
+    """Yield what a cascade needs done for one query, until the latest reply is the one to serve."""
     answers: set[str] = set()
     for index, stage in enumerate(stages[:-1]):
         if not (yield RunCombo(stage.combo)):
@@ -65,5 +71,5 @@ def walk(stages: Sequence[Stage]) -> Walk:
 
 
 def comparable(answer: object) -> str:
-    """Answers agree whatever their letter case and spacing. An empty one agrees with none."""
+    """Return an answer in a form that ignores letter case and spacing. No answer gives ""."""
     return "" if answer is None else " ".join(str(answer).casefold().split())

@@ -1,4 +1,4 @@
-"""The decision log: JSON Lines, only ever appended to, with the format version on every line."""
+"""Appends to the decision log, which is JSON Lines with the format's version on every line."""
 
 import json
 import os
@@ -13,7 +13,7 @@ VERSION = 1
 
 
 def append(path: Path, event: str, decision_id: str, details: Mapping[str, object]) -> None:
-    """One write for each line, so that processes can share a log."""
+    """Append one event in a single write, so that processes can share a log."""
     time = datetime.now(UTC).isoformat(timespec="seconds")
     record = {"version": VERSION, "event": event, "id": decision_id, "time": time, **details}
     line = json.dumps(record).encode() + b"\n"

@@ -1,4 +1,4 @@
-"""What a policy does, and the versioned plain data that stores it."""
+"""Defines what a policy does, and converts that to and from the versioned data that stores it."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -15,13 +15,13 @@ VERSION = 1
 
 @dataclass(frozen=True)
 class Plan:
-    """With neither a router nor earlier stages, every query goes to `fixed`."""
+    """The rules of a policy. With no router and no earlier stages, every query goes to `fixed`."""
 
     roles: tuple[str, ...]
-    fixed: Combo  # Where a router falls back, and a cascade ends.
+    fixed: Combo  # The combo that a router falls back on, and that a cascade ends with.
     router: Router | None = None
-    earlier: tuple[Stage, ...] = ()
-    # The (role, label) pairs that stand for a number, a truth value or None.
+    earlier: tuple[Stage, ...] = ()  # A cascade's stages before `fixed`.
+    # This holds the value behind each (role, label) that is a number, a truth value or None.
     values: Mapping[tuple[str, str], Value] = field(default_factory=dict)
 
     @property
@@ -41,7 +41,7 @@ class Plan:
         return dict(zip(self.roles, combo, strict=True))
 
     def typed(self, combo: Combo) -> dict[str, Any]:
-        """The combo as the eval got it: 3 for the label "3" of a number."""
+        """Return the combo as the eval got it, such as 3 for the label "3" of a number."""
         return {pair[0]: self.values.get(pair, pair[1]) for pair in self.by_role(combo).items()}
 
 
@@ -80,6 +80,7 @@ def to_document(plan: Plan) -> dict[str, Any]:
 
 
 def from_document(document: Any, source: str) -> Plan:
+    """Return the plan in a policy file's data. An error names the file as `source`."""
     version = document.get("version") if isinstance(document, dict) else None
     if isinstance(version, int) and version > VERSION:
         raise AgentoptError(
@@ -108,7 +109,7 @@ def from_document(document: Any, source: str) -> Plan:
 
 
 def _tier_document(tier: Tier) -> dict[str, object]:
-    """JSON has no infinity, so a bound that is never passed is left out."""
+    """Return a tier as data. JSON has no infinity, so an infinite threshold is left out."""
     bounds = {"escalate_below": tier.escalate_below, "accept_at": tier.accept_at}
     return {"check": tier.check} | {key: at for key, at in bounds.items() if math.isfinite(at)}
 

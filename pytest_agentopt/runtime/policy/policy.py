@@ -1,4 +1,4 @@
-"""A policy as production uses it."""
+"""Defines `Policy`, with which production chooses a combo for each query and logs the result."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -22,15 +22,18 @@ from pytest_agentopt.runtime.policy.serving import CascadeRun
 from pytest_agentopt.runtime.steps import Steps, take, take_async
 
 _MOST_EXPLORATION = 0.5
-_read_once = lru_cache(maxsize=32)(read_policy)  # A reference holds its file's digest.
+# A reference holds its file's digest, so a changed policy is never served from this cache.
+_read_once = lru_cache(maxsize=32)(read_policy)
 
 
 @dataclass(frozen=True)
 class Routing:
-    id: str  # Names it to `record` and `correct`.
+    """A policy's decision for one query."""
+
+    id: str  # This names the decision to `record` and `correct`.
     combo: dict[str, Any]
-    explored: bool = False
-    reply: Any = None  # From `run`: what the agent returned.
+    explored: bool = False  # Whether it departed from the policy at random, to gather data.
+    reply: Any = None  # What the agent returned. Only `run` sets this.
 
 
 @dataclass(frozen=True)
@@ -47,15 +50,15 @@ class Policy:
 
     @property
     def kind(self) -> str:
-        """One of "router", "cascade" and "fixed"."""
+        """Return "router", "cascade" or "fixed"."""
         return self._plan.kind
 
     def choose(self, text: str) -> dict[str, Any]:
-        """The combo for this query, as role to label."""
+        """Return the combo for this query, as a mapping of role to label."""
         return self.decide(text).combo
 
     def decide(self, text: str) -> Routing:
-        """Like `choose`, with the id that an outcome or a correction needs."""
+        """Choose as `choose` does, and also return the id that an outcome or a correction needs."""
         _check_text(text)
         plan = self._plan
         if plan.earlier:
@@ -85,7 +88,7 @@ class Policy:
         checks: Mapping[str, Callable[[Any], Any]] | None = None,
         answer: Callable[[Any], Any] | None = None,
     ) -> Routing:
-        """Serves a query with `agent(combo)`, whatever the policy's kind.
+        """Serve a query with `agent(combo)`, whatever the policy's kind.
 
         `checks` and `answer` get a reply, and give what the eval gave `trial.check` and
         `trial.answer`. Only a cascade calls them.
@@ -100,13 +103,13 @@ class Policy:
         checks: Mapping[str, Callable[[Any], Any]] | None = None,
         answer: Callable[[Any], Any] | None = None,
     ) -> Routing:
-        """`run`, where any of the functions may be async."""
+        """Do the same as `run`, where any of the functions may be async."""
         return await take_async(self._serve(text, agent, checks, answer))
 
     def with_log(
         self, path: str | PathLike[str], *, explore: float = 0.0, seed: int | None = None
     ) -> "Policy":
-        """A copy that appends its decisions to `path`, and explores with this probability."""
+        """Return a copy that logs its decisions to `path`, and explores with this probability."""
         if not 0 <= explore <= _MOST_EXPLORATION:
             raise AgentoptError(
                 f"explore is a probability from 0 to {_MOST_EXPLORATION}, such as 0.02, "
@@ -121,7 +124,7 @@ class Policy:
     def record(
         self, decision: Routing | str, score: float, *, combo: Mapping[str, Any] | None = None
     ) -> None:
-        """Logs how the served reply did, from 0 to 1; with `combo`, how that one's reply did."""
+        """Log how the served reply did, from 0 to 1. With `combo`, log how that one's reply did."""
         self._log_feedback("outcome", decision, score, combo)
 
     def correct(
@@ -131,7 +134,7 @@ class Policy:
         *,
         combo: Mapping[str, Any] | None = None,
     ) -> None:
-        """Logs a person's score, which overrides any outcome, and the combo that was needed."""
+        """Log a person's score, which overrides any outcome, and the combo that was needed."""
         self._log_feedback("correction", decision, score, combo)
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -193,6 +196,7 @@ class Policy:
         decision_log.append(self._log, event, decision_id, details)
 
     def _labels(self, combo: Mapping[str, Any]) -> dict[str, str]:
+        """Return each role's label, for a combo whose values have their own types."""
         roles = self._plan.roles
         if not isinstance(combo, Mapping) or set(combo) != set(roles):
             raise AgentoptError(f"a combo maps each of {', '.join(roles)} to a label: {combo!r}")
@@ -206,7 +210,7 @@ def _check_text(text: object) -> None:
 
 
 def load_policy(name: str, path: str | PathLike[str] | None = None) -> Policy:
-    """The policy that is locked for the eval `name`. `path` is as for `locked`.
+    """Return the policy that is locked for the eval `name`. `path` is as for `locked`.
 
     Where none is locked, it always gives the fixed combo, so code that calls it keeps working
     when a later search finds that the policy no longer pays.

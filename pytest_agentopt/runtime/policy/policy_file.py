@@ -1,4 +1,4 @@
-"""The policy file: versioned JSON beside the lockfile, which names it and holds its digest."""
+"""Reads and writes a policy's JSON file. The lockfile beside it holds its name and its digest."""
 
 import json
 from collections.abc import Mapping
@@ -16,6 +16,7 @@ from pytest_agentopt.runtime.policy.plan import Plan, from_document
 def policy_reference(
     document: Mapping[str, Any], eval_name: str, lock_path: Path, *, is_challenger: bool = False
 ) -> PolicyRef:
+    """Return what the lockfile should say of this policy: its kind, file name and digest."""
     # A quoted name has no "+", so a challenger's file is never another eval's.
     suffix = "+challenger" if is_challenger else ""
     file = f"{lock_path.stem}.{quote(eval_name, safe='')}{suffix}.policy.json"
@@ -58,5 +59,5 @@ def read_document(path: Path) -> Any:
 
 
 def _digest(document: Mapping[str, Any]) -> str:
-    """Of the content, so that a checkout's line endings or a formatter do not change it."""
+    """Hash the data and not the bytes, so that line endings or a formatter change nothing."""
     return sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()

@@ -1,4 +1,4 @@
-"""A fitted router's arithmetic. Plain Python, since production runs it."""
+"""Applies a fitted router to a query. It is plain Python, because production has no NumPy."""
 
 import math
 import re
@@ -11,32 +11,42 @@ from pytest_agentopt.runtime.combo import Combo
 # Reading only both ends of a long text bounds the time that a decision takes.
 _CHARACTERS_AT_EACH_END = 750
 _TOKENS_AT_EACH_END = 160
+# Thai, Lao, Japanese and Chinese have no spaces, so each character is a token.
 _UNSPACED_SCRIPTS = r"\u0e00-\u0eff\u3040-\u9fff"
 _TOKEN = re.compile(rf"[^\W\d{_UNSPACED_SCRIPTS}]{{1,24}}|\d{{1,12}}|\S")
-_LONGEST_NUMBER_KEPT = 2
+_LONGEST_NUMBER_KEPT = 2  # A number with more digits than this counts only by its length.
 
 
 @dataclass(frozen=True)
 class Router:
-    """Predicts how large a query is, and what score each cheaper combo would lose on it.
+    """A linear model of a query's size, and of the score that each cheaper combo would lose on it.
 
-    A prediction has one number for size (log relative cost), then one for each of `cheaper`.
+    Its features are the query's distinct tokens, weighted by inverse document frequency ("rarity")
+    and scaled to unit length, and the log of the query's length. A prediction has one number for
+    size (the log of relative cost), and then one for each of `cheaper`.
     """
 
     cheaper: tuple[Combo, ...]
-    savings: tuple[float, ...]  # For each of `cheaper`, as a share of the fixed combo's cost.
+    # What each of `cheaper` saves, as a share of the fixed combo's cost.
+    savings: tuple[float, ...]
     price: float  # The most score that is given up for saving all of a typical query's cost.
     intercept: tuple[float, ...]
-    per_log_length: tuple[float, ...]
-    log_length_range: tuple[float, float]
-    # A token's squared rarity, then its part in each prediction.
+    per_log_length: tuple[float, ...]  # Each prediction's slope on log(1 + characters).
+    log_length_range: tuple[float, float]  # The log length is clipped to this range.
+    # Each token has its squared rarity, and then its term in each prediction.
     weights: Mapping[str, Sequence[float]] = field(repr=False)
-    least_familiar: float = 0.0  # With a smaller share of known words, it is unsure.
-    # For prompts that it was fitted on: its choice without them, where that differs.
+    # A query with a smaller share of known words goes to the fixed combo.
+    least_familiar: float = 0.0
+    # For a prompt that it was fitted on, this has the choice of a fit without that prompt, if that
+    # differs. The keys are from `text_key`.
     unfitted_choices: Mapping[str, int] = field(default_factory=dict, repr=False)
 
     def choose(self, text: str) -> int:
-        """0 for the fixed combo, else a place in `cheaper`, counted from 1."""
+        """Return 0 for the fixed combo, or else a place in `cheaper`, counted from 1.
+
+        The choice has the largest predicted gain, which is its saving, valued in score, less the
+        score that it would lose. The fixed combo's gain is zero.
+        """
         found = tokens(text)
         known = [token for token in found if token in self.weights]
         familiar = familiarity(found, known)
@@ -57,16 +67,17 @@ class Router:
         return gains.index(max(gains))
 
     def choose_as_if_unseen(self, text: str) -> int:
-        """A router has partly memorised which combo was lucky on the prompts of its fit.
+        """Choose as a router would that had not been fitted on this text.
 
-        A baseline that kept that luck would make the next gate run look like a regression.
+        A router has partly memorised which combo was lucky on the prompts of its fit. A baseline
+        that kept that luck would make the next gate run look like a regression.
         """
         choice = self.unfitted_choices.get(text_key(text))
         return self.choose(text) if choice is None else choice
 
 
 def tokens(text: str) -> list[str]:
-    """The distinct words, signs and shapes of numbers, in order."""
+    """Return a text's distinct words, signs and short numbers, and then its numbers' lengths."""
     if len(text) > 2 * _CHARACTERS_AT_EACH_END:
         text = f"{text[:_CHARACTERS_AT_EACH_END]} {text[-_CHARACTERS_AT_EACH_END:]}"
     distinct = list(dict.fromkeys(_TOKEN.findall(text.lower())))
@@ -80,7 +91,7 @@ def tokens(text: str) -> list[str]:
 
 
 def familiarity(found: Sequence[str], known: Sequence[str]) -> float:
-    """The share of a text's words that are known; of its other tokens, if it has no words."""
+    """Return the share of a text's words that are known, or of its tokens if it has no words."""
     words = sum(map(str.isalpha, found))
     if words:
         return sum(map(str.isalpha, known)) / words

@@ -17,6 +17,8 @@ from pytest_agentopt.runtime.steps import Steps
 
 @dataclass
 class Tried:
+    """One stage's reply to a query, with its comparable answer and its checks' values."""
+
     combo: Combo
     reply: Any = None
     answer: str | None = None
@@ -25,6 +27,8 @@ class Tried:
 
 @dataclass
 class CascadeRun:
+    """The state of serving one query. `served` gives the context that applies a combo's swaps."""
+
     plan: Plan
     agent: Callable[[dict[str, Any]], Any]
     checks: Mapping[str, Callable[[Any], Any]]
@@ -46,6 +50,7 @@ class CascadeRun:
             return (yield partial(self.agent, combo))
 
     def until_accepted(self) -> Steps[None]:
+        """Run the stages in turn, until the cascade's rules accept a reply."""
         requests = walk(self.plan.stages)
         value: object = None
         while True:
@@ -61,7 +66,7 @@ class CascadeRun:
                 value = yield from self._check(request.name)
 
     def through_every_stage(self) -> Steps[None]:
-        """What exploring means for a cascade: it sees what it would have missed."""
+        """Run every stage and check. A cascade explores in this way, to see what it would miss."""
         compares = self.answer or any(stage.agreement for stage in self.plan.earlier)
         for stage in self.plan.stages:
             if not (yield from self._attempt(stage.combo)):
@@ -72,6 +77,7 @@ class CascadeRun:
                 yield from self._check(name)
 
     def _attempt(self, combo: Combo) -> Steps[bool]:
+        """Run a combo, and return whether it replied. Only the fixed combo's error is raised."""
         tried = Tried(combo)
         self.tried.append(tried)
         try:

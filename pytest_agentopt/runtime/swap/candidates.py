@@ -1,4 +1,4 @@
-"""The candidates that only a swap can serve: another endpoint, and a choice at each step."""
+"""Defines the candidates that only a swap can serve: another endpoint, or a choice at each step."""
 
 import json
 import os
@@ -49,7 +49,7 @@ class Model:
 
     @property
     def address(self) -> str:
-        """One model may take other fields on another host."""
+        """Return the name with its host, because a model may take other fields on another host."""
         return f"{self.name} at {self.base_url}" if self.base_url else self.name
 
     @property
@@ -68,7 +68,7 @@ class Model:
             raise self._error(f"base_url holds a key, {_USE_KEY_ENV}")
 
     def _as_json(self, body: object) -> Any:
-        """As the lockfile will give it back."""
+        """Return `body` as the lockfile will give it back. Raise if it is not safe to store."""
         try:
             text = json.dumps({**body}, allow_nan=False)  # type: ignore[dict-item]
         except (TypeError, ValueError) as error:
@@ -86,9 +86,10 @@ class Model:
 
 @dataclass(frozen=True)
 class Escalate:
-    """`first` until the role has made `after` calls in this task or `when(step)` is true.
+    """A candidate that starts each task with the model `first`, and may switch to `then`.
 
-    `then` from there on. With neither, it switches on a repeated or malformed tool call, or on a
+    It switches once the role has made `after` calls in this task, or once `when(step)` is true, and
+    does not switch back. With neither, it switches on a repeated or malformed tool call, or on a
     tool's error.
     """
 
@@ -117,10 +118,10 @@ class Escalate:
 
 @dataclass(frozen=True)
 class Draft:
-    """`drafter` answers each step, and `checker` answers it again where that matters.
+    """A candidate in which `drafter` answers each step, and `checker` answers again if it matters.
 
-    That is where the draft calls a tool in `risky`, is malformed or, with `final`, calls no tool.
-    The agent then gets the checker's reply alone.
+    It matters if the draft calls a tool in `risky`, is malformed or, with `final`, calls no tool.
+    The agent then gets only the checker's reply.
     """
 
     drafter: str | Model

@@ -15,6 +15,7 @@ _IS_MAKING_WORKERS = ContextVar("agentopt_making_workers", default=False)
 
 
 def _carrying(function: Callable[..., Any], *, is_one_job: bool = True) -> Callable[..., Any]:
+    """Wrap a function so that, in whichever thread it runs, it has the caller's tasks."""
     if not (tasks := blocks_here()):
         return function
 
@@ -33,6 +34,7 @@ def _carrying(function: Callable[..., Any], *, is_one_job: bool = True) -> Calla
 
 
 def _start(original: Callable[..., None], thread: Any) -> None:
+    """Stand in for `Thread.start`, and give the thread the tasks of the code that starts it."""
     if blocks_here() and not _IS_MAKING_WORKERS.get():
         run = _carrying(thread.run, is_one_job=False)
 
@@ -45,7 +47,7 @@ def _start(original: Callable[..., None], thread: Any) -> None:
 
 
 def _in_no_task(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """A pool's workers will serve other tasks too."""
+    """Call `original` so that the threads it starts get no task. A pool's workers serve many."""
     with Setting(_IS_MAKING_WORKERS, True):
         return original(*args, **kwargs)
 
@@ -55,6 +57,7 @@ def _submit(original: Callable[..., Any], pool: Any, job: Any, /, *args: Any, **
 
 
 def _give(original: Callable[..., Any], pool: Any, func: Any, *args: Any, **kwargs: Any) -> Any:
+    """Stand in for a method of multiprocessing's `ThreadPool`, and carry the tasks into its job."""
     return original(pool, _carrying(func), *args, **kwargs)
 
 
@@ -65,7 +68,10 @@ def _patch_thread_pools(module: ModuleType, patches: Patches) -> None:
 
 
 def _warn_of_a_process(work: Any) -> Any:
-    """Only a fork inherits a started lock, and no process inherits a block."""
+    """Warn if work that goes to another process will lose its swaps, and return the work.
+
+    Only a fork inherits a started lock, and no process inherits a block.
+    """
     names = [task.name for task in blocks_here() if task.roles and not task.is_over]
     if STARTED and not names:
         processes = sys.modules["multiprocessing"]
@@ -80,6 +86,7 @@ def _warn_of_a_process(work: Any) -> Any:
 
 
 def _create_task(original: Callable[..., Any], loop: Any, coro: Any, **options: Any) -> Any:
+    """Stand in for `loop.create_task`, and bind a generator's tasks to the new coroutine too."""
     bound = tuple(task for task in blocks_here() if task.generator) if BOUND else ()
     if not bound or (frame := getattr(coro, "cr_frame", None)) is None:
         return original(loop, coro, **options)
@@ -100,7 +107,8 @@ THREAD_PATCHERS: dict[str, Patcher] = {
     ),
     **process_patchers(_warn_of_a_process, _warn_of_a_process, _patch_thread_pools),
 }
-# These copy the context, which is enough until a generator has a block.
+# These libraries copy the context themselves. They need patching only once a generator has a block,
+# because its tasks are not in the context.
 GENERATOR_PATCHERS: dict[str, Patcher] = {
     "asyncio.base_events": lambda module, patches: patches.wrap(
         module.BaseEventLoop, "create_task", _create_task

@@ -1,4 +1,4 @@
-"""Whose swaps are in force for the running code.
+"""Works out whose swaps are in force for the running code.
 
 A `with apply` block keeps its task in a context variable. A generator has no context of its own, so
 its caller would see that variable while the generator is paused. A block in a generator is
@@ -21,11 +21,14 @@ from pytest_agentopt.wire.transports.base import Outgoing
 
 _GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 _ENTERING = ("__enter__", "__aenter__", "enter_context", "enter_async_context")
-# These pause a generator so that other code runs inside its block, as a fixture's test does.
+# These packages pause a generator so that other code runs inside its block, as pytest does with a
+# fixture. Such a block belongs in the context, and not to the frame.
 _LENDERS = ("pytest_agentopt", "_pytest", "pytest_asyncio")
 
 
 class TrialsSwaps(Protocol):
+    """What a swap needs from a trial. Metering implements it, and production never imports that."""
+
     task: Task
 
     def note(self, written: Written) -> Asked: ...
@@ -33,7 +36,7 @@ class TrialsSwaps(Protocol):
 
 
 class InTrial(Protocol):
-    """Code that an eval is running."""
+    """The trial that the running code belongs to, when an eval is running it."""
 
     @property
     def eval_name(self) -> str: ...
@@ -52,16 +55,16 @@ class Started(Protocol):
 
 
 class Part(StrEnum):
-    """What a call is to its step."""
+    """The part that a call plays in its step of the agent's loop."""
 
-    WHOLE = ""
-    ESCALATED = "escalated"
-    DRAFT = "draft"
-    REDO = "redo"
+    WHOLE = ""  # It is the step's only call, and was not escalated.
+    ESCALATED = "escalated"  # It went to an `Escalate`'s second model.
+    DRAFT = "draft"  # It went to a `Draft`'s drafter.
+    REDO = "redo"  # It went to a `Draft`'s checker, after the draft was discarded.
 
 
 class Routed(NamedTuple):
-    """A call on its way down, for the meter to read."""
+    """What the swap layer decided about the call that is being sent, for the meter to read."""
 
     task: Task | None
     role: str | None
@@ -70,10 +73,11 @@ class Routed(NamedTuple):
 
 
 TRIAL: ContextVar[InTrial | None] = ContextVar("agentopt_trial", default=None)
-APPLIED: ContextVar[tuple[Task, ...]] = ContextVar("agentopt_applied", default=())  # Inmost first.
+# These are the tasks of the open `with apply` blocks, innermost first.
+APPLIED: ContextVar[tuple[Task, ...]] = ContextVar("agentopt_applied", default=())
 ROUTED: ContextVar[Routed | None] = ContextVar("agentopt_routed", default=None)
-BOUND: dict[FrameType, tuple[Task, ...]] = {}
-STARTED: dict[str, Started] = {}  # By eval.
+BOUND: dict[FrameType, tuple[Task, ...]] = {}  # The tasks of blocks in generators, by frame.
+STARTED: dict[str, Started] = {}  # The locks that apply to the whole process, by eval name.
 
 
 def blocks_here() -> tuple[Task, ...]:
@@ -115,7 +119,7 @@ def _is_of_a_lender(frame: FrameType) -> bool:
 
 
 def _end_blocks() -> None:
-    """A forked process may be a pool's worker, which will serve other tasks too."""
+    """End every block in a forked child, which may be a pool's worker and serve other tasks."""
     for task in (*APPLIED.get(), *(task for tasks in BOUND.values() for task in tasks)):
         task.is_over = True
 

@@ -1,4 +1,4 @@
-"""Hears of a Responses stream that begins with 200 and ends with `response.failed`.
+"""Detects a Responses stream that begins with status 200 and ends with `response.failed`.
 
 OpenAI's SDK hands that event on and raises nothing, so a failover would take it for an answer.
 """

@@ -1,4 +1,4 @@
-"""The patches that swaps need. Once made they stay, and pass on every call that is in no task."""
+"""Installs the patches that swaps need. They stay, and pass on every call that is in no task."""
 
 import os
 import threading
@@ -27,6 +27,7 @@ def install(*, for_a_generator: bool = False) -> None:
 
 
 def gateway() -> "Gateway":
+    """Return the local proxy for child processes' calls, and start it on first use."""
     with _lock:
         return _started_gateway()
 
@@ -39,6 +40,7 @@ def _started_gateway() -> "Gateway":
 
 
 def _redirect() -> Redirect | None:
+    """Return how to send a new child process's calls through the gateway, or None not to."""
     if TRIAL.get():  # A trial's children go through the meter's gateway.
         return None
     holder = next((task for task in tasks_in_force() if task.swaps_children), None)

@@ -1,4 +1,4 @@
-"""Which calls are a role's, and what the agent asked for in each."""
+"""Decides which calls are a role's, and records what the agent asked for in each."""
 
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -23,15 +23,15 @@ class Asked(NamedTuple):
     """A call as the agent wrote it, in the terms of `swap`."""
 
     model: str
-    system: str  # Its start, with single spaces.
+    system: str  # The start of the system prompt, with single spaces.
     tools: tuple[str, ...]
     callers: tuple[str, ...]  # The agent's own functions on the stack, innermost first.
-    generates_text: bool = True
+    generates_text: bool = True  # This is False for embeddings and reranking.
     user: str = ""  # The start of the first user message, where that may tell roles apart.
 
 
 class Written:
-    """A request that is about to leave. Only what a match asks for is read."""
+    """A request as the agent wrote it, about to leave. A part is read only if a match needs it."""
 
     def __init__(self, found: Recognised, content: bytes) -> None:
         self.request, self.format, self.model = found
@@ -50,6 +50,7 @@ class Written:
         return first_user_text(self.request.body)
 
     def fits(self, match: Match) -> bool:
+        """Return whether the request meets every key of a role's entry in `swap`."""
         model, system, user, tool, caller = map(match.get, KEYS)
         return (
             bool(naming(self.model, {model: model}) if model else self.generates_text)
@@ -60,6 +61,7 @@ class Written:
         )
 
     def asked(self, redact: Callable[[str], str], longest: int, *, with_user: bool) -> Asked:
+        """Return a record of the request, with its prompts redacted and cut to `longest`."""
         own = tuple(dict.fromkeys(_name(each) for each in frames() if _is_the_agents(each)))
         tools, system = tuple(tools_of(self.request.body)), redact(_spaced(self.system))[:longest]
         user = redact(_spaced(self.user))[:longest] if with_user else ""
@@ -67,6 +69,7 @@ class Written:
 
 
 def read_match(role: str, given: object) -> Match:
+    """Check a role's entry in `swap`, and return it with its keys in order and single spaces."""
     if given is True:
         return {}
     if not isinstance(given, Mapping):
@@ -85,16 +88,23 @@ def _spaced(text: str) -> str:
 
 
 def _has_phrase(text: str, phrase: str) -> bool:
-    """Spacing does not count. Evening it out is slow, so the text is first tried as it is."""
+    """Return whether the text has the phrase, whatever its spacing.
+
+    Evening out the spacing is slow, so the text is first tried as it is.
+    """
     return phrase in text or (max(phrase.split(), key=len) in text and phrase in _spaced(text))
 
 
 def names_it(caller: str, function: str) -> bool:
-    """A module stands for all that is in it, and a package in front may be left out."""
+    """Return whether a match's `caller` names this function, given by its full dotted name.
+
+    A module stands for all that is in it, and a package in front may be left out.
+    """
     return f".{caller}." in f".{function}."
 
 
 def frames() -> Iterator[FrameType]:
+    """Yield the frames of the current stack, innermost first."""
     frame: FrameType | None = sys._getframe()
     while frame := frame and frame.f_back:
         yield frame

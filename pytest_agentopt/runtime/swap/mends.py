@@ -15,15 +15,17 @@ from pytest_agentopt.wire.blame import strings_in
 from pytest_agentopt.wire.formats.base import Json
 from pytest_agentopt.wire.formats.fields import dig
 
-REJECTING = (400, 422)
+REJECTING = (400, 422)  # The HTTP statuses with which providers reject a field.
 _ACTIONS = ("remove", "rename", "at_most", "set")
-# Without one of these, or anything inside it, the model would be given another task.
+# These fields state the task itself. Changing one, or anything inside one, would give the model
+# another task, so they are never mended.
 _THE_TASK = re.compile(
     r"model|stream|n|messages|input|contents|prompt|system.*|instructions|type|tools|functions"
     r"|tool_?(choice|config)|function_call|(response_?)?format|.*schema.*|response_?mime_?type"
     r"|conversation|previous_response_id|cached_?content",
     re.I,
 )
+# This matches an error's words for such a part of the task.
 _TASK_FEATURE = re.compile(
     r"\btool(s| use| call\w*|_choice)\b|function call\w*|response_format|json.?schema"
     r"|structured output|output.?format|\bsystem\W? (with|message|role|prompt|instruction)",
@@ -38,16 +40,20 @@ _DECLINED = re.compile(
 _CEILING = re.compile(
     r"too large|at most|maximum|exceeds|less than|\brange\b|\d ?> ?\d|above|up to", re.I
 )
+# An error about the prompt's length says nothing of other requests, so it gets no mend.
 _OF_THIS_PROMPT = re.compile(r"context (length|limit|window)|input length", re.I)
 _NAME = r"""['"`]?([\w.]*\w)['"`]?"""
 _RENAMED = re.compile(rf"use {_NAME} instead", re.I)
 _REQUIRED = re.compile(rf"\bset {_NAME} to {_NAME}|{_NAME} must be set to {_NAME}", re.I)
 _NUMBER = re.compile(r"(?<![\w.:/-])(\d[\d,]*\d|\d)(\.\d+)?(?![\w-])( \(exclusive\))?")
+# These words are too common in fields' names to identify one.
 _SAYS_LITTLE = ("max", "config", "tokens", "options", "generation", "inference", "output", "top")
 
 
 class Mend(NamedTuple):
-    field: str  # With a dot between the levels of a nested one.
+    """One change to a field of a request, which makes a model accept it."""
+
+    field: str  # The field's path, with a dot between the levels of a nested one.
     action: str  # One of `_ACTIONS`.
     value: str | float | bool | None = None  # The new name, the ceiling, or the value.
 
@@ -56,6 +62,7 @@ class Mend(NamedTuple):
         return f"{self.field} {verb} to {self.value!r}" if verb else f"{self.field} removed"
 
     def as_plain(self) -> dict[str, Any]:
+        """Return the mend as a lockfile holds it."""
         return OneLine({"field": self.field, self.action: self.action == "remove" or self.value})
 
     @classmethod
@@ -69,10 +76,11 @@ class Mend(NamedTuple):
 
 
 Mends = Mapping[str, Mapping[str, tuple[Mend, ...]]]
-"""By role, and then by the model's `address`."""
+"""The mends that each model needs, by role and then by the model's `address`."""
 
 
 def mended(body: Json, mends: Iterable[Mend]) -> Json:
+    """Return a request's body with the mends made. The original is not changed."""
     for mend in mends:
         body = _with(body, mend.field.split("."), mend)
     return body
@@ -123,7 +131,7 @@ def lacks_what_the_task_needs(error: Any, body: Json) -> bool:
 
 
 def _text_of(error: Any, body: Json) -> str:
-    """A model's name may hold a number or a word such as "thinking", so it is taken out."""
+    """Return an error's text without the model's name, which may hold a number or "thinking"."""
     return " ".join(strings_in(error)).replace(str(body.get("model")), "")
 
 
@@ -160,18 +168,22 @@ def _words(name: str) -> list[str]:
 
 
 def _spelt_whole(name: str) -> re.Pattern[str]:
-    """Providers write `maxTokens` as `max_tokens`, and as "maximum tokens"."""
+    """Return a pattern for a field's name in any spelling: `max_tokens` or "maximum tokens"."""
     words = ("max(imum)?" if word == "max" else word for word in _words(name))
     return re.compile(rf"(?<![\w-]){'[_ ]?'.join(words) or re.escape(name)}(?![\w-])", re.I)
 
 
 def _spelt_in_part(name: str) -> re.Pattern[str]:
-    """Google says "Penalty is not enabled" of `presencePenalty`."""
+    """Return a pattern for any telling word of a field's name.
+
+    For example, Google says "Penalty is not enabled" of `presencePenalty`.
+    """
     words = [word for word in _words(name) if word not in _SAYS_LITTLE and len(word) > 4]
     return re.compile(rf"\b({'|'.join(words) or '(?!)'})\b", re.I)
 
 
 def _ceiling_under(value: object, text: str) -> float | None:
+    """Return the largest positive number in the text that is below `value`, or None."""
     if not isinstance(value, int | float):
         return None
     numbers = (

@@ -10,12 +10,15 @@ from pytest_agentopt.runtime.swap.task import Task
 
 # An agent may have calls that are no role's, and roles that are rare. So a role counts as lost only
 # after this many unmatched calls in a row, and ten times as many as ever came between its own.
+# Both numbers are judgements.
 _LEAST_GAP = 30
 _TIMES_THE_LONGEST_GAP = 10
 
 
 @dataclass
 class _Gaps:
+    """Counts of unmatched calls for one role: since its last match, and the most between two."""
+
     since_a_match: int = 0
     longest: int = 0
 
@@ -29,7 +32,10 @@ def note_a_match(task: Task, role: str) -> None:
 
 
 def note_no_match(written: Written, in_force: Iterable[Task], others: Iterable[Task]) -> None:
-    """`others` are the blocks that have ended, or whose generators are paused."""
+    """Count a call that matched no role, and warn if that suggests a swap is being missed.
+
+    `others` are the tasks of blocks that have ended, or whose generators are paused.
+    """
     for task in in_force if written.generates_text else ():
         for role, (match, _) in task.roles.items():
             gaps = _gaps[task.name, role]

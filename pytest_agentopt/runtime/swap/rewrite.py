@@ -15,7 +15,8 @@ from pytest_agentopt.wire.credentials import names_a_credential
 from pytest_agentopt.wire.formats.base import Json
 from pytest_agentopt.wire.transports.base import Rewritten
 
-# Any other may be a credential under a name that we do not know.
+# Only these headers go to another host. Any other may be a credential under a name that we do not
+# know.
 _HEADERS_THAT_TRAVEL = re.compile(
     r"accept(-encoding)?|content-type|user-agent|anthropic-(version|beta)|openai-beta"
 )
@@ -28,7 +29,10 @@ _PORTS = {"http": 80, "https": 443}
 def rewrite(
     written: Written, model: Model, key: str | None, mends: Sequence[Mend] = ()
 ) -> Rewritten | None:
-    """None if the request is already what `model` asks for."""
+    """Return the request as it must be sent to `model`, or None if it needs no change.
+
+    `key` is the model's own key, if it has one. The agent's key is never sent to another host.
+    """
     request = written.request
     own = urlsplit(request.url)
     base = urlsplit(model.base_url) if model.base_url else None
@@ -90,6 +94,7 @@ def _with_model_in_path(written: Written, url: SplitResult, name: str) -> SplitR
 
 
 def _without_keys(url: SplitResult, is_elsewhere: bool) -> SplitResult:
+    """Return the URL without credentials. For another host, keep only harmless query fields."""
     kept = [
         (name, value)
         for name, value in parse_qsl(url.query, keep_blank_values=True)
@@ -99,7 +104,10 @@ def _without_keys(url: SplitResult, is_elsewhere: bool) -> SplitResult:
 
 
 def _at(base: SplitResult, url: SplitResult, written: Written) -> SplitResult:
-    """SDKs differ on whether a base URL ends in the API's version, so either way will do."""
+    """Return the URL moved under `base`.
+
+    SDKs differ on whether a base URL ends in the API's version, so either way will do.
+    """
     found = (written.format.endpoint or written.format.path).search(url.path)
     start, end = base.path.rstrip("/"), url.path[found.start() if found else 0 :].lstrip("/")
     last, (first, _, rest) = start.rpartition("/")[2], end.partition("/")
@@ -110,6 +118,7 @@ def _at(base: SplitResult, url: SplitResult, written: Written) -> SplitResult:
 
 
 def _content(written: Written, model: Model, path: str, fields: Json) -> bytes:
+    """Return the request's body with the new model's name, and with `fields` merged in."""
     body, content = written.request.body, written.content
     was_in_path = _model_in(written.request.path, written)
 
@@ -134,6 +143,7 @@ def _content(written: Written, model: Model, path: str, fields: Json) -> bytes:
 
 
 def _merged(body: Json, fields: Json) -> dict[str, Any]:
+    """Return `body` with `fields` merged in at every level. A value of None removes its field."""
     merged = dict(body)
     for name, value in fields.items():
         if isinstance(value, dict) and value:

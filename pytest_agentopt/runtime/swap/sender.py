@@ -31,10 +31,12 @@ from pytest_agentopt.wire.formats.registry import recognise
 from pytest_agentopt.wire.patches import Setting
 from pytest_agentopt.wire.transports.base import Outgoing, Rewritten
 
-_MOST_NEW_MENDS = 8  # For one call.
+_MOST_NEW_MENDS = 8  # One call is sent again with a new mend at most this many times.
 
 
 class Sender:
+    """The object to which each patched HTTP library hands its requests."""
+
     def is_on(self) -> bool:
         above, trial = ROUTED.get(), TRIAL.get()  # One stack may be another's transport.
         has_tasks = APPLIED.get() or STARTED or BOUND or (trial and trial.swaps)
@@ -48,6 +50,7 @@ class Sender:
 
 
 def _steps(request: Outgoing) -> Steps[Any]:
+    """Send a request, through the swaps if it is a call to a model, and return the response."""
     as_written = partial(request.send, None)
     if request.method != "POST":
         return (yield as_written)
@@ -67,6 +70,7 @@ def _steps(request: Outgoing) -> Steps[Any]:
 
 
 def _routed(request: Outgoing, written: Written, tasks: list[Task]) -> Steps[Any]:
+    """Send a call to its role's candidate, or as it was written if it matches no role."""
     trial, asked = TRIAL.get(), None
     if trial and trial.swaps and not trial.swaps.task.is_over:
         asked = trial.swaps.note(written)
@@ -84,6 +88,7 @@ def _routed(request: Outgoing, written: Written, tasks: list[Task]) -> Steps[Any
 
 
 def _blocks_not_in_force(tasks: list[Task]) -> list[Task]:
+    """Return the tasks of ended blocks and paused generators, to warn of calls that they miss."""
     paused = (task for bound in list(BOUND.values()) for task in bound if not task.is_over)
     names = {task.name for task in tasks}
     return list({x.name: x for x in (*paused, *blocks_here()) if x.name not in names}.values())
@@ -91,6 +96,8 @@ def _blocks_not_in_force(tasks: list[Task]) -> list[Task]:
 
 @dataclass
 class RoleCall:
+    """One call of a role, which may take several requests: a draft, a redo or a mended retry."""
+
     request: Outgoing
     written: Written
     asked: Asked | None
@@ -98,6 +105,7 @@ class RoleCall:
     step: Step
 
     def answer(self) -> Steps[Any]:
+        """Return the response of the model that the role's candidate picks for this step."""
         candidate, is_answered = self.task.roles[self.step.role][1], False
         try:
             if isinstance(candidate, Draft):
@@ -157,7 +165,10 @@ class RoleCall:
 
 
 def _mend_for(reply: bytes, status: int, sent: Rewritten, model: Model) -> Mend | None:
-    """A field that the candidate's own `body` gives is part of the candidate, and is left alone."""
+    """Return the mend that a rejection asks for, or None if there is none that would help.
+
+    A field that the candidate's own `body` gives is part of the candidate, and is left alone.
+    """
     error, body = parse(reply) or reply.decode(errors="replace"), json.loads(sent.content)
     if blame(error, status) is not Fault.REQUEST or not (mend := mend_for(error, body)):
         return None

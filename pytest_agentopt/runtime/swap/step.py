@@ -1,4 +1,4 @@
-"""One step of a tool loop: what led up to its request, and what its draft would do."""
+"""Describes one step of a tool loop: what led up to its request, and what its draft would do."""
 
 import re
 from collections.abc import Container, Mapping
@@ -23,7 +23,7 @@ class Step:
     """A call that a role is about to make, as `Escalate`'s `when` sees it."""
 
     role: str
-    number: int  # From 1, among this role's calls in this task.
+    number: int  # It counts this role's calls in this task, from 1.
     body: Json = field(repr=False)  # The request, as the agent wrote it.
 
     @property
@@ -32,12 +32,12 @@ class Step:
 
     @cached_property
     def tools(self) -> Mapping[str, Json]:
-        """The schema of each tool on offer, by name."""
+        """Return the schema of each tool on offer, by name."""
         return conversation.tools_of(self.body)
 
     @cached_property
     def tool_calls(self) -> list[ToolCall]:
-        """All in the conversation so far."""
+        """Return every tool call in the conversation so far."""
         return list(conversation.tool_calls_in(self.messages))
 
     @cached_property
@@ -46,7 +46,7 @@ class Step:
 
     @property
     def is_in_trouble(self) -> bool:
-        """Whether the last step's tool call failed, was malformed, or had been made before."""
+        """Return whether the last step's tool call failed, was malformed, or was made before."""
         turns, last = list(self.messages), list[ToolCall]()
         while turns and not any(conversation.tool_calls_in(turns[-1])):
             if dig(turn := turns.pop(), "role") in ("assistant", "model"):
@@ -69,10 +69,11 @@ class Step:
         risky: Container[str],
         final: bool,
     ) -> bool:
+        """Return whether a `Draft`'s checker must answer this step again, given the draft."""
         if _FOUND_MALFORMED.search(draft):
             return True
         if status >= 300:
-            return False  # The agent's to retry, as it would with no draft.
+            return False  # The agent retries this itself, as it would with no draft.
         try:
             events = events_in(headers, draft, conversation.ABOUT_TOOLS)
             calls = conversation.streamed_tool_calls(events)

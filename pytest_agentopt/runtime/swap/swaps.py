@@ -1,4 +1,4 @@
-"""An eval's swaps: from its marker, and to and from the lockfile."""
+"""Reads an eval's swaps from its marker, and converts them to and from the lockfile's form."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
@@ -13,7 +13,7 @@ _KINDS: dict[str, type[Candidate]] = {"model": Model, "escalate": Escalate, "dra
 
 
 class Swap(NamedTuple):
-    """One role's."""
+    """One role's swap: which calls are the role's, and the candidates that can serve them."""
 
     match: Match
     candidates: Mapping[str, Candidate]  # By label.
@@ -31,7 +31,7 @@ class Swap(NamedTuple):
 
 
 Swaps = Mapping[str, Swap]
-"""By role."""
+"""Each swapped role's `Swap`, by the role's name."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,10 @@ class NamedFunction:
 
 
 def read_swaps(given: object, models: Mapping[str, Mapping[str, object]]) -> dict[str, Swap]:
-    """`given` is the marker's `swap`, and `models` has each role's candidates by label."""
+    """Check the marker's `swap`, which is `given`, and return each swapped role's `Swap`.
+
+    `models` has each role's candidates by label.
+    """
     if given is True and len(models) != 1:
         raise AgentoptError(
             f"swap=True is for one role, and models has {len(models)}. Say which calls are whose, "
@@ -71,10 +74,12 @@ def read_swaps(given: object, models: Mapping[str, Mapping[str, object]]) -> dic
 
 
 def as_stored(swaps: Swaps) -> dict[str, Swap]:
+    """Return the swaps as a lockfile would give them back, with names in place of functions."""
     return {role: Swap.from_plain(role, swap.as_plain()) for role, swap in swaps.items()}
 
 
 def _overlapping(swaps: Swaps) -> Iterator[tuple[str, str]]:
+    """Yield each pair of roles in which every call of the first would also match the second."""
     for one, narrow in swaps.items():
         for other, wide in swaps.items():
             # A role that names its model may be for embeddings, which no other would match.
@@ -93,6 +98,7 @@ def _swappable(role: str, given: object) -> Candidate:
 
 
 def plain_candidate(value: object) -> Any:
+    """Return a candidate, or one of its fields, as a lockfile holds it."""
     if isinstance(value, tuple):
         return list(value)
     if not isinstance(value, Candidate):
@@ -102,6 +108,7 @@ def plain_candidate(value: object) -> Any:
 
 
 def _candidate(plain: object) -> Candidate:
+    """Return the candidate that a lockfile's data stands for. This undoes `plain_candidate`."""
     if isinstance(plain, str):
         return Model(plain)
     if not (isinstance(plain, dict) and len(plain) == 1):

@@ -1,4 +1,4 @@
-"""One task's swaps, and how far each role has come. A trial is a task, and so is an `apply`."""
+"""Tracks one task's swaps, and how far each of its roles has come."""
 
 import os
 import threading
@@ -18,25 +18,34 @@ from pytest_agentopt.wire.formats.base import Json, WireFormat
 
 @dataclass(eq=False)
 class Task:
-    """Thread-safe."""
+    """One run of an agent with its swaps, such as a trial or a `with apply` block.
 
-    name: str  # Of its eval.
+    Threads may share it.
+    """
+
+    name: str  # The name of its eval.
     roles: Mapping[str, tuple[Match, Candidate]]
     formats: Sequence[WireFormat]
-    fail: Callable[[str], None]  # Told why a call cannot be swapped. If it returns, the call goes.
-    keys: Mapping[str, str] = field(default_factory=dict, repr=False)  # By variable.
-    swaps_children: bool = False
+    # This is told why a call cannot be swapped as it should be. If it returns, the call is still
+    # sent.
+    fail: Callable[[str], None]
+    # These are the candidates' API keys, by the name of their environment variable.
+    keys: Mapping[str, str] = field(default_factory=dict, repr=False)
+    swaps_children: bool = False  # Whether the swaps reach into child processes.
     is_over: bool = False
-    # By role and model, as `Mends` are. Tasks share it, so that each rejection is met only once.
+    # These are kept by role and model, as `Mends` are. Tasks share them, so that each rejection is
+    # met only once.
     mends: dict[str, dict[str, tuple[Mend, ...]]] = field(default_factory=dict)
-    generator: FrameType | None = None  # The frame that its block is bound to.
-    # Is told None as each call is answered, and the error if its stream then fails.
+    generator: FrameType | None = None  # The frame of the generator that its block is in, if any.
+    # This is called with None as each call is answered, and with the error if its stream then
+    # fails.
     on_stream: Callable[[ResponseFailedError | None], None] | None = None
     _calls: Counter[str] = field(default_factory=Counter)
     _escalated: set[str] = field(default_factory=set)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def role_of(self, written: Written) -> str | None:
+        """Return the one role that a request matches, or None if it matches none or several."""
         roles = [role for role, (match, _) in self.roles.items() if written.fits(match)]
         if len(roles) > 1:
             self.fail(
@@ -49,7 +58,7 @@ class Task:
         return self.mends.get(role, {}).get(model.address, ())
 
     def forget_rejection(self, role: str, model: Model) -> None:
-        """Hear that the model's last call is to be sent again, with a mend."""
+        """Note that the model's last call will be sent again with a mend. Trials override this."""
 
     def keep_mends(self, role: str, model: Model, mends: tuple[Mend, ...]) -> None:
         """Remember mends that have made the model answer."""
@@ -62,11 +71,12 @@ class Task:
             return Step(role, self._calls[role], body)
 
     def take_back(self, step: Step) -> None:
-        """A call that failed is no step, or an SDK's retries would bring on an escalation."""
+        """Uncount a call that failed. Otherwise an SDK's retries would bring on an escalation."""
         with self._lock:
             self._calls[step.role] -= 1
 
     def escalates(self, plan: Escalate, step: Step) -> bool:
+        """Return whether this step goes to the second model. Once a role escalates, it stays so."""
         if step.role not in self._escalated and self._is_time(plan, step):
             self._escalated.add(step.role)
         return step.role in self._escalated
@@ -84,6 +94,7 @@ class Task:
 
 
 def keys_for(candidates: Iterable[Candidate], stand_in: str = "") -> dict[str, str]:
+    """Return the candidates' API keys by variable name. An unset one gets `stand_in`, or raises."""
     keys = {}
     for model in (model for each in candidates for model in each.models):
         if model.key_env:
