@@ -1,6 +1,5 @@
-"""Moves down a lockfile's fallbacks while providers fail."""
+"""Runs an agent with each of a lockfile's fallbacks in turn, while providers fail."""
 
-import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
 from os import PathLike
@@ -9,6 +8,7 @@ from typing import Any, TypeVar
 from pytest_agentopt.runtime.applying import serving
 from pytest_agentopt.runtime.locked import from_lock
 from pytest_agentopt.runtime.lockfile import LockedChoice
+from pytest_agentopt.runtime.log import logger
 from pytest_agentopt.runtime.steps import Steps, take, take_async
 from pytest_agentopt.runtime.swap.failed_streams import ResponseFailedError
 from pytest_agentopt.wire.blame import Fault, blame
@@ -17,7 +17,6 @@ T = TypeVar("T")
 
 
 _WORTH_A_FALLBACK = (Fault.PROVIDER, Fault.MODEL, Fault.FUNDS)
-_logger = logging.getLogger("pytest_agentopt")
 
 
 def failover(
@@ -28,7 +27,7 @@ def failover(
     first: dict[str, Any] | None = None,
     when: Callable[[Exception], bool] | None = None,
 ) -> T:
-    """Calls `agent(combo)` with the locked combo, then with each fallback while providers fail.
+    """Call `agent(combo)` with the locked combo, then with each fallback while providers fail.
 
     `first` is a combo to try before those, such as a router's choice. `when` says which errors
     move on: by default a provider's failure, a retired model or an account out of funds. Any
@@ -46,7 +45,7 @@ async def afailover(
     first: dict[str, Any] | None = None,
     when: Callable[[Exception], bool] | None = None,
 ) -> T:
-    """`failover` for an async agent."""
+    """Do the same as `failover`, for an async agent."""
     reply: T = await take_async(_steps(name, agent, path, first, when))
     return reply
 
@@ -58,6 +57,7 @@ def _steps(
     first: dict[str, Any] | None,
     when: Callable[[Exception], bool] | None,
 ) -> Steps[Any]:
+    """Try each combo in turn, for `failover` and `afailover` alike."""
     streams: list[ResponseFailedError | None] = []
 
     def prepared(entry: LockedChoice, file: object) -> tuple[list[dict[str, Any]], Any]:
@@ -84,12 +84,12 @@ def _steps(
             kind = type(error).__name__
         # Only the type is kept, as a provider's message can quote the key or the query.
         failed.append(f"{dict(combo)} ({kind})")
-        _logger.warning("%s failed: trying the next fallback", failed[-1])
+        logger.warning("%s failed: trying the next fallback", failed[-1])
     return None
 
 
 def is_provider_failure(error: BaseException) -> bool:
-    """Whether the provider cannot serve this model now, whatever the request."""
+    """Return whether the provider cannot serve this model at present, whatever the request."""
     return (
         blame(error.body if isinstance(error, ResponseFailedError) else error) in _WORTH_A_FALLBACK
     )

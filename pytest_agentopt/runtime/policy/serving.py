@@ -1,6 +1,5 @@
 """Serves one query with a cascade."""
 
-import logging
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -10,15 +9,16 @@ from typing import Any
 
 from pytest_agentopt.runtime.combo import Combo
 from pytest_agentopt.runtime.errors import AgentoptError
+from pytest_agentopt.runtime.log import logger
 from pytest_agentopt.runtime.policy.cascade import AskAnswer, RunCombo, comparable, walk
 from pytest_agentopt.runtime.policy.plan import Plan
 from pytest_agentopt.runtime.steps import Steps
 
-_logger = logging.getLogger("pytest_agentopt")
-
 
 @dataclass
 class Tried:
+    """One stage's reply to a query, with its comparable answer and its checks' values."""
+
     combo: Combo
     reply: Any = None
     answer: str | None = None
@@ -27,6 +27,8 @@ class Tried:
 
 @dataclass
 class CascadeRun:
+    """The state of serving one query. `served` gives the context that applies a combo's swaps."""
+
     plan: Plan
     agent: Callable[[dict[str, Any]], Any]
     checks: Mapping[str, Callable[[Any], Any]]
@@ -48,6 +50,7 @@ class CascadeRun:
             return (yield partial(self.agent, combo))
 
     def until_accepted(self) -> Steps[None]:
+        """Run the stages in turn, until the cascade's rules accept a reply."""
         requests = walk(self.plan.stages)
         value: object = None
         while True:
@@ -63,7 +66,7 @@ class CascadeRun:
                 value = yield from self._check(request.name)
 
     def through_every_stage(self) -> Steps[None]:
-        """What exploring means for a cascade: it sees what it would have missed."""
+        """Run every stage and check. A cascade explores in this way, to see what it would miss."""
         compares = self.answer or any(stage.agreement for stage in self.plan.earlier)
         for stage in self.plan.stages:
             if not (yield from self._attempt(stage.combo)):
@@ -74,6 +77,7 @@ class CascadeRun:
                 yield from self._check(name)
 
     def _attempt(self, combo: Combo) -> Steps[bool]:
+        """Run a combo, and return whether it replied. Only the fixed combo's error is raised."""
         tried = Tried(combo)
         self.tried.append(tried)
         try:
@@ -81,7 +85,7 @@ class CascadeRun:
         except Exception:
             if combo == self.plan.fixed:
                 raise
-            _logger.warning("%s failed: escalating", self.plan.by_role(combo), exc_info=True)
+            logger.warning("%s failed: escalating", self.plan.by_role(combo), exc_info=True)
             return False
         return True
 
@@ -95,7 +99,7 @@ class CascadeRun:
         try:
             answer = (yield partial(self.answer, tried.reply)) if self.answer else tried.reply
         except Exception:
-            _logger.warning("no answer could be read from a reply: escalating", exc_info=True)
+            logger.warning("no answer could be read from a reply: escalating", exc_info=True)
             answer = None
         tried.answer = comparable(answer)
         return tried.answer
@@ -105,7 +109,7 @@ class CascadeRun:
         try:
             value = float((yield partial(self.checks[name], tried.reply)))
         except Exception:
-            _logger.warning("the check %r failed: escalating", name, exc_info=True)
+            logger.warning("the check %r failed: escalating", name, exc_info=True)
             return None
         if not isfinite(value):
             return None
