@@ -117,6 +117,17 @@ def test_an_entry_names_the_provider_that_the_search_called(provider, endpoint, 
     assert [value for name, value in exported.items() if name != "api_key"] == params
 
 
+@pytest.mark.parametrize(
+    ("sdk_url", "key"), [("", "none"), ("https://other.test/v1", "os.environ/OPENAI_API_KEY")]
+)
+def test_openais_key_goes_to_another_host_only_if_the_sdk_sends_it_there(monkeypatch, sdk_url, key):
+    monkeypatch.setenv("OPENAI_BASE_URL", sdk_url)
+    url = "https://other.test/v1/chat/completions"
+    call = Call("other", "m", CallStatus.OK, roles=("solver",), endpoint=url)
+    config = litellm_config.render({"solver": "m"}, {"solver": "m"}, {}, [call])
+    assert yaml.safe_load(config)["model_list"][0]["litellm_params"]["api_key"] == key
+
+
 def test_a_name_that_does_not_say_who_serves_it_is_refused():
     models = {"solver": "google/gemini-2.5-flash"}
     with pytest.raises(AgentoptError, match="saw no call"):
