@@ -18,12 +18,7 @@ def run_commands(commands: Sequence[Command]) -> list[CommandResult]:
     """Several are the evals of a group, which are searched as one and locked together."""
     results, halts = _run_once(commands)
     serial: set[int] = set()
-    while (
-        overlapped := {
-            at for at, halt in enumerate(halts) if halt and halt.ending is Ending.OVERLAP
-        }
-        - serial
-    ):
+    while overlapped := _overlapped(halts) - serial:
         for at in overlapped:
             commands[at].go_serial(str(halts[at]))
         serial |= overlapped
@@ -31,6 +26,10 @@ def run_commands(commands: Sequence[Command]) -> list[CommandResult]:
         pairs = zip(again, results, strict=True)
         results = [new._replace(report=new.report.after(old.report)) for new, old in pairs]
     return _locked_together(results)
+
+
+def _overlapped(halts: Sequence[Halt | None]) -> set[int]:
+    return {at for at, halt in enumerate(halts) if halt and halt.ending is Ending.OVERLAP}
 
 
 def _locked_together(results: list[CommandResult]) -> list[CommandResult]:

@@ -75,17 +75,13 @@ class Measurements:
 
     def tried(self) -> list[Combo]:
         """Return the working combos that have a trial in every eval."""
-        if not self.sides[1:]:
-            combos: Sequence[Combo] = self.sides[0].rounds.table.combos
-        else:
-            combos = self.problem.space.combos
-        return [
-            combo
-            for combo in combos
-            if all(
-                x.rounds.table.row(y) and not x.rounds.stopped(y) for _, x, y in self.parts(combo)
-            )
-        ]
+
+        def has_run(combo: Combo) -> bool:
+            parts = ((side.rounds, part) for _, side, part in self.parts(combo))
+            return all(own.table.row(part) and not own.stopped(part) for own, part in parts)
+
+        combos = self.problem.space.combos if self.sides[1:] else self.sides[0].rounds.table.combos
+        return list(filter(has_run, combos))
 
     def share_run(self, combo: Combo) -> float:
         """Return the least share, in any eval, of the search's datapoints that it has run."""

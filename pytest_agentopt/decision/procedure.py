@@ -147,7 +147,9 @@ class _Procedure:
         if locked != result.chosen and (why := self._unmeasured("locked", locked)):
             return replace(result, unmeasured_rival=why, confidence=None), None
         if contest is None:
-            if not (result.chosen and locked and self._can_stay(locked, result.chosen)):
+            if not (result.chosen and locked) or measurements.breach(locked):
+                return result, None
+            if locked != result.chosen and measurements.is_gone(locked):
                 return result, None
             contest = Contest(measurements, locked, locked, result.chosen)
             contest.seek_proof(self.searcher)
@@ -159,9 +161,8 @@ class _Procedure:
         decision = contest.decide_on_all_evidence()
         if decision is None:
             why = f"The current combo cannot stay: {contest.rule.breach}. No other can replace it."
-            return replace(
-                result, chosen=None, why=f"{why} {result.why * (not result.chosen)}"
-            ), None
+            of_the_search = "" if result.chosen else result.why
+            return replace(result, chosen=None, why=f"{why} {of_the_search}"), None
         return result, decision
 
     def _unmeasured(self, name: str, combo: Combo | None) -> str:
@@ -174,12 +175,6 @@ class _Procedure:
             return ""
         described = measurements.problem.space.describe(combo)
         return f"The {name} combo, {described}, could not be measured: {why}."
-
-    def _can_stay(self, locked: Combo, chosen: Combo) -> bool:
-        measurements = self.measurements
-        if locked == chosen:
-            return not measurements.breach(locked)
-        return not (measurements.is_gone(locked) or measurements.breach(locked))
 
     def _doubted(self, result: SearchResult, current: Combo) -> SearchResult | None:
         """No candidate looks good, but that says nothing if they were not truly measured."""

@@ -36,12 +36,10 @@ class Decision:
     served: ProposedSwitch  # What the lockfile is to serve.
     challenger: ProposedSwitch | None = None  # What looks better than `served`, but is not proven.
     sizes_needed: Sequence[int | None] = ()  # The datapoints that would prove it, by eval.
-    withdrawn: ProposedSwitch | None = (
-        None  # What was served until now, and no longer looks good enough.
-    )
-    refuted: ProposedSwitch | None = (
-        None  # What the search found, and its fresh trials then contradicted.
-    )
+    # What was served until now, and no longer looks good enough.
+    withdrawn: ProposedSwitch | None = None
+    # What the search found, and its fresh trials then contradicted.
+    refuted: ProposedSwitch | None = None
     breach: str = ""  # The constraint that the current combo breaks, for which it cannot stay.
 
     @property

@@ -47,14 +47,13 @@ class SwitchRule:
         before = next(iter(served_before), unchanged)
         retried = (x for x in options if x is not served and x.fresh_score is not None)
         refuted = next((x for x in retried if x.contradiction or x not in good), None)
+        sizes = [self._size_needed(challenger, x) for x in challenger.stakes] if challenger else ()
         return Decision(
             advice,
             unchanged,
             served or unchanged,
             challenger and replace(challenger, is_unproven=True),
-            [self._size_needed(challenger, each) for each in challenger.stakes]
-            if challenger
-            else (),
+            sizes,
             withdrawn=None if before.is_same or before is held else before,
             refuted=refuted,
             breach=self.breach,

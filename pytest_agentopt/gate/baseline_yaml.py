@@ -41,7 +41,7 @@ def baseline_to_yaml(baseline: Baseline) -> dict[str, Any]:
         "chosen_scores": OneLine(sorted(baseline.chosen_scores.items())),
         "chosen_rivals": _rivals_to_yaml(baseline.chosen_rivals),
         "first_sample": baseline.first_sample,
-        "role_records": {role: _record_to_yaml(x) for role, x in baseline.role_records.items()},
+        "role_records": {role: OneLine(x._asdict()) for role, x in baseline.role_records.items()},
         "metrics": metrics,
         "roles": roles,
         # Sorted, so that reordering a dataset changes nothing.
@@ -78,7 +78,7 @@ def baseline_from_yaml(section: Section) -> Baseline:
         model = price.need("model", str)
         prices[model] = (*prices.get(model, ()), _rates(price))
     rows = section.need("datapoints", Section)
-    bounds = section.part("cost_bounds")
+    bounds, records = section.part("cost_bounds"), section.part("role_records")
     read = {key: _with_bounds(_row(rows, key, metrics, roles), bounds, key) for key in rows}
     if "failed_asserts" in section:
         failed = set(map(str, section.need("failed_asserts", list)))
@@ -92,17 +92,10 @@ def baseline_from_yaml(section: Section) -> Baseline:
         _rivals_from_yaml(section.part("rivals")),
         _first_sample(section, read),
         _rivals_from_yaml(section.part("challenger_rivals")),
-        {
-            role: _record(section.part("role_records"), role)
-            for role in section.part("role_records")
-        },
+        {role: _record(records, role) for role in records},
         _chosen_scores(section.part("chosen_scores")),
         _rivals_from_yaml(section.part("chosen_rivals")),
     )
-
-
-def _record_to_yaml(record: RoleRecord) -> dict[str, Any]:
-    return OneLine(record._asdict(), models=list(record.models))
 
 
 def _record(records: Section, role: str) -> RoleRecord:

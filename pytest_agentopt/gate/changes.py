@@ -1,6 +1,6 @@
 """Measures each change from the baseline, and decides which of them are regressions."""
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -120,16 +120,17 @@ class BaselineComparison:
 
     def judged(self, *, is_partial: bool = False) -> list[Change]:
         asserts_level = self._score_level * _ASSERTS_SHARE * self._grades_hide_asserts
-        score = self._judged_or_collapsed(self._score, self._score_level - asserts_level)
-        cost = self._judged_cost(self._other_level, 0.0, is_partial=is_partial)
-        _, _, *quantities = self._quantities()
-        others = (
-            self._judged_or_collapsed(each, asserts_level)
-            if each is self._asserts
-            else self._judged(each, self._other_level)
-            for each in quantities
-        )
-        return [score, cost, *others]
+
+        def judge(quantity: _Quantity) -> Change:
+            if quantity is self._score:
+                return self._judged_or_collapsed(quantity, self._score_level - asserts_level)
+            if quantity is self._asserts:
+                return self._judged_or_collapsed(quantity, asserts_level)
+            if quantity is self._cost:
+                return self._judged_cost(self._other_level, 0.0, is_partial=is_partial)
+            return self._judged(quantity, self._other_level)
+
+        return [judge(each) for each in self._quantities()]
 
     def is_made_up_for(self, certain_rise: float, without: Container[str] = ()) -> bool:
         """Return whether the rest of the cost has clearly fallen, as with shorter replies."""
@@ -164,14 +165,13 @@ class BaselineComparison:
                 members.setdefault(category, []).append(index)
         tested = sum(len(each) >= _SMALLEST_TESTED_SLICE for each in members.values())
         rivals = self._rivals(self._score, drops)
+        most = self._limits.max_slice_drop
         changes = []
         for category, at in members.items():
-            slice_ = replace(
-                self._score, name=category, kind="slice", most=self._limits.max_slice_drop
-            )
+            slice_ = _Quantity(category, "slice", self._score.read, most, False)
             column = whole.part(at)
             change = _described(slice_, column)
-            if judge and slice_.most is not None and len(at) >= _SMALLEST_TESTED_SLICE:
+            if judge and most is not None and len(at) >= _SMALLEST_TESTED_SLICE:
                 # Luck lies where the noise is.
                 share = float((drops[at] ** 2).sum() / ((drops**2).sum() or 1))
                 p = allow_for(rivals, slice_.p_value(column), share)
@@ -250,8 +250,7 @@ class BaselineComparison:
 
     def _rivals(self, quantity: _Quantity, harm: Floats) -> int:
         kind = "score" if quantity is self._asserts else quantity.kind
-        rivals: Mapping[int, float] = self._pairing.baseline.rivals.get(kind, {})
-        return near_rivals(rivals, harm)
+        return near_rivals(self._pairing.baseline.rivals.get(kind, {}), harm)
 
     def _judged_or_collapsed(self, quantity: _Quantity, level: float) -> Change:
         change = self._judged(quantity, level)

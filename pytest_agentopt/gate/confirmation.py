@@ -1,7 +1,6 @@
 """Runs a datapoint again where its first result is surprising, before that can fail a gate."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from pytest_agentopt.core.flakiness import has_passed
 from pytest_agentopt.core.problem import Datapoint
@@ -9,11 +8,6 @@ from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.gate.baseline import Baseline
 from pytest_agentopt.gate.locked_run import LockedRun
 from pytest_agentopt.gate.statistics.streaks import SHORTEST, StreakRule, rule_for
-
-
-class MustPass(NamedTuple):
-    failed: list[Trial]  # The second failure of each.
-    unknown: list[str]  # With no result, or with one failure and no second try.
 
 
 class Confirmation:
@@ -25,7 +19,7 @@ class Confirmation:
         self.tries: dict[str, list[Trial]] = {}  # By datapoint, the first one included.
         self._take(run.trials)
 
-    def must_pass(self, ids: Iterable[str]) -> MustPass:
+    def must_pass(self, ids: Iterable[str]) -> tuple[list[Trial], list[str]]:
         ids = sorted(key for key in ids if key in self._datapoints)
 
         def failures(key: str) -> list[Trial]:
@@ -33,7 +27,7 @@ class Confirmation:
 
         self._try_again([key for key in ids if len(failures(key)) == 1], self._run.repeats.stop + 1)
         failed = [failures(key)[1] for key in ids if len(failures(key)) > 1]
-        return MustPass(failed, [x for x in ids if x not in self.tries or x in self.unconfirmed])
+        return failed, [x for x in ids if x not in self.tries or x in self.unconfirmed]
 
     def broken(self, baseline: Baseline, compared: Iterable[str], rule: StreakRule) -> list[str]:
         """The steady datapoints that now keep failing, if there are as many as `rule` asks for."""

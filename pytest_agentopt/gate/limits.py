@@ -24,13 +24,6 @@ _RANGES = {
     "min_compared": (0.0, 1.0, "0.5 is half of the datapoints"),
     "max_missing": (0.0, 1.0, "0.1 is a tenth of the trials"),
 }
-_CAN_BE_OFF = (
-    "max_score_drop",
-    "max_slice_drop",
-    "max_cost_rise",
-    "max_latency_rise",
-    "pass_early",
-)
 
 
 class MetricLimit(NamedTuple):
@@ -72,6 +65,9 @@ class GateLimits:
                 raise AgentoptError(unknown_name("gate setting", name, names))
         given = {name: _setting(name, x) for name, x in settings.items() if name != "metrics"}
         return cls(**given, **_metrics(settings.get("metrics", {})))
+
+
+_CAN_BE_OFF = {each.name for each in fields(GateLimits) if each.type == float | None}
 
 
 def _setting(name: str, value: object) -> Any:

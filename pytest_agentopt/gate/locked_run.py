@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_agentopt.core.calls import AGENT, JUDGE, LOST
+from pytest_agentopt.core.calls import AGENT, JUDGE, LOST, Call
 from pytest_agentopt.core.problem import Combo, Datapoint, Problem, Space
 from pytest_agentopt.core.trial import Cell, Halt, Trial
 from pytest_agentopt.gate.lockfile import LockEntry
@@ -90,18 +90,12 @@ def all_failed(trials: Sequence[Trial]) -> bool:
 
 def with_checks_charged(trials: Iterable[Trial]) -> list[Trial]:
     """A policy pays for its checks, so their calls are repriced and counted like a role's."""
-    return [
-        replace(
-            trial,
-            calls=tuple(
-                call
-                if call.purpose in (AGENT, JUDGE, LOST)
-                else replace(call, purpose=AGENT, role=call.purpose)
-                for call in trial.calls
-            ),
-        )
-        for trial in trials
-    ]
+
+    def charged(call: Call) -> Call:
+        is_check = call.purpose not in (AGENT, JUDGE, LOST)
+        return replace(call, purpose=AGENT, role=call.purpose) if is_check else call
+
+    return [replace(trial, calls=tuple(map(charged, trial.calls))) for trial in trials]
 
 
 def _find(space: Space, labels: Mapping[str, str]) -> Combo:

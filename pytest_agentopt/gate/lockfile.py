@@ -1,7 +1,7 @@
 """The whole lockfile: every eval's choice at the top, and the baselines below them."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
@@ -58,17 +58,15 @@ def update_lock(
     with _one_writer(path):
         document = resolved if resolved and has_conflict(path) else read_document(path)
         before = _lock_from(document).evals
-        if document is not resolved and all(
-            before.get(name) == entry for name, entry in entries.items()
-        ):
-            _write_policies(path, entries)
-            return
         evals = {**document.part("evals")}
         baselines = {**document.part("baselines")}
+        _write_policies(path, entries)
+        is_unchanged = all(before.get(name) == entry for name, entry in entries.items())
+        if is_unchanged and document is not resolved:
+            return
         for name, entry in entries.items():
             evals[name] = _entry_to_yaml(entry, evals.get(name) or {})
             baselines[name] = entry.baseline and baseline_to_yaml(entry.baseline)
-        _write_policies(path, entries)
         after = {**before, **entries}.values()
         version = max(entry.version for entry in after)  # The oldest that will do.
         write_atomically(path, _text({**document, "version": version}, evals, baselines))
@@ -81,21 +79,16 @@ def _policy_files(entries: Iterable[LockEntry]) -> set[str]:
     return {x.file for entry in entries for x in (entry.policy, entry.challenger_policy) if x}
 
 
-@contextmanager
-def _one_writer(path: Path) -> Iterator[None]:
+def _one_writer(path: Path) -> AbstractContextManager[object]:
     # Outside the repository, where it would be one more file to ignore.
     name = f"agentopt-{sha256(bytes(path.resolve())).hexdigest()[:16]}.lock"
     lock = FileLock(Path(gettempdir(), name), timeout=_LONGEST_WAIT_S, mode=0o666)
     try:
-        lock.acquire()
+        return lock.acquire()
     except Timeout:
         raise AgentoptError(f"cannot write {path}: another run is still writing it.") from None
     except OSError as error:
         raise AgentoptError(f"cannot write {path}: {error}") from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _write_policies(path: Path, entries: Mapping[str, LockEntry]) -> None:

@@ -5,7 +5,7 @@ import shlex
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pytest_agentopt.core.text import described
 from pytest_agentopt.runtime.errors import AgentoptError
@@ -40,15 +40,20 @@ def merged(path: Path, pins: Mapping[str, str]) -> Merged:
     choices = [choices_in(each or Section(path, 1)) for each in (ours, theirs, base)]
     for name in {**choices[0], **choices[1]}:
         mine, other, before = (each.get(name) for each in choices)
-        takes_theirs = _takes_theirs(mine, other, before, has_base=base is not None)
-        if takes_theirs is None and mine and other:
+        has_one_choice = _choice(mine) == _choice(other)
+        if has_one_choice or (base is not None and _choice(other) == _choice(before)):
+            takes_theirs = False
+        elif base is not None and _choice(mine) == _choice(before):
+            takes_theirs = True
+        elif mine and other:  # Both have changed the choice, or nothing tells which has.
             takes_theirs = _as_pinned(path, name, mine, other, pins)
             result.chosen_by_pins.add(name)
+        else:
+            takes_theirs = mine is None
         kept, dropped = (theirs, ours) if takes_theirs else (ours, theirs)
         if (choice := other if takes_theirs else mine) is None:
             continue  # One side has deleted it.
         entries = [each.part("evals").part(name) for each in (kept, dropped, base or kept)]
-        has_one_choice = _choice(mine) == _choice(other)
         evals[name] = _three_way(*entries) if has_one_choice else entries[0]
         measured = [each.part("baselines").get(name) for each in (kept, dropped, base or kept)]
         is_as_before = has_one_choice and base and measured[0] == measured[2]
@@ -90,21 +95,6 @@ def _choice(entry: LockedChoice | None) -> object:
     return entry.combo, entry.policy, served
 
 
-def _takes_theirs(
-    ours: LockedChoice | None,
-    theirs: LockedChoice | None,
-    base: LockedChoice | None,
-    *,
-    has_base: bool,
-) -> bool | None:
-    """None if both have changed the choice, or if nothing tells which has."""
-    if _choice(ours) == _choice(theirs) or (has_base and _choice(theirs) == _choice(base)):
-        return False
-    if has_base and _choice(ours) == _choice(base):
-        return True
-    return None if ours and theirs else ours is None
-
-
 def _as_pinned(
     path: Path, name: str, ours: LockedChoice, theirs: LockedChoice, pins: Mapping[str, str]
 ) -> bool:
@@ -126,7 +116,7 @@ def _as_pinned(
     )
 
 
-def _three_way(kept: Section, other: Section, base: Section) -> dict[str, Any]:
+def _three_way(kept: Section, other: Section, base: Section) -> Section:
     entry = Section(kept.path, kept.line)
     for key in {**kept, **other}:
         side = other if base is not kept and kept.get(key) == base.get(key) else kept

@@ -24,6 +24,7 @@ from pytest_agentopt.runtime.errors import unknown_name
 from pytest_agentopt.runtime.lockfile import LOCK_NAME
 
 _MOST_NAMED = 10
+_IF_INTENDED = "If that is intended, accept it"
 _WHEN_BACK = "When the provider is back, run"
 _CRASHES = (End.AGENT_ERROR, End.OVER_LIMIT)
 
@@ -49,7 +50,6 @@ class Reasons:
             shlex.join([*words, f"--agentopt-{option}"])
             for option in (mode, "rebase", "selector=auto" if problem.space.roles else "rebase")
         )
-        self._accept_fall = f"{self._rebase} --agentopt-accept"
 
     def not_locked(self) -> Reason:
         text = f"{self._lock_path.name} has no entry for {self._problem.name}."
@@ -71,10 +71,9 @@ class Reasons:
         return Reason(Cause.UNFINISHED, text, "Run it with no filter", self._rebase)
 
     def stale(self, diff: DatasetDiff, pairing: Pairing) -> Iterator[Reason]:
-        now = len(self._problem.datapoints)
-        whole = now
+        whole = len(self._problem.datapoints)
         if not self._problem.deselected:
-            whole = max(now, len(pairing.baseline.rows))
+            whole = max(whole, len(pairing.baseline.rows))
         if not pairing.wanted or len(diff.unchanged) < self._limits.min_compared * whole:
             text = (
                 f"The baseline is stale: only {len(diff.unchanged):,} of {whole:,} datapoints are "
@@ -102,13 +101,8 @@ class Reasons:
             yield Reason(Cause.REFUSED, text, advice, self._search, message)
         if broken := [trial for trial in run.rounds.table if trial.end is End.BROKEN]:
             text = f"A fixture broke in {_trials(len(broken))}."
-            yield Reason(
-                Cause.MISSING,
-                text,
-                "To see why",
-                rerun_command(broken[0].rerun_id),
-                broken[0].message,
-            )
+            command = rerun_command(broken[0].rerun_id)
+            yield Reason(Cause.MISSING, text, "To see why", command, broken[0].message)
         if halt := run.halt:
             cause, text, advice = {
                 Ending.OUTAGE: (Cause.OUTAGE, "The provider has an outage.", _WHEN_BACK),
@@ -155,8 +149,7 @@ class Reasons:
             yield Reason(Cause.UNGRADED, text, advice, self._again, ungraded[0].message)
         if skipped:
             text = f"Newly skipped: {len(skipped):,} of {_trials(among)}, too many to pass."
-            advice = "If that is intended, accept it"
-            yield Reason(Cause.MISSING, text, advice, self._rebase, skipped[0].message)
+            yield Reason(Cause.MISSING, text, _IF_INTENDED, self._rebase, skipped[0].message)
 
     def not_called(self, trials: Sequence[Trial], entry: LockEntry) -> Iterator[Reason]:
         models: Collection[str] = ()
@@ -201,19 +194,16 @@ class Reasons:
                     )
                     detail = failed[0].message
                 elif change.kind == "asserts":
-                    newly = (
-                        p.trial for p in pairing.every if p.before.passed and not p.after.passed
-                    )
-                    detail = next(newly).message
-                advice = "If that is intended, accept it"
-                yield Reason(Cause.REGRESSION, text, advice, self._rebase, detail)
+                    newly = (x for x in pairing.every if x.before.passed and not x.after.passed)
+                    detail = next(newly).trial.message
+                yield Reason(Cause.REGRESSION, text, _IF_INTENDED, self._rebase, detail)
 
     def certain_rise(self, rise: float) -> Reason:
         text = (
             f"Dearer models or longer prompts add {rise:.1%} to the cost, past the limit of "
             f"{(self._limits.max_cost_rise or 0) * 100:g}%. That part is no luck."
         )
-        return Reason(Cause.REGRESSION, text, "If that is intended, accept it", self._rebase)
+        return Reason(Cause.REGRESSION, text, _IF_INTENDED, self._rebase)
 
     def runaways(self, change: Change, means: Mapping[str, tuple[float, float]]) -> Reason:
         shown = usd if change.kind == "cost" else figure
@@ -223,14 +213,15 @@ class Reasons:
             f"The {what} has run away on {listed(named, _MOST_NAMED)}, and stays so in fresh "
             "samples. That alone takes its mean past the limit."
         )
-        return Reason(Cause.REGRESSION, text, "If that is intended, accept it", self._rebase)
+        return Reason(Cause.REGRESSION, text, _IF_INTENDED, self._rebase)
 
     def whole_fall(self, fall: Fall) -> Reason:
         text = (
             f"Small losses have added up: the score has fallen {100 * (fall.chosen - fall.now):.1f}"
             f" points since the combo was chosen, from {fall.chosen:.1%} to {fall.now:.1%}."
         )
-        return Reason(Cause.REGRESSION, text, "To accept the whole fall, run", self._accept_fall)
+        command = f"{self._rebase} --agentopt-accept"
+        return Reason(Cause.REGRESSION, text, "To accept the whole fall, run", command)
 
     def broken(self, tries: Mapping[str, Sequence[Trial]]) -> Reason:
         named = listed([f"{key} ({len(each)} times)" for key, each in tries.items()], _MOST_NAMED)
@@ -239,8 +230,7 @@ class Reasons:
             f"time now: {named}."
         )
         first = next(iter(tries.values()))[0]
-        advice = "If that is intended, accept it"
-        return Reason(Cause.REGRESSION, text, advice, self._rebase, first.error_text)
+        return Reason(Cause.REGRESSION, text, _IF_INTENDED, self._rebase, first.error_text)
 
     def must_pass(self, failed: Sequence[Trial], unknown: Sequence[str]) -> Iterator[Reason]:
         if failed:
@@ -276,7 +266,7 @@ class Reasons:
             command = self._rebase
         else:
             cause = "datapoints that were left out may share these prompts in the provider's cache"
-            advice, command = "Run it with no filter", self._again
+            advice = "Run it with no filter"
         text = f"The cost may have risen past its limit, but is not known closely enough: {cause}."
         return Reason(Cause.UNKNOWN_COST, text, advice, command)
 
@@ -291,8 +281,7 @@ class Reasons:
         is_unknown = any(pair.before.passed is None and pair.after.score for pair in pairs)
         if is_unknown and all(pair.trial.end is End.WRONG for pair in pairs):
             text = "Every trial fails an assert, and the baseline does not say whether it did too."
-            advice = "If that is intended, accept it"
-            yield Reason(Cause.STALE, text, advice, self._rebase, pairs[0].trial.message)
+            yield Reason(Cause.STALE, text, _IF_INTENDED, self._rebase, pairs[0].trial.message)
 
     def unknown_metrics(self, pairing: Pairing) -> Iterator[Reason]:
         pairs = [pair for pair in pairing.by_trial if pair.trial.ran_to_its_end]
@@ -321,8 +310,8 @@ class Reasons:
         if objective.min_score is not None:
             total = sum(trial.score or 0.0 for trial in sound)
             scored = sum(trial.score is not None for trial in trials)
-            if _over(objective.min_score, total / len(sound)):
-                score = total / len(sound)
+            score = total / len(sound)
+            if _over(objective.min_score, score):
                 text = f"The score of {score:.4g} is under min_score={objective.min_score:g}."
                 yield Reason(Cause.HARD_LIMIT, text, advice, self._search)
             elif _over(objective.min_score, total / scored):

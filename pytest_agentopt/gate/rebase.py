@@ -52,10 +52,8 @@ def rebase(
         return replace(describe.blank(problem, entry, mode), reasons=[reason]), None
     to_lock = partial(entry_after_rebase, problem, entry)
     problem, entry, rounds = as_it_is_served(problem, entry, rounds)
-    why, verdict = (
-        Reasons(problem, limits, lock_path, mode, node_id),
-        describe.blank(problem, entry, mode),
-    )
+    why = Reasons(problem, limits, lock_path, mode, node_id)
+    verdict = describe.blank(problem, entry, mode)
     repeats = repeats_for_a_baseline(problem, limits.samples)
     try:
         run = LockedRun(problem, entry, rounds, lock_path, phase, repeats)
@@ -91,9 +89,8 @@ def rebase(
         reasons += why.hard_limits(trials, old.prices)
         reasons += why.unknown_cost(trials) if problem.objective.max_cost is not None else ()
         if phase == "baseline":  # A search's own samples are judged by its decision.
-            failing, _ = Confirmation(run, problem.datapoints, buys=True).must_pass(
-                limits.must_pass
-            )
+            again = Confirmation(run, problem.datapoints, buys=True)
+            failing, _ = again.must_pass(limits.must_pass)
             reasons += why.must_pass(failing, ())
     has_dropped = bool(pairing) and _is_plain_drop(comparison.judged()[0], limits.alpha)
     accepts_a_fall = accepts_a_fall or has_dropped or mode == "accept" or phase != "baseline"

@@ -79,8 +79,8 @@ def fixed_parts(own: Sequence[RoleCalls]) -> dict[str, str]:
     parts = {}
     for message in _MESSAGES:
         texts = [each.text(message) for each in own]
-        parts[f"{message} start"] = _common_start(texts)
-        parts[f"{message} end"] = _common_start([text[::-1] for text in texts])[::-1]
+        parts[f"{message} start"] = commonprefix(texts)  # noqa: RUF071 - These are not paths.
+        parts[f"{message} end"] = commonprefix([text[::-1] for text in texts])[::-1]  # noqa: RUF071
     return {name: text for name, text in parts.items() if len(text) >= _SHORTEST_PART}
 
 
@@ -125,10 +125,6 @@ def _record(own: Sequence[RoleCalls], cost_share: float) -> RoleRecord:
         fixed_chars(own),
         {key: inputs[key] for key in sorted(first)},
     )
-
-
-def _common_start(texts: Sequence[str]) -> str:
-    return commonprefix(texts)  # noqa: RUF071 - These are texts, and not paths.
 
 
 def _described(text: str) -> str:

@@ -69,6 +69,7 @@ def run_gate(
             raise
         return replace(verdict, reasons=[why.cannot_run(str(error))])
     verdict = describe.with_results(verdict, problem, entry, run.trials, pairing)
+    verdict = replace(verdict, stopped_early=bool(gate.certain))
     if unfinished := gate.cut_short(verdict):
         return unfinished
     return gate.confirmed(gate.with_whole_fall(gate.judged(verdict)), buys)
@@ -115,12 +116,12 @@ class _Gate:
             reasons=[*why.regressions(self.certain, pairing), *reasons],
             changes=[found.get(change.kind, change) for change in self.comparison.described()],
             slices=self.comparison.slices(judge=False),
-            stopped_early=bool(self.certain),
         )
 
     def judged(self, verdict: Verdict) -> Verdict:
         why, pairing, comparison = self.why, self.pairing, self.comparison
-        is_partial = bool(self.problem.deselected or self.passed_early or self.certain)
+        has_stopped = bool(self.passed_early or self.certain)
+        is_partial = has_stopped or bool(self.problem.deselected)
         found = {change.kind: change for change in self.certain}
         changes = [found.get(x.kind, x) for x in comparison.judged(is_partial=is_partial)]
         slices = comparison.slices(judge=True)
@@ -137,8 +138,7 @@ class _Gate:
         reasons += why.swaps_differ(self.entry)
         reasons += why.mostly_unscored_before(self.run.trials, pairing)
         reasons += self._unknowns_and_hard_limits()
-        is_gated = self.limits.max_score_drop is not None and not self.passed_early
-        is_gated = is_gated and not self.certain
+        is_gated = self.limits.max_score_drop is not None and not has_stopped
         drop = comparison.detectable_drop() if is_gated else None
         return replace(
             verdict,
@@ -149,7 +149,6 @@ class _Gate:
             too_small=drop is None and is_gated and not pairing.is_sampled,
             passed_early=self.limits.pass_early if self.passed_early else None,
             notes=[*verdict.notes, *self._note_on_samples()],
-            stopped_early=bool(self.certain),
             what_changed=list(roles.sentences(changes[1])),
             new_prompts=list(roles.new_prompts()),
             certain_rise=roles.certain_rise,

@@ -89,9 +89,8 @@ class RoleChanges:
         record, own = self._baseline.role_records.get(role), self._unedited(role)
         if not (self._baseline.role_records and own and own[0].calls[0].conversation):
             return []
-        if not record:
-            return ["system" if own[0].text("system") else "user"]
-        if (changed := changed_messages(record, own)) or self._chars_added(role) <= 0:
+        changed = changed_messages(record, own) if record else []
+        if record and (changed or self._chars_added(role) <= 0):
             return changed
         return ["system" if own[0].text("system") else "user"]
 
@@ -124,10 +123,8 @@ class RoleChanges:
 
     def _chars_added(self, role: str) -> int:
         record, own = self._baseline.role_records.get(role), self._unedited(role)
-        if (
-            not (record and record.prompt)
-            or len({x.trial.datapoint for x in own}) < _FEWEST_DATAPOINTS
-        ):
+        datapoints = {each.trial.datapoint for each in own}
+        if not (record and record.prompt) or len(datapoints) < _FEWEST_DATAPOINTS:
             return 0
         added = fixed_chars(own) - record.fixed_chars
         return added if added > _SHARED_BY_CHANCE else 0

@@ -41,10 +41,8 @@ def entry_after_search(
 
     `resample` may give a baseline of fresh samples, in place of the search's own trials.
     """
-    result, policy = (
-        conclusion.search,
-        policy_to_serve(conclusion.decision, conclusion.fitted_policy),
-    )
+    result = conclusion.search
+    policy = policy_to_serve(conclusion.decision, conclusion.fitted_policy)
     problem, winner = result.problem, result.chosen
     if winner is None or result.ending is not Ending.COMPLETE:
         why = "named no winner" if result.ending is Ending.COMPLETE else "did not finish"
