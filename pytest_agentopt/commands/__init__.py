@@ -1,1 +1,1 @@
-"""Search, estimate, gate, rebase and discover: from an eval's spec and an executor to a report."""
+"""Runs a search, estimate, gate, rebase or discovery, from an eval's spec to its report."""

@@ -16,12 +16,13 @@ _NO_CALL = (
 
 
 def run(command: Command, rounds: Rounds, history: History) -> CommandResult:
+    """Find the agent's roles, and try cheaper models on a request of each."""
     spec = command.spec
     with suppress(Halt):
         rounds.run((Cell((), id_) for id_ in spec.to_discover), "discover")
     roles = find_roles(rounds.table, PriceBook(spec.prices), spec.to_discover)
     spent = rounds.spent_usd
-    # Each such trial runs again, from the cache, and tries the candidates on its way.
+    # One trial of each role runs again from the cache, and tries the candidates on its calls.
     for id_ in dict.fromkeys(role.datapoint for role in roles if role.to_check):
         checks = tuple(role.check for role in roles if role.datapoint == id_ and role.to_check)
         probe = rounds.probe(Job((), id_, checks=checks))

@@ -1,4 +1,4 @@
-"""Says what a search would take."""
+"""Reports the trials, money and time that a search would take."""
 
 from dataclasses import replace
 

@@ -25,6 +25,7 @@ _OF_THE_CHANGE = (Cause.REGRESSION, Cause.HARD_LIMIT, Cause.MUST_PASS)
 
 
 def run(command: Command, rounds: Rounds, history: History) -> CommandResult:
+    """Gate, rebase or accept, as the mode says. Only the last two give an entry to lock."""
     spec, settings, locked, entry = command.spec, command.settings, command.locked, None
     where: dict[str, Any] = {"lock_path": settings.lock_path, "node_id": command.typed_id}
     if locked and spec.pins:
@@ -62,6 +63,10 @@ def run(command: Command, rounds: Rounds, history: History) -> CommandResult:
 
 
 def _worst_trials(verdict: Verdict, must_pass: Container[str], table: TrialTable) -> list[Trial]:
+    """Return a trial to explain for each datapoint that got worse, if the change is to blame.
+
+    Those in `must_pass` come first, and then those that are broken.
+    """
     if not any(reason.cause in _OF_THE_CHANGE for reason in verdict.reasons):
         return []
     by_id = {trial.rerun_id: trial for trial in table}

@@ -1,4 +1,7 @@
-"""An eval's trials from earlier runs, for estimates, warm starts and priors. Never for scores."""
+"""Keeps an eval's trials between runs, for estimates, warm starts and priors.
+
+A stored score is never taken as a result of this run.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -14,10 +17,12 @@ from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 from pytest_agentopt.store.database import StoreError
 from pytest_agentopt.store.trials import StoredTrial, TrialStore
 
-_NOT_FOR_WARM_START = ""
+_NOT_FOR_WARM_START = ""  # A trial that is stored under this key of a space is never replayed.
 
 
 class History:
+    """One eval's view of the trial store. With no store, it is empty and keeps nothing."""
+
     def __init__(
         self, settings: CommandSettings, problem: Problem, note: Callable[[str], None]
     ) -> None:
@@ -35,6 +40,7 @@ class History:
         self._key = fingerprint([candidates, len(space)]) if searching else _NOT_FOR_WARM_START
 
     def keep(self, trial: Trial) -> None:
+        """Store the trial, if it measured one of the combos."""
         measured = trial.score is not None and (trial.calls or trial.cost_usd is not None)
         if not self._store or self._only_reads or not measured or trial.end is End.PROVIDER_ERROR:
             return
@@ -53,17 +59,21 @@ class History:
             trial.cost_usd,
             trial.latency_s,
         )
-        with self._as_a_nicety():
+        with self._optional_write():
             self._store.record(self._problem.name, stored.space_key, stored)
 
     def warm_cells(self) -> list[Cell]:
-        """Those of searches among other candidates, so that repeating a search repeats its path."""
+        """Return the cells that a search can replay from the cache before it starts.
+
+        Only searches among other candidates count, so that repeating a search repeats its path.
+        """
         stored = self._stored() if self._replays else []
         return [
             cell for cell, each in stored if each.space_key not in (self._key, _NOT_FOR_WARM_START)
         ]
 
     def table(self) -> TrialTable:
+        """Return the latest stored result of each trial that the eval still has."""
         latest = {(cell, each.repeat): each for cell, each in self._stored()}
         trials = (
             Trial(*cell, End.PASSED, each.score, each.cost_usd, each.latency_s, repeat=repeat)
@@ -72,7 +82,10 @@ class History:
         return TrialTable(self._problem.space.roles, trials)
 
     def prior(self, name: str) -> Prior | None:
-        """From another eval's latest trials, among those that have its latest roles."""
+        """Return a prior from the named eval's latest trials, or None if it has none.
+
+        Only the trials that have that eval's latest roles count.
+        """
         stored = self._store.load(name) if self._store else []
         if not stored:
             return None
@@ -86,17 +99,21 @@ class History:
         return prior_from(name, TrialTable(roles, trials))
 
     def grading_usd(self) -> float | None:
+        """Return what judges and checks added to a trial in an earlier run, if that was kept."""
         return self._store.grading_usd(self._problem.name) if self._store else None
 
     def close(self) -> None:
         if self._store:
-            with self._as_a_nicety(), closing(self._store):
+            with self._optional_write(), closing(self._store):
                 if self._grading_usd:
                     self._store.record_grading(self._problem.name, fmean(self._grading_usd))
 
     @contextmanager
-    def _as_a_nicety(self) -> Iterator[None]:
-        """This run's result does not depend on the write, and must not be lost with it."""
+    def _optional_write(self) -> Iterator[None]:
+        """Turn a failed write into a note, and stop using the store.
+
+        This run's result does not depend on the write, and must not be lost with it.
+        """
         try:
             yield
         except StoreError as error:
@@ -113,6 +130,7 @@ class History:
 
 
 def check_prior_evals(settings: CommandSettings, spec: EvalSpec, locked: Iterable[str]) -> None:
+    """Raise an error if the marker's `prior` names an eval that is known nowhere."""
     known = [*spec.collected, *locked]
     for name in spec.prior_evals:
         with closing(History(settings, spec.problem, lambda note: None)) as history:

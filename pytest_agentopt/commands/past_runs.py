@@ -25,7 +25,10 @@ def keep_run(
     reports: Sequence[EvalReport],
     alone: Sequence[Trial] = (),
 ) -> str:
-    """`alone` are trials that were run by their id. Returns what to tell the user, if anything."""
+    """Store the run, and return what to tell the user about that, if anything.
+
+    `alone` are trials that were run by their id, outside any command.
+    """
     directory = settings.store_dir
     if settings.cache == "only" and not os.access(directory, os.W_OK):
         return ""
@@ -62,6 +65,7 @@ def _result(report: EvalReport) -> dict[str, object]:
 
 
 def commit_at(root: Path) -> dict[str, object]:
+    """Return git's current commit and whether tracked files are modified, or None for each."""
     command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno"]
     try:
         done = subprocess.run(command, cwd=root, capture_output=True, check=True, timeout=10)

@@ -1,4 +1,4 @@
-"""What a search would take, worked out before it runs."""
+"""Estimates what a search would take, by simulating it on results like those seen so far."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -27,12 +27,14 @@ from pytest_agentopt.search.sampling import covering_sample
 from pytest_agentopt.search.simulation import World, amounts_of_all
 
 _PILOT_DATAPOINTS = 3
-_REHEARSALS = 7
-_ENOUGH_REHEARSED_TRIALS = 15_000
-_SHORTLIST = 8
+_REHEARSALS = 7  # The most times that a search is simulated.
+_ENOUGH_REHEARSED_TRIALS = 15_000  # No further simulation starts after this many trials in all.
+_SHORTLIST = 8  # How many combos a simulated proposal has, unless the selector's options say.
 
 
 class _Rehearsal(NamedTuple):
+    """What one simulated search took."""
+
     trials: int
     usd: float
     seconds: float
@@ -46,7 +48,11 @@ def estimate_search(
     concurrency: int,
     stored_grading_usd: float | None = 0.0,
 ) -> Estimate:
-    """Rehearses the search on results like the stored ones, after a pilot if those are too few.
+    """Simulate the search on results like the stored ones, after a pilot if those are too few.
+
+    This is a Monte Carlo estimate. Its figures are means over the simulations, and its ranges are
+    their least and greatest, not confidence intervals. Brute force with no holdout needs no
+    simulation.
 
     `stored_grading_usd` is what judges and checks added to a stored trial, if that was kept.
     """
@@ -112,7 +118,10 @@ def estimate_search(
 def _run_pilot(
     plan: SearchPlan, problem: Problem, rounds: Rounds, earlier: Sequence[Trial]
 ) -> Iterator[str]:
-    """Tries each candidate that has no stored cost, on the datapoints that a search begins with."""
+    """Try each candidate that has no stored cost, and yield a note if that is cut short.
+
+    It uses the datapoints that a search begins with, so that the search can replay these trials.
+    """
     space, datapoints = problem.space, plan.split(problem)[0][:_PILOT_DATAPOINTS]
     priced = {each.combo for each in earlier if each.cost_usd is not None}
     while True:
@@ -128,6 +137,7 @@ def _run_pilot(
 
 
 def _without_stopped(problem: Problem, rounds: Rounds) -> Problem:
+    """Return the problem without the combos that the pilot found to be refused or broken."""
     if not (rounds.refused or rounds.broken):
         return problem
     space = problem.space
@@ -138,6 +148,7 @@ def _without_stopped(problem: Problem, rounds: Rounds) -> Problem:
 def _rehearse(
     plan: SearchPlan, problem: Problem, make_world: Callable[[np.random.Generator], World]
 ) -> Iterator[_Rehearsal]:
+    """Run the real search and decision in each of several simulated worlds."""
     rng, space, rehearsed = np.random.default_rng(plan.seed % 2**64), problem.space, 0
 
     def propose(model: str, prompt: str) -> tuple[str, float]:

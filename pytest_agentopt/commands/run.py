@@ -15,7 +15,11 @@ from pytest_agentopt.runtime.errors import AgentoptError
 
 
 def run_commands(commands: Sequence[Command]) -> list[CommandResult]:
-    """Several are the evals of a group, which are searched as one and locked together."""
+    """Run the command of one eval or of a group, which is searched as one and locked together.
+
+    If an eval's trials disturbed each other by overlapping, the command is run again with those
+    trials one at a time.
+    """
     results, halts = _run_once(commands)
     serial: set[int] = set()
     while overlapped := _overlapped(halts) - serial:
@@ -33,6 +37,7 @@ def _overlapped(halts: Sequence[Halt | None]) -> set[int]:
 
 
 def _locked_together(results: list[CommandResult]) -> list[CommandResult]:
+    """Return the results, with no lock entries unless every eval of the group has one."""
     if not (unlocked := [each.report.problem.name for each in results if not each.entry]):
         return results
     note = f"The lockfile is unchanged, because {listed(unlocked)} of its group cannot be locked."
@@ -42,10 +47,13 @@ def _locked_together(results: list[CommandResult]) -> list[CommandResult]:
 
 
 def _run_once(commands: Sequence[Command]) -> tuple[list[CommandResult], list[Halt | None]]:
+    """Run the commands once, and return their results and what halted each one's trials."""
     histories = [History(each.settings, each.spec.problem, each.note) for each in commands]
     commands = list(map(_with_priors, commands, histories))
     rounds = list(map(_rounds_for, commands, histories))
     first, mode = commands[0], commands[0].settings.mode
+    # Each mode but search has a module of its own name, which is loaded only when it is used. A
+    # rebase and an accept share the gate's.
     module = import_module(f"{__package__}.{'gate' if mode in ('rebase', 'accept') else mode}")
     first.watcher.begin(
         first.spec.problem.group if commands[1:] else first.spec.problem.name, rounds
@@ -70,7 +78,7 @@ def _run_once(commands: Sequence[Command]) -> tuple[list[CommandResult], list[Ha
 
 
 def _with_priors(command: Command, history: History) -> Command:
-    """Adds what the evals that the marker names have shown, in this run or an earlier one."""
+    """Return the command with a prior from each eval that its marker's `prior` names."""
     problem = command.spec.problem
     for name in command.spec.prior_evals:
         table = command.tables_so_far.get(name)

@@ -47,7 +47,7 @@ def run(
 
 
 def _samples(command: Command) -> range:
-    """They are bought for a baseline, so a run that locks nothing has none."""
+    """Return the repeats of the baseline's fresh samples. A run that locks nothing buys none."""
     spec = command.spec
     if spec.gate.samples == 1 or spec.why_not_locked or not command.settings.lock_path:
         return range(0)
@@ -55,6 +55,7 @@ def _samples(command: Command) -> range:
 
 
 def _policy_request(command: Command) -> PolicyRequest | None:
+    """Return the policy that was asked for, with the locked one if its file can be read."""
     settings, locked, document = command.settings, command.locked, None
     if not settings.policy:
         return None
@@ -98,6 +99,7 @@ def _result(
 def _fresh_baseline(
     command: Command, rounds: Rounds, lock_path: Path, notes: list[str], entry: LockEntry
 ) -> Baseline | None:
+    """Return a baseline of fresh samples if the marker wants one. A failure adds to `notes`."""
     spec = command.spec
     if spec.gate.samples == 1:
         return None
@@ -111,6 +113,7 @@ def _fresh_baseline(
 
 
 def _failure_of(result: SearchResult, budget: Budget) -> str:
+    """Return why the search fails its verdict, or an empty string if it passes."""
     if result.ending is Ending.COMPLETE:
         return result.unmeasured_rival or (result.why if result.chosen is None else "")
     # Spending the budget is a way to end a search. A price that it lacks is for the user to fix.

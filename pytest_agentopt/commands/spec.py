@@ -1,4 +1,4 @@
-"""What a command is given: an eval as plain data, the run's settings, and a way to run trials."""
+"""Defines what a command is given: an eval, the run's settings, and a way to run trials."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,27 +20,28 @@ from pytest_agentopt.search.result import Progress
 
 @dataclass(frozen=True)
 class EvalSpec:
-    """Plain, so that an xdist worker can send it to a controller that never collects."""
+    """An eval as plain data, which an xdist worker can send to a controller that never collects."""
 
     problem: Problem
     nodeid: str = ""
     gate: GateLimits = field(default_factory=GateLimits)
     prices: Mapping[str, Any] = field(default_factory=dict)
     pins: Mapping[str, str] = field(default_factory=dict)  # From `--agentopt-combo`.
-    # By datapoint, where a wide-scoped fixture is parametrized.
+    # Each datapoint's group, where a fixture with a wide scope is parametrized.
     groups: Mapping[str, int] = field(default_factory=dict)
-    skipped: bool = False  # By a skip or skipif marker on the whole eval.
+    skipped: bool = False  # It is true if a skip or skipif marker skips the whole eval.
     notes: Sequence[str] = ()
-    other_arguments: Sequence[str] = ()  # Of the marker, for discovery to print again.
-    prior_evals: Sequence[str] = ()  # Those that the marker's `prior` names.
+    # The marker's other arguments, for discovery to print again.
+    other_arguments: Sequence[str] = ()
+    prior_evals: Sequence[str] = ()  # The evals that the marker's `prior` names.
     collected: Mapping[str, str] = field(default_factory=dict)  # Every eval's group, by name.
     # For discovery: the datapoints to run, each with its texts.
     to_discover: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    group_lacks: str = ""  # What of its group this run leaves out.
+    group_lacks: str = ""  # Says what part of the eval's group this run leaves out, if any.
 
     @property
     def why_not_locked(self) -> str:
-        """Empty unless this run is of only a part of the eval."""
+        """Return why this run may not change the lockfile, or an empty string if it may."""
         if left_out := len(self.problem.deselected):
             ran = len(self.problem.datapoints)
             why = f"the run was filtered to {ran:,} of {ran + left_out:,} datapoints"
@@ -51,6 +52,8 @@ class EvalSpec:
 
 @dataclass(frozen=True, kw_only=True)
 class CommandSettings:
+    """The settings that all the evals of a run share."""
+
     mode: str | None  # "search", "estimate", "gate", "rebase", "accept" or "discover".
     cache: str
     store_dir: Path
@@ -64,7 +67,7 @@ class CommandSettings:
 
 
 class Watcher:
-    """Is told how a command is going, and does nothing about it."""
+    """Is told how a command is going. This base class ignores it, and a subclass shows progress."""
 
     def begin(self, name: str, rounds: Sequence[Rounds]) -> None: ...
     def on_round(self, progress: Progress) -> None: ...
@@ -80,7 +83,8 @@ class Command:
     settings: CommandSettings
     budget: Budget
     execute: Execute
-    go_serial: Callable[[str], None]  # Told why `execute` must no longer overlap trials.
+    # Is called, with the reason, when `execute` must stop overlapping trials.
+    go_serial: Callable[[str], None]
     propose: Propose
     note: Callable[[str], None]
     plan: SearchPlan | None = None  # For a search or an estimate.
@@ -93,7 +97,7 @@ class Command:
     watcher: Watcher = field(default_factory=Watcher)
 
     def report(self, rounds: Rounds, spent_usd: float = 0.0, **found: Any) -> EvalReport:
-        """`spent_usd` is what was paid apart from the rounds."""
+        """Return the eval's report with what was `found`. `spent_usd` was paid outside `rounds`."""
         return EvalReport(
             self.spec.problem,
             rounds.table,
@@ -105,7 +109,9 @@ class Command:
 
 
 class CommandResult(NamedTuple):
+    """What a command gives back for one eval."""
+
     report: EvalReport
-    entry: LockEntry | None = None  # For the lockfile.
-    error: BaseException | None = None  # What kept the command from its end.
+    entry: LockEntry | None = None  # The entry to write to the lockfile, if any.
+    error: BaseException | None = None  # The error that ended the command early, if any.
     ending: Ending | None = None

@@ -1,4 +1,4 @@
-"""What serving an option in place of the current combo would change, in score and in dollars."""
+"""Works out what serving an option in place of the current combo would change."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -29,26 +29,30 @@ class Option(NamedTuple):
 
 
 class Stake(NamedTuple):
-    """One eval's part in a change."""
+    """One eval's part in a change: the option in that eval's roles, and its paired results."""
 
     problem: Problem
-    option: Option  # With this eval's own roles.
+    option: Option
     paired: Paired
 
     @property
     def tolerance(self) -> float:
+        """Return the loss of score that this eval allows. A policy has a tolerance of its own."""
         policy = self.option.policy
         return policy.tolerance if policy else self.problem.objective.tolerance
 
 
 @dataclass(frozen=True, eq=False)
 class ProposedSwitch:
-    """A group has a stake for each eval. They count equally in score, and by traffic in cost."""
+    """The estimated effect on score and cost of serving `option` in place of the current combo.
+
+    A group has a stake for each eval. Its evals count equally in score, and by traffic in cost.
+    """
 
     option: Option
     stakes: Sequence[Stake]
     rivals: float = 1.0  # How many options could have been picked by luck, this one included.
-    is_unproven: bool = False
+    is_unproven: bool = False  # It is true for a decision's challenger.
 
     def of_eval(self, at: int) -> "ProposedSwitch":
         return replace(self, option=self.stakes[at].option, stakes=[self.stakes[at]])
@@ -60,11 +64,12 @@ class ProposedSwitch:
 
     @property
     def is_same(self) -> bool:
+        """Return whether the option is the current combo itself, in every eval."""
         return all(each.paired.is_same for each in self.stakes)
 
     @property
     def risk(self) -> float:
-        """Bonferroni's share of the risk."""
+        """Return the one-sided error rate of its bounds, after Bonferroni's correction."""
         return bounds.RISK / self.rivals
 
     @property
@@ -81,15 +86,16 @@ class ProposedSwitch:
 
     @cached_property
     def merit_change(self) -> float:
-        """The change in score, less what the objective's weights charge for cost and latency."""
+        """Return the change in score, less what the weights charge for cost and latency."""
         return 0.0 - fmean(each.paired.net_losses.mean() for each in self.stakes)
 
     @property
     def worst_loss(self) -> float:
-        """The largest loss in any one eval that is not ruled out. It is 0 if a gain is shown.
+        """Return the largest loss in any one eval that is not ruled out, or 0 if a gain is shown.
 
         An unproven option is named only when it looks good, and so mostly after good luck. Its
-        bound takes half of the risk, so that it holds about 90% of the times that it is shown.
+        bound takes half of the risk, a hand-set correction for that selection, so that it holds
+        about 90% of the times that it is shown.
         """
         risk = self.risk / 2 if self.is_unproven else self.risk
         changed = (each.paired.losses for each in self.stakes if not each.paired.is_same)
@@ -97,7 +103,11 @@ class ProposedSwitch:
 
     @property
     def score_interval(self) -> Interval:
-        """Only the lower end allows for rivals, because a pick is lucky more often than not."""
+        """Return a 95% interval for the change in score, from two one-sided `upper_bound`s.
+
+        Only the lower end has a Bonferroni correction for rivals, because a pick is lucky more
+        often than not.
+        """
 
         def interval(paired: Paired) -> Interval:
             low = -bounds.upper_bound(paired.losses, 1.0, _INTERVAL_TAIL / self.rivals)
@@ -105,7 +115,9 @@ class ProposedSwitch:
 
         share = 1 / len(self.stakes)
         changed = [each.paired for each in self.stakes if not each.paired.is_same]
-        return _sum([_Term(share, each.ids, -each.losses, interval(each)) for each in changed])
+        return _mover_interval(
+            [_Term(share, each.ids, -each.losses, interval(each)) for each in changed]
+        )
 
     @cached_property
     def old_cost(self) -> Bounds:
@@ -117,14 +129,17 @@ class ProposedSwitch:
 
     @property
     def current_cost_usd(self) -> float | None:
+        """Return the current combo's mean cost for one task, or None unless it is exact."""
         return self.old_cost.low if self.old_cost.low == self.old_cost.high else None
 
     @property
     def cost_usd(self) -> float | None:
+        """Return the option's mean cost for one task, or None unless it is exact."""
         return self.new_cost.low if self.new_cost.low == self.new_cost.high else None
 
     @property
     def cost_change(self) -> float | None:
+        """Return the change in cost as a share of the current cost, or None if it is unknown."""
         if self.is_same:
             return 0.0
         ours, theirs = self.cost_usd, self.current_cost_usd
@@ -132,7 +147,11 @@ class ProposedSwitch:
 
     @cached_property
     def saving_interval(self) -> Interval | None:
-        """A 90% interval on the saving in one task. It holds across the bounds of inexact costs."""
+        """Return a 90% interval for the saving on one task, or None if a cost is unbounded.
+
+        Each end is a one-sided bound on the paired savings, with inexact costs at whichever end
+        widens the interval. It has no correction for rivals.
+        """
         terms = []
         for each, share in zip(self.stakes, self._traffic, strict=True):
             old, new = each.paired.old_costs, each.paired.new_costs
@@ -143,7 +162,7 @@ class ProposedSwitch:
                 low = -bounds.unbounded_upper_bound(-least, bounds.RISK / 2)
                 high = bounds.unbounded_upper_bound(most, bounds.RISK / 2)
                 terms.append(_Term(share, each.paired.ids, (least + most) / 2, (low, high)))
-        return _sum(terms)
+        return _mover_interval(terms)
 
     @property
     def monthly_volume(self) -> float | None:
@@ -164,13 +183,17 @@ class ProposedSwitch:
 
     @property
     def fresh_score(self) -> float | None:
-        """Its score on the holdout and in the baseline's samples, if it has run any."""
+        """Return its score on the holdout and the baseline's samples, or None if it ran neither."""
         scores = [x.paired.fresh_scores.mean() for x in self.stakes if len(x.paired.fresh_scores)]
         return fmean(scores) if scores else None
 
     @property
     def contradiction(self) -> Stake | None:
-        """An eval whose fresh trials lose more than the tolerance by over a standard error."""
+        """Return an eval whose fresh trials contradict the search, if there is one.
+
+        They do if their mean loss is over the tolerance by more than one standard error. That
+        margin is a judgement, and this is a veto rather than a test with a stated level.
+        """
         for each in self.stakes:
             if len(fresh := each.paired.fresh_losses) and not each.paired.is_same:
                 loss = fresh.mean() + each.paired.penalties.mean()
@@ -183,35 +206,44 @@ class ProposedSwitch:
         return traffic_shares([each.problem for each in self.stakes])
 
     def _mean_cost(self, costs: Sequence[Floats]) -> Bounds:
+        """Return the bounds of the mean cost of a task, with the evals weighted by traffic."""
         billed = zip(costs, self._traffic, strict=True)
         low, high = np.sum([share * x.mean(axis=0) for x, share in billed if share], axis=0)
         return Bounds(float(low), float(high))
 
 
 class _Term(NamedTuple):
+    """One eval's paired values, as a term of a weighted sum of means."""
+
     weight: float
     ids: Sequence[str]
     values: Floats
-    interval: Interval  # Of the values' mean.
+    interval: Interval  # The confidence interval for the mean of the values.
 
 
-def _sum(terms: Sequence[_Term]) -> Interval:
-    """Return an interval on the weighted sum of the terms' means.
+def _mover_interval(terms: Sequence[_Term]) -> Interval:
+    """Return a confidence interval for the weighted sum of the terms' means.
 
-    Each end's distances from the means are added as correlated errors are (the MOVER method).
+    This is the method of variance estimates recovery (MOVER). On each side, the distances from the
+    means to the ends of their intervals are added as correlated standard errors would be.
     """
     if not terms:
         return 0.0, 0.0
     by_id = [dict(zip(x.ids, (x.values - x.values.mean()).tolist(), strict=True)) for x in terms]
     correlations = np.array([[_correlation(a, b) for a in by_id] for b in by_id])
-    reaches = np.array([x.weight * np.abs(np.subtract(x.interval, x.values.mean())) for x in terms])
-    below, above = (math.sqrt(each @ correlations @ each) for each in reaches.T)
+    margins = np.array([x.weight * np.abs(np.subtract(x.interval, x.values.mean())) for x in terms])
+    below, above = (math.sqrt(each @ correlations @ each) for each in margins.T)
     mean = sum(x.weight * float(x.values.mean()) for x in terms)
     return mean - below, mean + above
 
 
 def _correlation(first: Mapping[str, float], second: Mapping[str, float]) -> float:
-    """Evals that run the same datapoints share their luck, so it does not average out."""
+    """Return the correlation of two evals' means, from their centred values by datapoint.
+
+    Evals that run the same datapoints share their luck, so it does not average out. To be
+    conservative, a negative correlation counts as 0, and an eval with no variance is taken to be
+    fully correlated on the datapoints that are shared.
+    """
     shared = first.keys() & second.keys()
     if (size := math.hypot(*first.values()) * math.hypot(*second.values())) < ROUNDING**2:
         return len(shared) / math.sqrt(len(first) * len(second))

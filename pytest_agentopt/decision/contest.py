@@ -1,4 +1,4 @@
-"""The options that could replace one combo, and the trials that would settle which does."""
+"""Gathers the options that could replace one combo, and runs the trials that settle which does."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,16 +20,24 @@ _MOST_SEARCHES_FOR_PROOF = 3
 
 @dataclass
 class Contest:
+    """The comparison of every measured option with one reference combo."""
+
     measurements: Measurements
     reference: Combo  # The current combo or, with none, the locked one.
     locked: Combo | None
-    # With no current combo, a tolerance counts from the best, and this is the cheapest within it.
+    # This is the search's winner, and is set only if there is no current combo. The tolerance then
+    # counts from the best combo, and the pick is the cheapest within it.
     pick: Combo | None = None
-    policies: Sequence[PolicyResult] = ()
+    policies: Sequence[PolicyResult] = ()  # Newly fitted policies that may be served.
     locked_policy: PolicyResult | None = None
 
     @property
     def rule(self) -> SwitchRule:
+        """Return the rule for this contest.
+
+        Where the cheapest is wanted, a dearer option may win only if the search's own pick is
+        dearer than the reference.
+        """
         wants_cheapest = self.measurements.wants_cheapest
         pick = self.pick and self.change(Option(self.pick))
         is_outclassed = bool(pick and pick.new_cost.high > pick.old_cost.high)
@@ -67,8 +75,8 @@ class Contest:
     def seek_proof(self, searcher: Searcher) -> None:
         """Search for a combo that can be proven, if the cheapest that looks good cannot be.
 
-        Each search asks for the score at which the last one's pick would have been proven.
-        This may raise `Halt`.
+        Each search asks for the score at which the last one's pick would have been proven, and for
+        no higher cost than that of what would be served. This may raise `Halt`.
         """
         if not searcher.plan.selector.seeks_proof:
             return
@@ -77,12 +85,12 @@ class Contest:
         for _ in range(_MOST_SEARCHES_FOR_PROOF):
             if decision is None or unproven is None:
                 return
-            lacks = [
+            shortfalls = [
                 loss_bound(unproven, x) - rule.allowed_loss(unproven, x) for x in unproven.stakes
             ]
             scores = self.measurements.scores(unproven.option.combo)
-            least = [score + lack for score, lack in zip(scores, lacks, strict=True)]
-            if max(lacks) <= ROUNDING or max(least) > 1:
+            least = [score + gap for score, gap in zip(scores, shortfalls, strict=True)]
+            if max(shortfalls) <= ROUNDING or max(least) > 1:
                 return
             most_usd = decision.served.new_cost.high
             result = searcher.search(Target(least, True, most_usd if most_usd < inf else None))
@@ -91,9 +99,9 @@ class Contest:
             decision, unproven = self.decide(), self._fixed_changes(rule).get(result.chosen or ())
 
     def decide_on_all_evidence(self) -> Decision | None:
-        """Run the holdout and the fresh samples of what would be served, until that holds.
+        """Run the holdout and the fresh samples, and decide again, until no trial is left to run.
 
-        This may raise `Halt`.
+        New trials can change what would be served, which then needs its own. This may raise `Halt`.
         """
         while decision := self.decide():
             known = self.measurements.trial_count
@@ -108,7 +116,9 @@ class Contest:
     def _fixed_changes(self, rule: SwitchRule) -> dict[Combo, ProposedSwitch]:
         """Return each tried combo's change, with the number of rivals that share its risk.
 
-        A rival counts by the share of the datapoints that it ran, as it could be lucky on no more.
+        That number is the divisor of a Bonferroni correction. The combo itself counts as 1. Each
+        other counts by the share of the datapoints that it ran, since it could be lucky on no more.
+        That weighting is a heuristic, and is less strict than counting every rival in full.
         """
         found = (self.change(Option(combo)) for combo in self.measurements.tried())
         changes = {x.option.combo: x for x in found if x and not x.is_same}

@@ -28,12 +28,16 @@ def current_combo(problem: Problem, sides: Sequence[Side]) -> Combo | None:
 
 
 def cheapest_by_list_price(problem: Problem) -> Combo:
+    """Return the combo whose models' list prices have the least sum."""
     prices = problem.list_prices
     return min(problem.space.combos, key=lambda combo: sum(prices.get(x, 0.0) for x in combo))
 
 
 def _labels_asked_for(side: Side, role: str) -> set[str | None]:
-    """None stands for a model that is no candidate as it is."""
+    """Return the labels of the models that the agent itself asked for in this role.
+
+    None stands for a model that is not among the candidates in its plain form.
+    """
     candidates = side.problem.swaps[role].candidates
     calls = (call for trial in side.rounds.table for call in trial.agent_calls)
     models = {call.asked.model for call in calls if call.asked and role in call.roles}

@@ -1,4 +1,4 @@
-"""Which fallbacks score well enough to be served without anyone asking for failover."""
+"""Finds the fallbacks that score well enough to be served without anyone asking for failover."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -10,9 +10,11 @@ from pytest_agentopt.decision.result import Conclusion
 
 
 def within_tolerance(conclusion: Conclusion, fallbacks: Sequence[Combo]) -> list[Combo]:
-    """Return those that look good enough, by their estimates on half of the datapoints or more.
+    """Return the fallbacks whose mean paired loss of score is within the tolerance.
 
-    The tolerance counts from the current combo or, with none, from the best well measured one.
+    This uses point estimates, with no confidence bound, and a fallback must have run half of the
+    reference's datapoints or more. The reference is the current combo or, with none, the best combo
+    that is well measured.
     """
     search, current = conclusion.search, conclusion.current
     if not fallbacks:

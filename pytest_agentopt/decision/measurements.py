@@ -1,4 +1,4 @@
-"""The trials of a search's evals, as the decision reads and adds to them."""
+"""Reads the trials of a search's evals for the decision, and runs any more that it needs."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -23,7 +23,11 @@ from pytest_agentopt.wire.blame import Fault
 
 
 class Measurements:
-    """A combo here has the roles of `problem`, which for a group are those of all its evals."""
+    """The trials of one eval or of a group, by combo.
+
+    A combo here has the roles of `problem`, which for a group are those of all its evals. The empty
+    combo is the agent as it stands.
+    """
 
     def __init__(self, plan: SearchPlan, sides: Sequence[Side], samples: Sequence[range]) -> None:
         """`samples` numbers the fresh samples that each eval's baseline is to have, if any."""
@@ -37,7 +41,7 @@ class Measurements:
         self._results: dict[tuple[int, Combo, int], tuple[int, Results]] = {}
 
     def parts(self, combo: Combo) -> Iterator[tuple[int, Side, Combo]]:
-        """Yield each eval's number, its side with the rounds that run the combo, and its part."""
+        """Yield each eval's index, its side with the rounds that run the combo, and its labels."""
         for at, side in enumerate(self.sides):
             part = side.part(combo, self.problem.space.roles)
             yield at, side._replace(rounds=side.rounds.of(part)), part
@@ -53,12 +57,16 @@ class Measurements:
                     raise
 
     def run_holdout(self, combo: Combo) -> None:
+        """Run the combo on the held-out datapoints that it still lacks. This may raise `Halt`."""
         for at, side, part in self.parts(combo):
             if lacking := sorted(self._held_out[at] - side.rounds.table.row(part).keys()):
                 side.rounds.run([Cell(part, id_) for id_ in lacking], "holdout")
 
     def run_samples(self, option: Option) -> None:
-        """A baseline can do without its samples, so running out of money here is no fault."""
+        """Run the fresh samples that the option's baseline would have.
+
+        A baseline can do without them, so a halt, such as running out of money, is not raised.
+        """
         for at, side, part in self.parts(option.combo):
             datapoints, repeats = side.problem.datapoints, self._samples[at]
             with suppress(Halt):
@@ -132,7 +140,10 @@ class Measurements:
         return ""
 
     def change(self, option: Option, current: Combo) -> ProposedSwitch | None:
-        """Return None if, in some eval, no datapoint has a result from both."""
+        """Return the paired comparison of the option with `current`.
+
+        Return None if, in some eval, no datapoint has a result from both.
+        """
         stakes = []
         for (at, side, new), (_, _, old) in zip(
             self.parts(option.combo), self.parts(current), strict=True
@@ -158,7 +169,10 @@ class Measurements:
         )
 
     def _refusals(self, combo: Combo) -> Iterator[Refusal]:
-        """A candidate is refused once, so the trial that shows it may be another combo's."""
+        """Yield the provider's refusals that keep this combo from running.
+
+        A candidate is refused only once, so the trial that shows it may be another combo's.
+        """
         for _, (_, rounds), part in self.parts(combo):
             labels = rounds.space.by_role(part)
             for trial in rounds.table if rounds.stopped(part) or not part else ():
@@ -169,7 +183,11 @@ class Measurements:
                         yield refusal
 
     def _results_of(self, at: int, option: Option) -> Results:
-        """They are kept until more trials run, and one option has the same object meanwhile."""
+        """Return the option's results in one eval.
+
+        They are cached until more trials run. `pair` relies on that: it knows that two options are
+        the same by their results being the same object.
+        """
         side, policy = self.sides[at], option.policy
         table = (side.rounds if policy else side.rounds.of(option.combo)).table
         key = at, option.combo, id(policy)

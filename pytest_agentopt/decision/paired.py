@@ -1,4 +1,4 @@
-"""One eval's results for two choices, on the datapoints that both ran."""
+"""Pairs one eval's results for two choices, on the datapoints that both ran."""
 
 import math
 from collections import defaultdict
@@ -17,7 +17,7 @@ _UNKNOWN_COST = (0.0, math.inf)
 
 
 class Results:
-    """A choice's means on each datapoint, over every trial of the run that says something of it.
+    """A choice's means on each datapoint, over all of the run's trials that are evidence of it.
 
     Trials are fresh if the search could not pick by them: held-out ones, and the gate's samples.
     """
@@ -35,12 +35,15 @@ class Results:
 
 @dataclass(frozen=True)
 class Paired:
-    """Each array has a place for each of `ids`. "Old" is the choice that is compared against."""
+    """The results of a new choice beside those of the old one that it is compared with.
+
+    Each array has one entry for each of `ids`, unless its comment says otherwise.
+    """
 
     ids: Sequence[str]
     old_scores: Floats
-    losses: Floats
-    old_costs: Floats  # Each is the least and the most that it can be.
+    losses: Floats  # The old score less the new one.
+    old_costs: Floats  # In these two, an entry is the least and the most that the cost can be.
     new_costs: Floats
     penalties: Floats  # How much more the objective's weights take off the new choice's score.
     fresh_scores: Floats  # These two are only for the datapoints that have a fresh trial.
@@ -50,15 +53,21 @@ class Paired:
 
     @property
     def net_losses(self) -> Floats:
+        """Return the losses of score, plus what the objective's weights charge."""
         return self.losses + self.penalties
 
     @property
     def worst_net_loss(self) -> float:
+        """Return the largest net loss that a datapoint is assumed to be able to have.
+
+        It is the loss of the whole score plus the mean penalty, or the largest seen if that is
+        more.
+        """
         return max(1 + float(self.penalties.mean()), float(self.net_losses.max()))
 
 
 def pair(old: Results, new: Results, objective: Objective, repeats: int) -> Paired | None:
-    """Return None if no datapoint has a result from both."""
+    """Pair two choices' results by datapoint, or return None if none has a result from both."""
     if not (ids := sorted(old.outcomes.keys() & new.outcomes.keys())):
         return None
     old_scores, new_scores = (np.array([x.outcomes[id_].score for id_ in ids]) for x in (old, new))
@@ -83,7 +92,11 @@ def pair(old: Results, new: Results, objective: Objective, repeats: int) -> Pair
 
 
 def _penalties(old: Results, new: Results, ids: Sequence[str], objective: Objective) -> Floats:
-    """A tolerance is a promise about the score alone, so the weights count only without one."""
+    """Return how much more the weights on cost and latency charge the new choice, by datapoint.
+
+    A tolerance is a promise about the score alone, so the weights count only without one. Where a
+    weighted amount is unknown, the penalty is 0.
+    """
     if objective.tolerance or not objective.weighted:
         return np.zeros(len(ids))
     before, after = (

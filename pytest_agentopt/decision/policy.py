@@ -1,4 +1,4 @@
-"""Whether a router or a cascade is worth proposing in place of a fixed combo."""
+"""Decides whether a router or a cascade is worth proposing in place of a fixed combo."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -20,7 +20,8 @@ from pytest_agentopt.search.group.side import Side
 def vetted(policy: PolicyResult, problem: Problem, *, has_current: bool = False) -> PolicyResult:
     """Return the policy, marked as not paying if the fixed combo is the better choice.
 
-    With a current combo and a tolerance, the rule judges its score, since that counts from there.
+    This compares point estimates on held-out datapoints. With a current combo and a tolerance, the
+    score is left for the switch rule to judge, since the tolerance then counts from that combo.
     """
     if policy.held_out is None or policy.fixed is None:
         return policy
@@ -40,6 +41,7 @@ def vetted(policy: PolicyResult, problem: Problem, *, has_current: bool = False)
 
 
 def rejected(policy: PolicyResult, why: str) -> PolicyResult:
+    """Return the policy marked as not paying, for this reason, and with nothing to lock."""
     why = f"The {policy.kind} does not pay: on held-out datapoints {why}."
     return replace(policy, pays=False, why=why, document=None, baseline=())
 

@@ -32,6 +32,8 @@ _PILOT_DATAPOINTS = 3
 
 
 class PolicyRequest(NamedTuple):
+    """The kind of policy to fit after the search, and a production log to fit it on as well."""
+
     kind: str
     log: Path | None = None
     locked: Mapping[str, Any] | None = None  # The content of the locked policy's file.
@@ -55,6 +57,8 @@ def search_and_decide(
 
 @dataclass
 class _Procedure:
+    """The steps of one decision: measure the current combo, search, and hold the contest."""
+
     searcher: Searcher
     measurements: Measurements
     locked: Combo | None
@@ -98,6 +102,7 @@ class _Procedure:
         return Current(part, side.rounds.table, self.measurements.is_gone(combo))
 
     def _first_search(self) -> SearchResult:
+        """Measure the current combo, if there is one, and search for what could replace it."""
         measurements, is_group = self.measurements, len(self.searcher.sides) > 1
         try:
             if measurements.problem.current == ():
@@ -120,7 +125,10 @@ class _Procedure:
         return result
 
     def _search_within_tolerance(self, reference: Combo, name: str) -> SearchResult:
-        """The selector is given least scores, so its own reasons would be in those terms."""
+        """Search among the combos that score within the tolerance of `reference`.
+
+        The selector is given this as a least score, so its reason is reworded for the user.
+        """
         pairs = zip(self.measurements.scores(reference), self.searcher.sides, strict=True)
         least = [score - side.problem.objective.tolerance for score, side in pairs]
         result = self.searcher.search(Target(least, self.measurements.wants_cheapest))
@@ -132,7 +140,10 @@ class _Procedure:
         return result
 
     def _decide(self, result: SearchResult) -> tuple[SearchResult, Decision | None]:
-        """Return no decision if there is nothing to replace, or the evidence is spoilt."""
+        """Gather the remaining evidence, and return the search's result with the decision.
+
+        There is no decision if there is nothing to replace, or if the evidence is spoilt.
+        """
         measurements, current, locked = self.measurements, self._current, self.locked
         if current is None and result.chosen is None:
             return result, None
@@ -140,8 +151,8 @@ class _Procedure:
             return replace(result, unmeasured_rival=why, confidence=None), None
         contest = None
         if current is not None and not measurements.is_gone(current):
-            if result.chosen is None and (doubted := self._doubted(result, current)):
-                return doubted, None
+            if result.chosen is None and (inconclusive := self._as_inconclusive(result, current)):
+                return inconclusive, None
             Contest(measurements, current, None).seek_proof(self.searcher)
             contest = Contest(measurements, current, locked)
         if locked != result.chosen and (why := self._unmeasured("locked", locked)):
@@ -176,8 +187,11 @@ class _Procedure:
         described = measurements.problem.space.describe(combo)
         return f"The {name} combo, {described}, could not be measured: {why}."
 
-    def _doubted(self, result: SearchResult, current: Combo) -> SearchResult | None:
-        """No candidate looks good, but that says nothing if they were not truly measured."""
+    def _as_inconclusive(self, result: SearchResult, current: Combo) -> SearchResult | None:
+        """Return the result marked as inconclusive if the candidates were not truly measured.
+
+        That no candidate looks good then says nothing. Return None if they were measured.
+        """
         parts = self.measurements.parts(current)
         for (_, own, part), (problem, rounds) in zip(parts, self.searcher.sides, strict=True):
             standing = summarise_combo(part, own.rounds.table.row(part).values()).standing
@@ -187,6 +201,7 @@ class _Procedure:
         return None
 
     def _enter_policies(self, contest: Contest, result: SearchResult, fixed: Combo) -> None:
+        """Measure the locked policy and fit a new one, and enter those that qualify."""
         assert self.policy is not None
         if self.policy.locked:
             contest.locked_policy = measured_again(self.policy.locked, self.searcher.sides[0])

@@ -1,4 +1,4 @@
-"""The decision, as plain data for the report and the lockfile."""
+"""Holds the decision as plain data, for the report and the lockfile."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +14,8 @@ from pytest_agentopt.search.result import SearchResult
 
 
 class Advice(StrEnum):
+    """Whether a better choice is proven, only looks good enough, or was not found."""
+
     SWITCH = "switch"
     UNPROVEN = "unproven"
     KEEP = "keep"
@@ -23,13 +25,16 @@ class Current(NamedTuple):
     """What production ran before any search: the marker's `current`, or the agent as it stands."""
 
     combo: Combo  # It is empty for an agent as it stands that is none of the combos.
-    table: TrialTable  # The one that has its trials.
+    table: TrialTable  # The table that has its trials.
     is_gone: bool = False  # Its model is no longer served, so nothing is compared with it.
 
 
 @dataclass(frozen=True)
 class Decision:
-    """Every change is against `unchanged`: the current combo or, with none, the locked one."""
+    """The advice, with the comparisons that it rests on.
+
+    Every change is against `unchanged`: the current combo or, with none, the locked one.
+    """
 
     advice: Advice
     unchanged: ProposedSwitch
@@ -48,18 +53,19 @@ class Decision:
 
     @property
     def subject(self) -> ProposedSwitch:
-        """The change that the advice is about."""
+        """Return the change that the advice is about."""
         return (self.advice is Advice.UNPROVEN and self.challenger) or self.served
 
     @property
     def datapoints_needed(self) -> int | None:
+        """Return about how many datapoints, in all, would settle an unproven challenger."""
         if self.advice is not Advice.UNPROVEN or None in self.sizes_needed:
             return None
         return sum(filter(None, self.sizes_needed))
 
     @property
     def price_to_settle_usd(self) -> float | None:
-        """What the further datapoints would cost, for the current combo and the challenger."""
+        """Return what running the current combo and the challenger on the further ones costs."""
         if self.datapoints_needed is None:
             return None
         total = 0.0
@@ -89,6 +95,7 @@ class Conclusion:
     search: SearchResult
     current: Current | None = None
     decision: Decision | None = None  # There is none if nothing was there to be replaced.
+    # For an eval in a group, this is the whole group's decision.
     group_decision: Decision | None = None
     fitted_policy: PolicyResult | None = None
 
@@ -101,7 +108,10 @@ class Conclusion:
 
 
 def policy_to_serve(decision: Decision | None, fitted: PolicyResult | None) -> PolicyResult | None:
-    """With nothing to replace, a search locks its best, and a policy that pays is that."""
+    """Return the policy that the lockfile is to serve, if any.
+
+    With no decision there was nothing to replace, so a fitted policy is served if it pays.
+    """
     if decision:
         return decision.served.option.policy
     return fitted if fitted and fitted.pays else None

@@ -1,4 +1,10 @@
-"""The one rule that says `switch`, `unproven` or `keep`. It runs no trials."""
+"""Holds the one rule that says `switch`, `unproven` or `keep`. It runs no trials.
+
+An option looks good if its point estimates beat the current combo. It is proven if it also passes a
+one-sided non-inferiority test: the upper confidence bound on its mean paired loss must be within
+the tolerance. The bound's risk is `bounds.RISK`, divided among the options that could have been
+picked.
+"""
 
 import math
 from collections.abc import Sequence
@@ -15,6 +21,8 @@ from pytest_agentopt.policies.tuning import LEAST_SAVING
 
 @dataclass(frozen=True)
 class SwitchRule:
+    """Decides among measured options, given what the marker wants."""
+
     wants_cheapest: bool  # It does if some eval has a tolerance. If not, the best score is wanted.
     may_cost_more: bool  # Whether a gain in score can be worth a higher cost.
     breach: str = ""  # The constraint that the current combo breaks, if it does.
@@ -25,10 +33,14 @@ class SwitchRule:
         options: Sequence[ProposedSwitch],
         served_before: Sequence[ProposedSwitch],
     ) -> Decision | None:
-        """Return None only if the current combo cannot stay, and no option can replace it.
+        """Serve the most preferred option that is proven, and name any better one as challenger.
 
         `options` are measured in full and meet the constraints. `served_before` is what the
-        lockfile serves: its policy, if it has one, and then its combo.
+        lockfile serves: its policy, if it has one, and then its combo. That stays, with no new
+        proof, while it looks good and no proven option displaces it.
+
+        If the current combo breaks a constraint, it is replaced even without proof. Return None
+        only if it cannot stay and no option can replace it.
         """
         good = sorted(filter(self.looks_good, options), key=self._preference)
         held = next((each for each in served_before if each in good), None)
@@ -77,8 +89,9 @@ class SwitchRule:
     def could_have_been_picked(self, change: ProposedSwitch) -> bool:
         """Return whether an option counts among the rivals that share the risk.
 
-        As in Hansen's test of superior predictive ability, one that is clearly past the tolerance
-        is left out, because luck was never going to prove it.
+        One that is clearly past the tolerance, or is ruled out by its cost, does not count, because
+        luck was never going to prove it. The idea is that of Hansen's test of superior predictive
+        ability, but the screen here is a z-test at a fixed level.
         """
         is_dearer = change.new_cost.low > change.old_cost.high
         if change.is_same or (is_dearer and not (self.may_cost_more or self.breach)):
@@ -88,10 +101,11 @@ class SwitchRule:
         )
 
     def is_proven(self, change: ProposedSwitch) -> bool:
-        """Return whether every eval's bound is within its tolerance.
+        """Return whether every eval's bound on the loss is within its tolerance.
 
         All have to pass, so the evals of a group need not share the risk (an intersection-union
-        test). Only a saving that is shown too can pay for any loss at all.
+        test). A loss is allowed only if the interval for the saving is above 0, or the current
+        combo cannot stay. Fresh trials that contradict the search veto the proof.
         """
         interval = change.saving_interval
         pays = bool(self.breach) or (interval is not None and interval[0] > 0)
@@ -101,13 +115,19 @@ class SwitchRule:
         )
 
     def allowed_loss(self, change: ProposedSwitch, stake: Stake) -> float:
+        """Return the non-inferiority margin in one eval: its tolerance, or else 0."""
         return stake.tolerance if self._may_use_tolerance(change) else 0.0
 
     def _may_use_tolerance(self, change: ProposedSwitch) -> bool:
+        """Return whether a loss can be worth it: for a saving, or to mend a broken constraint."""
         return bool(self.breach) or _is_cheaper(change.new_cost.high, change.old_cost.high)
 
     def _preference(self, change: ProposedSwitch) -> tuple[float, ...]:
-        """Lower is better. A policy has already been shown to beat the best fixed combo's cost."""
+        """Return a key that sorts the most preferred option first.
+
+        Where the best score is wanted, a policy comes first, because it has already been compared
+        with the best fixed combo. Rounding keeps floating-point noise from breaking ties.
+        """
         cost, shortfall = float(f"{change.new_cost.high:.9g}"), -round(change.merit_change, 9)
         if self.wants_cheapest:
             return cost, shortfall
@@ -122,6 +142,11 @@ class SwitchRule:
         return not (self.wants_cheapest or change.option.policy) and _outscores(change, held)
 
     def _size_needed(self, change: ProposedSwitch, stake: Stake) -> int | None:
+        """Return about how many datapoints this eval needs to prove the change, or None.
+
+        An eval whose own bound already holds needs only those that it has, if another eval is still
+        open. If none is open, something other than the score is in the way, and the result is None.
+        """
         paired, limit = stake.paired, self.allowed_loss(change, stake)
         if change.saving_interval is None and limit and not self.breach:
             return None  # A price is lacking, and more datapoints would not give it.
@@ -143,11 +168,16 @@ def loss_bound(change: ProposedSwitch, stake: Stake) -> float:
 
 
 def _is_cheaper(cost: float, before: float) -> bool:
+    """Return whether `cost` is bounded, and lower than `before` by at least `LEAST_SAVING`."""
     return cost < math.inf and cost < before and cost <= (1 - LEAST_SAVING) * before
 
 
 def _outscores(change: ProposedSwitch, other: ProposedSwitch) -> bool:
-    """Return whether it is shown to score more than the other, in the mean over the evals."""
+    """Return whether it is shown to score more than the other, in the mean over the evals.
+
+    It is if the evals' upper bounds on its paired loss against the other add up to less than 0. An
+    eval in which they share no datapoint counts as a whole loss.
+    """
     gaps = []
     for ours, theirs in zip(change.stakes, other.stakes, strict=True):
         before = dict(zip(theirs.paired.ids, theirs.paired.net_losses.tolist(), strict=True))

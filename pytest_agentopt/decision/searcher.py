@@ -15,7 +15,7 @@ from pytest_agentopt.search.target import Target
 
 @dataclass
 class Searcher:
-    """Each search starts from all the trials that the sides have, and pays only for new ones."""
+    """Runs searches that start from all the trials so far, and pay only for new ones."""
 
     plan: SearchPlan
     sides: Sequence[Side]

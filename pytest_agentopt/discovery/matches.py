@@ -1,4 +1,4 @@
-"""The entry for `swap` that takes some calls and leaves the others."""
+"""Finds the entry for `swap` that takes one role's calls and leaves the others."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,15 +7,16 @@ from itertools import combinations
 from pytest_agentopt.runtime.swap.matching import KEYS, Asked, Match, names_it
 from pytest_agentopt.wire.model_names import naming
 
-# What may be the same in every datapoint today, and differ tomorrow or on another machine.
+# Numbers, paths, addresses and dates may be the same in every datapoint today, and differ tomorrow
+# or on another machine.
 _CHANGEABLE = re.compile(
     r"\d|[/\\@]|\b((mon|tues|wednes|thurs|fri|satur|sun)day|january|february|march|april|june|july"
     r"|august|september|october|november|december|morning|afternoon|evening"
     r"|(?-i:May|Jan|Feb|Mar|Apr|Jun|Jul|Aug|Sep|Oct|Nov|Dec|Mon|Tue|Wed|Thu|Fri|Sat|Sun))\b",
     re.IGNORECASE,
 )
-_MOST_WORDS = 10
-_FEWEST_CHARACTERS = 8
+_MOST_WORDS = 10  # A phrase in a match has at most this many words.
+_FEWEST_CHARACTERS = 8  # A part of a sentence needs this many characters to be a phrase.
 
 
 def is_changeable(word: str) -> bool:
@@ -23,8 +24,11 @@ def is_changeable(word: str) -> bool:
 
 
 def match_for(own: Sequence[Asked], others: Sequence[Asked]) -> Match | None:
-    """With as few keys as will do. None if nothing that all of `own` share tells them apart."""
-    # For each set of other calls that a key lets through, the first key to do so.
+    """Return a match with the fewest keys that takes all of `own` and none of `others`.
+
+    Return None if nothing that all of `own` share tells them apart.
+    """
+    # This keeps the first text for each key and set of other calls that it lets through.
     options: dict[tuple[str, frozenset[int]], str] = {}
     for key, text in _shared(own, has_rivals=bool(others)):
         passed = frozenset(at for at, each in enumerate(others) if _has(each, key, text))
@@ -40,13 +44,17 @@ def match_for(own: Sequence[Asked], others: Sequence[Asked]) -> Match | None:
 
 
 def functions_in(asked: Asked) -> list[str]:
-    """Those that production will have on its stack too."""
+    """Return the call's callers that production will have on its stack too, which tests are not."""
     named = (re.sub(r"(\.<\w+>)+$", "", each) for each in asked.callers)
     return [x for x in named if "." in x and not x.rpartition(".")[2].startswith("test")]
 
 
 def _shared(own: Sequence[Asked], *, has_rivals: bool) -> Iterator[tuple[str, str]]:
-    """Best first. A stack is lost in a thread or a task, and a model is the likeliest edit."""
+    """Yield each key and text that all of the calls have, the most dependable first.
+
+    Callers come late because a stack is lost in a thread or a task. The model comes last because it
+    is the likeliest thing to be edited.
+    """
     first = own[0]
     if first.generates_text:
         yield from (("system", text) for text in phrases_in([x.system for x in own]))
@@ -58,11 +66,16 @@ def _shared(own: Sequence[Asked], *, has_rivals: bool) -> Iterator[tuple[str, st
 
 
 def phrases_in(prompts: Sequence[str]) -> Iterator[str]:
-    """Cuts the first prompt at its sentences' ends, and wherever another differs from it."""
+    """Yield the phrases that all of the prompts share: sentences' starts first, then other parts.
+
+    The first prompt is cut at the ends of its sentences, at words that may change, and wherever
+    another prompt differs from it.
+    """
     first, systems = prompts[0], set(prompts)
     words: list[str] = []
     scraps = []
-    is_whole = True  # It began where a sentence does.
+    # This says whether the phrase so far began at the start of a sentence.
+    is_whole = True
     for word in [*first.split(), ""]:
         longer = " ".join([*words, word])
         fits = bool(word) and not is_changeable(word) and all(longer in each for each in systems)

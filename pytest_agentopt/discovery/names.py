@@ -1,4 +1,4 @@
-"""What a person would call a role."""
+"""Names a discovered role as a person would, from its prompts, its callers and its tools."""
 
 import re
 from collections.abc import Container, Iterator, Sequence
@@ -8,11 +8,13 @@ from pytest_agentopt.core.problem import RESERVED_ROLES
 from pytest_agentopt.discovery.matches import functions_in, phrases_in
 from pytest_agentopt.runtime.swap.matching import Asked
 
+# This finds what a prompt says that the model is, as in "You are a travel planner".
 _IDENTITY = re.compile(
     r"\b(?:you are|you're|act as|role is|role:) (?:an? |the |our |my )?([\w' -]+?)"
     r"(?=[^\w' -]|$| (?:who|that|which|for|of|in|at|with|and|to|on|named|called|\w+ing|\w+ed)\b)",
     re.IGNORECASE,
 )
+# These words are too common to tell one role from another.
 _SAYS_NOTHING = {
     *("agent", "assistant", "ai", "bot", "chatbot", "model", "llm", "language", "large", "expert"),
     *("helpful", "friendly", "careful", "specialist", "not", "very", "part", "given", "a", "an"),
@@ -23,7 +25,10 @@ _SAYS_NOTHING = {
 # A role that "writes plans" is named after what it writes.
 _WRITES = re.compile(r"\b(writ|draft)\w*\W+(an? |the )?(?=plan|summar|criti|review|translat)", re.I)
 _MOST_PHRASES = 3
-_OPENING = 400  # Characters. Later on, "you are" is about a detail of the job or an example.
+# Only this many characters of a prompt are read. Later on, "you are" is about a detail of the job
+# or an example.
+_OPENING = 400
+# This maps the words for a job to the name of the role that does it.
 _DOERS = {
     r"plan(s|ning|ner)?": "planner",
     r"criti\w+": "critic",
@@ -44,6 +49,7 @@ _DOERS = {
 
 
 def name_for(own: Sequence[Asked], others: Sequence[Asked], taken: Container[str]) -> str:
+    """Return the best name for the role that is not taken, with a number if all are."""
     names = [name for name in _names(own, others) if name not in RESERVED_ROLES]
     numbered = (f"{names[0]}_{number}" for number in count(2))
     free = [name for name in names if name not in taken]
@@ -51,6 +57,11 @@ def name_for(own: Sequence[Asked], others: Sequence[Asked], taken: Container[str
 
 
 def _names(own: Sequence[Asked], others: Sequence[Asked]) -> Iterator[str]:
+    """Yield names for the role whose calls are `own`, the best first.
+
+    They come from what its prompt says that it is, from a job that its functions or prompts name,
+    from its functions' names, and from its own tool. The last is a default.
+    """
     first = own[0]
     if not first.generates_text:
         yield "embedder"
@@ -78,5 +89,6 @@ def _names(own: Sequence[Asked], others: Sequence[Asked]) -> Iterator[str]:
 
 
 def _telling_words(text: str) -> list[str]:
+    """Split prose or an identifier into lower-case words, without those that say nothing."""
     words = (word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+\b", text))
     return [word for word in words if word not in _SAYS_NOTHING and len(word) > 1]

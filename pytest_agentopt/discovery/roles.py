@@ -1,4 +1,4 @@
-"""An agent's roles, each with its share of the calls and the models that could take it over."""
+"""Describes an agent's roles, each with its calls and the models that could take it over."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,22 +16,27 @@ from pytest_agentopt.wire.outcome import CallStatus
 
 @dataclass(frozen=True)
 class DiscoveredRole:
+    """One role that discovery found."""
+
     name: str
     match: Match  # Its entry for `swap`.
     calls: int
-    cost_usd: float | None  # Of all those calls.
-    models: Sequence[str]  # Those that the agent asks for.
-    generates_text: bool  # An index made with one embedding model is no use to another.
-    datapoint: str  # One that calls it.
-    to_check: Sequence[tuple[str, ...]]
-    cheaper: Sequence[str] = ()  # Those that have answered one of its requests.
-    left_out: Mapping[str, str] = field(default_factory=dict)  # Why each other one is.
+    cost_usd: float | None  # The total of those calls, or None if any cost is unknown.
+    models: Sequence[str]  # The models that the agent asks for.
+    # It is false for embeddings, which get no candidates: an index made with one embedding model is
+    # no use to another.
+    generates_text: bool
+    datapoint: str  # The id of a datapoint that calls it.
+    to_check: Sequence[tuple[str, ...]]  # The cheaper models to try on one of its requests.
+    cheaper: Sequence[str] = ()  # The cheaper models that answered that request.
+    left_out: Mapping[str, str] = field(default_factory=dict)  # Why each of the others is left out.
 
     @property
     def check(self) -> CandidateCheck:
         return CandidateCheck(self.name, tuple(self.match.items()), tuple(self.to_check))
 
     def after(self, probe: Trial | None) -> "DiscoveredRole":
+        """Return the role with the results of the trial that tried its cheaper models."""
         own = [each for each in probe.checked if each.role == self.name] if probe else []
         return replace(
             self,
@@ -42,16 +47,21 @@ class DiscoveredRole:
 
 @dataclass(frozen=True)
 class Discovery:
+    """The roles that were found, and how many datapoints were run to find them."""
+
     roles: Sequence[DiscoveredRole]
     datapoints: int
-    other_arguments: Sequence[str] = ()  # Of the marker, as they are written there.
+    other_arguments: Sequence[str] = ()  # The marker's other arguments, as they are written there.
     check_usd: float = 0.0  # What trying the candidates cost.
 
 
 def find_roles(
     trials: Iterable[Trial], prices: PriceBook, texts: Mapping[str, Sequence[str]]
 ) -> list[DiscoveredRole]:
-    """`texts` has each datapoint's own texts, which are no part of any role's instructions."""
+    """Return the roles in the trials' calls.
+
+    `texts` has each datapoint's own texts, which are no part of any role's instructions.
+    """
     calls = [
         (trial.datapoint, _without(call.asked, texts.get(trial.datapoint, ())), call)
         for trial in trials

@@ -1,1 +1,1 @@
-"""The lockfile, and the comparison of its baseline with a new run."""
+"""Writes the lockfile, and compares its baseline with a new run."""

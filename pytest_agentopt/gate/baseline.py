@@ -1,4 +1,4 @@
-"""A combo's results on each datapoint, rounded as the lockfile keeps them."""
+"""Holds a combo's results on each datapoint, rounded as the lockfile keeps them."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,6 +23,8 @@ Rivals = Mapping[int, float]
 
 
 class RoleUsage(NamedTuple):
+    """One role's answered calls in one trial, and their tokens, or None where those are unknown."""
+
     calls: int = 0
     input_tokens: int | None = 0
     output_tokens: int | None = 0
@@ -36,20 +38,23 @@ class Sample(NamedTuple):
     latency_s: float | None
     metrics: Mapping[str, float]
     usage: Mapping[str, RoleUsage]  # By role.
-    cost_bounds: Bounds | None = None  # Where `cost_usd` is None, but something is known.
-    passed_if_graded: bool | None = None  # Where the score does not tell.
+    cost_bounds: Bounds | None = None  # It is set where `cost_usd` is None, but bounds are known.
+    # It is set only where the score does not tell whether it passed.
+    passed_if_graded: bool | None = None
 
     @property
     def passed(self) -> bool | None:
-        """Whether it scored above 0, and failed no assert."""
+        """Return whether it scored above 0 and failed no assert, or None if that is unknown."""
         told = self.passed_if_graded
         return {0.0: False, 1.0: True}.get(self.score) if told is None else told
 
     @property
     def is_a_pass(self) -> bool:
+        """Return whether it counts as a pass in streaks and flakiness, which needs a good grade."""
         return is_a_pass(self.score, asserts_hold=self.passed is not False)
 
     def having_passed(self, passed: bool) -> "Sample":
+        """Return the sample with whether its asserts held, unless its score already tells that."""
         is_plain = not self.score or (self.score == 1 and passed)
         return self if is_plain else self._replace(passed_if_graded=passed)
 
@@ -59,8 +64,11 @@ class Sample(NamedTuple):
 
 
 class BaselineRow(NamedTuple):
+    """One datapoint's samples, with a fingerprint of its content that shows later edits."""
+
     fingerprint: str
-    samples: tuple[Sample | None, ...]  # By repeat. None: skipped, or failed by the provider.
+    # There is one for each repeat. It is None if the trial was skipped, or failed by the provider.
+    samples: tuple[Sample | None, ...]
 
     @property
     def score(self) -> float | None:
@@ -70,19 +78,23 @@ class BaselineRow(NamedTuple):
 
 @dataclass(frozen=True)
 class Baseline:
+    """The measured results of what is locked, with which a gate compares a new run."""
+
     combo: Mapping[str, str]  # What was measured, which a hand edit of the entry does not change.
     rows: Mapping[str, BaselineRow]  # By datapoint id.
     prices: Prices = field(default_factory=dict)
     policy: str = ""  # The digest of the policy that was measured in the combo's place.
     candidates: str = ""  # A digest of the space that was searched.
     rivals: Mapping[str, Rivals] = field(default_factory=dict)  # By "score", "cost", "latency".
-    # With `samples`, the repeat that they are numbered from. Below it are those of a search.
+    # With `samples`, this is the repeat that they are numbered from, as the lower ones are a
+    # search's. Otherwise it is 0.
     first_sample: int = 0
     # The challenger's own rivals, which become `rivals` if it is accepted.
     challenger_rivals: Mapping[str, Rivals] = field(default_factory=dict)
     role_records: Mapping[str, RoleRecord] = field(default_factory=dict)
     # Each datapoint's score when the combo was chosen, where a rebase has since changed it.
     chosen_scores: Mapping[str, float] = field(default_factory=dict)
+    # The rivals of the search that gave `chosen_scores`.
     chosen_rivals: Mapping[str, Rivals] = field(default_factory=dict)
 
     @property
@@ -111,12 +123,16 @@ def baseline_from(
 
 
 def repeats_for_a_baseline(problem: Problem, samples: int) -> range:
-    """Samples come after a search's repeats, so that the cache cannot bring its luck back."""
+    """Return the repeats that a baseline is measured on.
+
+    Samples are numbered after a search's repeats, so that the cache cannot bring its luck back.
+    """
     first = problem.repeats
     return range(first, first + samples) if samples > 1 else range(problem.repeats)
 
 
 def repeats_for_a_gate(problem: Problem, baseline: Baseline | None) -> range:
+    """Return the repeats that a gate runs. Against a sampled baseline, it runs only one."""
     first = baseline.first_sample if baseline else 0
     return range(first, first + 1) if first else range(problem.repeats)
 
@@ -126,12 +142,15 @@ def fingerprint_of(datapoint: Datapoint) -> str:
 
 
 def lacks_a_cost(trial: Trial) -> bool:
-    """Whether a gate can say nothing of how much more than the baseline it may have cost."""
+    """Return whether the trial counts, but has no upper bound on its cost."""
     return trial.is_evidence and (trial.cost_range is None or trial.cost_range.high == math.inf)
 
 
 def sample_of(trial: Trial, prices: Prices | None = None) -> Sample | None:
-    """Both sides of a comparison are rounded here, so equal runs differ by exactly nothing."""
+    """Return the trial as a sample, at `prices` if given, or None if it is no evidence.
+
+    Both sides of a comparison are rounded here, so equal runs differ by exactly nothing.
+    """
     if trial.score is None or not trial.is_evidence:
         return None
     cost = cost_range_at(prices or {}, trial)
@@ -148,6 +167,7 @@ def sample_of(trial: Trial, prices: Prices | None = None) -> Sample | None:
 
 
 def significant(number: float, digits: int) -> float:
+    """Round the number to this many significant digits."""
     return float(f"{number:.{digits}g}")
 
 

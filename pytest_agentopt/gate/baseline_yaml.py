@@ -1,4 +1,8 @@
-"""A baseline as the lockfile spells it: one line for each datapoint."""
+"""Converts a baseline to and from its form in the lockfile, with one line for each datapoint.
+
+PyYAML reads and writes the file. A datapoint's line is one string in a format of our own, so that a
+large baseline stays small and its diff shows one line for each changed datapoint.
+"""
 
 import math
 import re
@@ -48,7 +52,7 @@ def baseline_to_yaml(baseline: Baseline) -> dict[str, Any]:
         "datapoints": {
             key: _row_text(baseline.rows[key], metrics, roles) for key in sorted(baseline.rows)
         },
-        # Apart from the rows, so that a release which knows no bounds reads these costs as unknown.
+        # Bounds have their own key, so that a release without them reads these costs as unknown.
         "cost_bounds": {
             key: _bounds_text(row)
             for key, row in sorted(baseline.rows.items())
@@ -56,7 +60,7 @@ def baseline_to_yaml(baseline: Baseline) -> dict[str, Any]:
         },
     }
     written: dict[str, Any] = {key: x for key, x in parts.items() if x or key == "combo"}
-    # Even an empty list says something: that a grade's trial passed.
+    # An empty list is written too, because it says that every graded trial passed.
     if any(each.passed_if_graded is not None for each in samples):
         written["failed_asserts"] = [
             _sample_name(key, repeat)
@@ -68,6 +72,7 @@ def baseline_to_yaml(baseline: Baseline) -> dict[str, Any]:
 
 
 def baseline_from_yaml(section: Section) -> Baseline:
+    """Return the baseline in this section, or raise an error that names the damaged line."""
     section.refuse_misspelt(_KEYS)
     metrics, roles = (
         [str(name) for name in section.need(key, list)] if key in section else []
@@ -141,6 +146,7 @@ def _bounds_text(row: BaselineRow) -> str:
 
 
 def _with_bounds(row: BaselineRow, section: Section, key: str) -> BaselineRow:
+    """Return the row with the bounds that the `cost_bounds` section has for it."""
     if key not in section:
         return row
     samples = []
@@ -160,6 +166,7 @@ def _with_bounds(row: BaselineRow, section: Section, key: str) -> BaselineRow:
 
 
 def _with_asserts(row: BaselineRow, key: str, failed: Container[str]) -> BaselineRow:
+    """Return the row with each sample marked by whether `failed_asserts` names it."""
     samples = (
         each and each.having_passed(_sample_name(key, repeat) not in failed)
         for repeat, each in enumerate(row.samples)
@@ -168,6 +175,7 @@ def _with_asserts(row: BaselineRow, key: str, failed: Container[str]) -> Baselin
 
 
 def _sample_name(key: str, repeat: int) -> str:
+    """Return the name of a sample in `failed_asserts`, such as "q7" or "q7 #2"."""
     return f"{key} #{repeat + 1}" if repeat else key
 
 

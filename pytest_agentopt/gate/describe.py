@@ -18,6 +18,7 @@ from pytest_agentopt.gate.verdict import Verdict
 
 
 def blank(problem: Problem, entry: LockEntry | None, mode: str) -> Verdict:
+    """Return a verdict that names the eval and what is locked, and has no results yet."""
     combo = entry.combo if entry else {}
     policy = entry.policy.kind if entry and entry.policy else ""
     return Verdict(problem.name, mode, combo, policy, datapoints=len(problem.datapoints))
@@ -35,6 +36,7 @@ def with_diff(verdict: Verdict, diff: DatasetDiff) -> Verdict:
 def with_results(
     verdict: Verdict, problem: Problem, entry: LockEntry, trials: Sequence[Trial], pairing: Pairing
 ) -> Verdict:
+    """Add the run's figures and notes to the verdict, without judging them."""
     sound = [trial for trial in trials if trial.is_evidence]
     calls = [call for trial in trials for call in trial.calls]
     new: dict[str, list[float]] = {key: [] for key in verdict.added}
@@ -76,6 +78,7 @@ def _note_on_bounds(pairing: Pairing) -> Iterator[str]:
 
 
 def _notes(problem: Problem, entry: LockEntry, mode: str) -> Iterator[str]:
+    """Yield a note for each way in which this run is not like the baseline's."""
     if problem.deselected:
         yield (
             f"Filtered: {len(problem.deselected):,} datapoints were deselected. This verdict is "

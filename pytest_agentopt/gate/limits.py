@@ -1,4 +1,4 @@
-"""What a gate lets through: the marker's `gate={...}`."""
+"""Reads and checks the marker's `gate={...}`, which says what a gate lets through."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -27,7 +27,7 @@ _RANGES = {
 
 
 class MetricLimit(NamedTuple):
-    """For a `trial.metric`, in its own unit."""
+    """How far the mean of a `trial.metric` may move from the baseline, in the metric's unit."""
 
     rise_is_worse: bool
     most: float
@@ -35,7 +35,10 @@ class MetricLimit(NamedTuple):
 
 @dataclass(frozen=True)
 class GateLimits:
-    """A change fails when it is both significant and past its limit. `None` only reports it."""
+    """The settings of `gate={...}`, which the manual describes one by one.
+
+    A change fails when it is both significant and past its limit. A limit of None only reports it.
+    """
 
     max_score_drop: float | None = 0.0
     max_cost_rise: float | None = 0.10
@@ -49,7 +52,8 @@ class GateLimits:
     samples: int = 1
     must_pass: frozenset[str] | str = frozenset()  # Ids, or the name of a field until it is read.
     pass_early: float | None = None
-    metric_ranges: Mapping[str, Range] = field(default_factory=dict)  # Also from `metrics`.
+    # The hard `min` and `max` that the marker's `metrics` give.
+    metric_ranges: Mapping[str, Range] = field(default_factory=dict)
 
     @classmethod
     def from_marker(cls, settings: object) -> "GateLimits":
@@ -100,6 +104,7 @@ def _must_pass(value: object) -> frozenset[str] | str:
 
 
 def _metrics(given: object) -> dict[str, Any]:
+    """Return the `metrics` and `metric_ranges` fields that the marker's `metrics` stand for."""
     if not isinstance(given, Mapping):
         raise AgentoptError(
             f'gate setting metrics must be a mapping such as {{"turns": {{"max_rise": 1}}}}, '

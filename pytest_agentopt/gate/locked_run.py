@@ -1,4 +1,4 @@
-"""What a gate runs: the locked combo, or the locked policy in its place."""
+"""Runs the trials of a gate or a rebase: of the locked combo, or the locked policy in its place."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -14,11 +14,14 @@ from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 from pytest_agentopt.runtime.policy.plan import from_document
 from pytest_agentopt.runtime.policy.policy_file import read_policy
 
-FIRST_LOOK = 20  # Datapoints, after which a run may stop.
+FIRST_LOOK = 20  # The number of datapoints after which a run may first stop.
 
 
 class LockedRun:
-    """Raises `AgentoptError`, before it spends, if what is locked can no longer be run."""
+    """Runs what is locked on batches of datapoints, and keeps the trials and any halt.
+
+    Making one raises `AgentoptError`, before anything is spent, if what is locked cannot be run.
+    """
 
     def __init__(
         self,
@@ -37,7 +40,8 @@ class LockedRun:
         is_unused = entry.policy and entry.is_as_it_stands
         self._combo = () if is_unused else _find(problem.space, entry.combo)
         self._policy = None
-        if entry.policy and entry.policy_document:  # It is not written yet.
+        # A policy that was just fitted or accepted has no file yet.
+        if entry.policy and entry.policy_document:
             self._policy = from_document(entry.policy_document, entry.policy.file)
         elif entry.policy:
             self._policy = read_policy(entry.policy, lock_path)
@@ -52,7 +56,7 @@ class LockedRun:
         return trials
 
     def again(self, batch: Sequence[Datapoint], repeats: range, *, buys: bool) -> list[Trial]:
-        """More samples of some datapoints, which are left out of `trials` as they would skew it."""
+        """Run more samples of some datapoints. They stay out of `trials`, which they would skew."""
         return self._run(batch, "confirmation", repeats, replay_only=not buys)
 
     def _run(
@@ -78,18 +82,25 @@ class LockedRun:
 def as_it_is_served(
     problem: Problem, entry: LockEntry, rounds: Rounds
 ) -> tuple[Problem, LockEntry, Rounds]:
-    """An agent that is locked as it stands runs as an eval with no roles, so nothing is swapped."""
+    """Return the problem, entry and rounds with which to run what production serves.
+
+    An agent that is locked as it stands runs as an eval with no roles, so nothing is swapped.
+    """
     if entry.policy or not problem.swaps or problem.combo_of(entry.combo) != ():
         return problem, entry, rounds
     return replace(problem, space=Space({}), swaps={}), LockEntry({}, entry.baseline), rounds.of(())
 
 
 def all_failed(trials: Sequence[Trial]) -> bool:
+    """Return whether there are trials, and an outage or a judge spoilt every one."""
     return bool(trials) and all(trial.is_unmeasured for trial in trials)
 
 
 def with_checks_charged(trials: Iterable[Trial]) -> list[Trial]:
-    """A policy pays for its checks, so their calls are repriced and counted like a role's."""
+    """Return the trials with each call of a policy's check counted as that of a role.
+
+    Production pays for those checks, so the gate reprices and compares them like any other call.
+    """
 
     def charged(call: Call) -> Call:
         is_check = call.purpose not in (AGENT, JUDGE, LOST)
@@ -99,6 +110,7 @@ def with_checks_charged(trials: Iterable[Trial]) -> list[Trial]:
 
 
 def _find(space: Space, labels: Mapping[str, str]) -> Combo:
+    """Return the combo with these labels, or raise an error that says why there is none."""
     if (combo := space.find(labels)) is not None:
         return combo
     for role, label in labels.items():

@@ -1,4 +1,9 @@
-"""The whole lockfile: every eval's choice at the top, and the baselines below them."""
+"""Reads and writes the whole lockfile: every eval's choice at the top, and the baselines below.
+
+The file is written anew with PyYAML, and loses any comments. A round trip through ruamel.yaml would
+keep them, but production reads with PyYAML alone, and one reader and one writer must agree on which
+labels are text.
+"""
 
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, suppress
@@ -30,28 +35,35 @@ _BASELINES_HEADER = (
 
 @dataclass(frozen=True)
 class LockEntry(LockedChoice):
+    """All that is locked for one eval: the choice that production reads, and its baseline."""
+
     baseline: Baseline | None = None
     # The content of each policy's file, if that is to be written too.
     policy_document: Mapping[str, Any] | None = field(default=None, compare=False)
     challenger_document: Mapping[str, Any] | None = field(default=None, compare=False)
-    group: str = ""  # So that a later search knows of an eval that it did not collect.
+    # The eval's group, so that a later search notices a member that it did not collect.
+    group: str = ""
 
 
 @dataclass(frozen=True)
 class Lock:
+    """The entries of a lockfile, by the names of their evals."""
+
     evals: dict[str, LockEntry]
 
 
 def read_lock(path: Path, resolved: Section | None = None) -> Lock:
+    """Read the lockfile, or `resolved` in its place if the file has a merge conflict."""
     return _lock_from(resolved or read_document(path))
 
 
 def update_lock(
     path: Path, entries: Mapping[str, LockEntry], resolved: Section | None = None
 ) -> None:
-    """Replaces these entries. The others stay as the file has them at this moment.
+    """Replace these entries, and leave the others as the file has them at this moment.
 
-    `resolved` stands for the file, if that still has its merge conflict.
+    `resolved` stands for the file, if that still has its merge conflict. Policy files that no entry
+    names any more are deleted.
     """
     if not entries:
         return
@@ -68,7 +80,7 @@ def update_lock(
             evals[name] = _entry_to_yaml(entry, evals.get(name) or {})
             baselines[name] = entry.baseline and baseline_to_yaml(entry.baseline)
         after = {**before, **entries}.values()
-        version = max(entry.version for entry in after)  # The oldest that will do.
+        version = max(entry.version for entry in after)  # The oldest that can serve them all.
         write_atomically(path, _text({**document, "version": version}, evals, baselines))
         for file in _policy_files(before.values()) - _policy_files(after):
             with suppress(OSError):
@@ -80,7 +92,8 @@ def _policy_files(entries: Iterable[LockEntry]) -> set[str]:
 
 
 def _one_writer(path: Path) -> AbstractContextManager[object]:
-    # Outside the repository, where it would be one more file to ignore.
+    """Wait until no other run is writing the lockfile, and return the lock that is then held."""
+    # The lock's own file is kept out of the repository, where it would be one more to ignore.
     name = f"agentopt-{sha256(bytes(path.resolve())).hexdigest()[:16]}.lock"
     lock = FileLock(Path(gettempdir(), name), timeout=_LONGEST_WAIT_S, mode=0o666)
     try:
@@ -110,6 +123,7 @@ def _lock_from(document: Section) -> Lock:
 
 
 def _entry_to_yaml(entry: LockEntry, before: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the entry as plain data, with any keys of `before` that this release does not know."""
     parts = {
         "group": entry.group,
         "policy": entry.policy and entry.policy._asdict(),
@@ -133,7 +147,7 @@ def _entry_to_yaml(entry: LockEntry, before: Mapping[str, Any]) -> dict[str, Any
 
 
 def _summary(baseline: Baseline) -> dict[str, Any]:
-    """For whoever reviews the diff, and for exports. No decision rests on it."""
+    """Return the baseline's means, for reviewers and for exports. No decision rests on them."""
     samples = baseline.samples
     score = known_mean([sample.score for sample in samples])
     cost = known_mean([sample.cost_usd for sample in samples])

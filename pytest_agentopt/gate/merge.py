@@ -1,4 +1,8 @@
-"""Makes one lockfile of the two sides of a merge conflict, without undoing either's choice."""
+"""Makes one lockfile of the two sides of a merge conflict, without undoing either's choice.
+
+This is a three-way merge of evals, and not of lines or YAML nodes, because a choice and the
+baseline that measured it must come from the same side.
+"""
 
 import re
 import shlex
@@ -20,9 +24,11 @@ _HUNK = re.compile(
 
 
 class Merged(NamedTuple):
+    """A resolved lockfile, with notes for the user on how it was resolved."""
+
     document: Section
     notes: list[str]
-    chosen_by_pins: set[str]  # The names of evals.
+    chosen_by_pins: set[str]  # The evals for which `--agentopt-combo` picked the side.
 
 
 def has_conflict(path: Path) -> bool:
@@ -30,7 +36,10 @@ def has_conflict(path: Path) -> bool:
 
 
 def merged(path: Path, pins: Mapping[str, str]) -> Merged:
-    """`pins` say which side's combo to keep, where both have changed it."""
+    """Resolve the file's conflict, keeping for each eval the choice of the side that changed it.
+
+    Where both sides have changed it, `pins` say which side's combo to keep.
+    """
     *sides, base = (None if x is None else checked(parse(x, path)) for x in _versions(path))
     ours, theirs = (each or Section(path, 1) for each in sides)
     result = Merged(Section(path, 1), [f"Resolved the merge conflict in {path.name}."], set())
@@ -64,7 +73,7 @@ def merged(path: Path, pins: Mapping[str, str]) -> Merged:
 
 
 def _versions(path: Path) -> list[str | None]:
-    """Ours, theirs, and what both began from, if that is known."""
+    """Return the texts of our side, their side and their common base, which is None if unknown."""
     text = read_text(path)
     # Git has merged what it could in the file, so only its index tells who changed what.
     base, ours, theirs = (_from_git(path, stage) for stage in (1, 2, 3))
@@ -78,6 +87,7 @@ def _versions(path: Path) -> list[str | None]:
 
 
 def _from_git(path: Path, stage: int) -> str | None:
+    """Return the file from git's index, where stage 1 is the base, 2 is ours and 3 is theirs."""
     command = ["git", "show", f":{stage}:./{path.name}"]
     try:
         done = subprocess.run(command, cwd=path.parent, capture_output=True, check=True, timeout=60)
@@ -87,6 +97,7 @@ def _from_git(path: Path, stage: int) -> str | None:
 
 
 def _choice(entry: LockedChoice | None) -> object:
+    """Return what the entry makes production serve, in a form that can be compared."""
     if entry is None:
         return None
     served = {
@@ -98,6 +109,8 @@ def _choice(entry: LockedChoice | None) -> object:
 def _as_pinned(
     path: Path, name: str, ours: LockedChoice, theirs: LockedChoice, pins: Mapping[str, str]
 ) -> bool:
+    """Return whether the pins pick their side. If they pick neither, raise an error that asks."""
+
     def is_pinned(side: LockedChoice) -> bool:
         return all(pins.get(role, label) == label for role, label in side.combo.items())
 
@@ -117,6 +130,7 @@ def _as_pinned(
 
 
 def _three_way(kept: Section, other: Section, base: Section) -> Section:
+    """Merge two entries key by key. `other` gives each key that `kept` has left as in `base`."""
     entry = Section(kept.path, kept.line)
     for key in {**kept, **other}:
         side = other if base is not kept and kept.get(key) == base.get(key) else kept

@@ -16,12 +16,15 @@ from pytest_agentopt.rounds.prompt_cache import most_saved_by_sharing
 
 Read = Callable[[Sample], float | None]
 
+# A role's calls or tokens are reported if they change by more than this share.
 _LEAST_ROLE_CHANGE = 0.02
-_ANY_COST_USD = 1000.0  # Stands for no upper bound, which the tests could not take.
+_ANY_COST_USD = 1000.0  # This stands for an infinite upper bound, which the tests could not take.
 
 
 @dataclass(frozen=True)
 class DatasetDiff:
+    """How the dataset differs from the one on which the baseline was measured."""
+
     unchanged: Sequence[Datapoint]
     added: Sequence[Datapoint]
     edited: Sequence[Datapoint]
@@ -29,11 +32,16 @@ class DatasetDiff:
 
     @property
     def compared(self) -> list[Datapoint]:
-        """An edit may be only to a note, so a datapoint that keeps its id is still evidence."""
+        """Return the datapoints that the baseline has too, edited or not.
+
+        An edit may be only to a note, so a datapoint that keeps its id is still evidence.
+        """
         return [*self.unchanged, *self.edited]
 
 
 class Pair(NamedTuple):
+    """A sample of the baseline, and the sample and trial of this run that are compared with it."""
+
     before: Sample
     after: Sample
     trial: Trial
@@ -45,15 +53,17 @@ class PairedMeans(NamedTuple):
     ids: list[str]
     before: Floats
     after: Floats
-    samples: Floats | None = None  # Each of a sampled baseline's, or NaN, in a row for each id.
-    repeats: int = 1  # In each mean.
+    # A sampled baseline's values. Each id has a row, and short rows are padded with NaN.
+    samples: Floats | None = None
+    repeats: int = 1  # The number of trials in each mean.
 
     @property
     def table(self) -> Floats:
-        """A row for each datapoint: what the baseline has, and last what the run has."""
+        """Return a new array with a row for each id: the baseline's values, and last the run's."""
         return np.column_stack([self.before if self.samples is None else self.samples, self.after])
 
     def part(self, at: list[int]) -> "PairedMeans":
+        """Return the datapoints at these positions. The result does not keep `repeats`."""
         samples = None if self.samples is None else self.samples[at]
         return PairedMeans(
             [self.ids[each] for each in at], self.before[at], self.after[at], samples
@@ -76,9 +86,11 @@ def diff_dataset(problem: Problem, baseline: Baseline) -> DatasetDiff:
 
 
 class Pairing:
-    """Only repeats that both runs have are paired: means of unequal counts are not symmetric.
+    """The trials of a run so far, each beside the baseline's sample of the same repeat.
 
-    With a sampled baseline, a trial is paired with each of its datapoint's samples.
+    Only the repeats that both runs have are paired, because the difference between means of unequal
+    counts is not symmetric, as the sign-flip test needs. With a sampled baseline, a trial is paired
+    with each of its datapoint's samples.
     """
 
     def __init__(self, baseline: Baseline, diff: DatasetDiff, repeats: range) -> None:
@@ -86,6 +98,7 @@ class Pairing:
         self.categories = {datapoint.id: datapoint.category for datapoint in diff.compared}
         self.edited = {datapoint.id for datapoint in diff.edited}
         self.is_sampled = bool(baseline.first_sample) and len(repeats) == 1
+        # These are the baseline's samples for each datapoint and repeat that the run should have.
         self.wanted = {
             (key, repeat): samples
             for key in self.categories
@@ -94,6 +107,7 @@ class Pairing:
             if (samples := [x for x in (row if self.is_sampled else row[at : at + 1]) if x])
         }
         self.pairs: dict[str, list[Pair]] = {}
+        # These trials have a sample in the baseline, but no usable score in this run.
         self.missing: list[Trial] = []
 
     def __len__(self) -> int:
@@ -105,7 +119,7 @@ class Pairing:
 
     @property
     def by_trial(self) -> list[Pair]:
-        """One pair for each trial."""
+        """Return one pair for each trial, though a sampled baseline gives it several."""
         return list({id(pair.trial): pair for pair in self.every}.values())
 
     def add(self, trials: Iterable[Trial]) -> None:
@@ -113,19 +127,22 @@ class Pairing:
             if before := self.wanted.get((trial.datapoint, trial.repeat)):
                 if after := sample_of(trial, self.baseline.prices):
                     if len(before) > 1 and _is_a_replay_of(before[0], after, trial):
-                        before = before[:1]  # It is no new draw, to be set against the others.
+                        # A replay is no independent draw, so it is compared only with itself.
+                        before = before[:1]
                     pairs = (Pair(each, after, trial) for each in before)
                     self.pairs.setdefault(trial.datapoint, []).extend(pairs)
                 else:
                     self.missing.append(trial)
 
     def column(self, read: Read) -> PairedMeans:
+        """Return the paired means of the quantity that `read` takes from a sample."""
         return self._column(lambda pair: (read(pair.before), read(pair.after)))
 
     def costs(self, *, at_worst: bool, is_partial: bool = False) -> PairedMeans:
-        """The costs within their bounds that speak most for the change, or most against it.
+        """Return the paired costs, with bounded ones at their worst ends or else at their best.
 
-        In a part of the dataset, a prompt may lack only the other datapoints that share it.
+        If the run `is_partial`, its best case also takes off what the provider's prompt cache could
+        have saved, had the other datapoints run too.
         """
 
         def ends(pair: Pair) -> tuple[float | None, float | None]:
@@ -159,6 +176,7 @@ class Pairing:
         return PairedMeans(ids, both[:, 0], both[:, 1], samples, repeats)
 
     def flips(self) -> list[Flip]:
+        """Return the datapoints whose score is outside the baseline's range, the worst first."""
         flips = []
         column = self.column(lambda sample: sample.score)
         for key, before, (*samples, after) in zip(*column[:2], column.table.tolist(), strict=True):
@@ -169,6 +187,7 @@ class Pairing:
         return sorted(flips, key=lambda flip: (flip.after - flip.before, flip.datapoint))
 
     def role_changes(self) -> list[RoleChange]:
+        """Return the notable changes in each role's calls and tokens, the greatest growth first."""
         roles = {role for pair in self.every for role in (*pair.before.usage, *pair.after.usage)}
         changes = []
         for role in sorted(roles):
@@ -183,6 +202,7 @@ class Pairing:
 
 
 def _is_a_replay_of(before: Sample, after: Sample, trial: Trial) -> bool:
+    """Return whether the trial came from the cache, and looks like this very sample."""
     is_replayed = bool(trial.calls) and all(call.replayed for call in trial.agent_calls)
     return is_replayed and (before.score, before.usage) == (after.score, after.usage)
 

@@ -1,4 +1,4 @@
-"""Costs at the baseline's prices, so that a new price list is not blamed on a pull request."""
+"""Works out costs at the baseline's prices, so that a new price list fails no pull request."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -9,7 +9,7 @@ from pytest_agentopt.gate.verdict import PriceChange
 from pytest_agentopt.wire.formats.base import Tokens
 
 Prices = Mapping[str, Sequence[Rates]]
-"""By model. One model can have several: on two providers, or at two times of day."""
+"""The rates of each model, which may have several: on two providers, or at two times of day."""
 
 
 def prices_used(trials: Iterable[Trial]) -> dict[str, tuple[Rates, ...]]:
@@ -21,6 +21,7 @@ def prices_used(trials: Iterable[Trial]) -> dict[str, tuple[Rates, ...]]:
 
 
 def price_changes(before: Prices, trials: Iterable[Trial]) -> list[PriceChange]:
+    """Return each price that the trials paid which has replaced one of the baseline's."""
     return [
         PriceChange(model, old, rates)
         for model, every in prices_used(trials).items()
@@ -30,6 +31,7 @@ def price_changes(before: Prices, trials: Iterable[Trial]) -> list[PriceChange]:
 
 
 def cost_range_at(prices: Prices, trial: Trial) -> Bounds | None:
+    """Return the bounds of what the trial would have cost at these prices, if any are known."""
     if (today := trial.cost_range) is None:
         return None
     correction = sum(_correction(prices, call) for call in trial.calls)
@@ -39,7 +41,7 @@ def cost_range_at(prices: Prices, trial: Trial) -> Bounds | None:
 def usd_at(prices: Prices, call: Call, rates: Rates | None = None, fewer: int = 0) -> float:
     """Return the call's cost at these prices, or at other `rates`, and with `fewer` input tokens.
 
-    Those are a prompt's fixed part, so they are taken from the cached tokens first.
+    The tokens that are left out are a prompt's fixed part, so cached tokens are taken first.
     """
     if not (call.rates and (tokens := call.tokens) and (now := _base_cost(call.rates, tokens))):
         return call.known_usd
@@ -51,6 +53,7 @@ def usd_at(prices: Prices, call: Call, rates: Rates | None = None, fewer: int = 
 
 
 def _correction(prices: Prices, call: Call) -> float:
+    """Return the dollars to add to the call's cost to put it at these prices."""
     if call.purpose != AGENT or not call.rates or not call.tokens:
         return 0.0
     old = _replaced(prices.get(call.model, ()), call.rates)
@@ -62,13 +65,14 @@ def _correction(prices: Prices, call: Call) -> float:
 
 
 def _replaced(before: Sequence[Rates], now: Rates) -> Rates | None:
-    """The rates that `now` took the place of, if they differ."""
+    """Return the earlier rates that `now` took the place of, or None if nothing changed."""
     if not before or any(_numbers(each) == _numbers(now) for each in before):
         return None
     return next((each for each in before if each.entry == now.entry), before[0])
 
 
 def _numbers(rates: Rates) -> tuple[float, float, float, float]:
+    """Return the rates for input, output, cache reads and cache writes, with no gaps."""
     return (
         rates.input,
         rates.output,

@@ -1,4 +1,4 @@
-"""Each way in which a gate fails, in words, with the command that fixes it."""
+"""Puts into words each way in which a gate fails, with the command that fixes it."""
 
 import math
 import shlex
@@ -39,6 +39,12 @@ def pytest_words(node_ids: Sequence[str], lock_path: Path) -> list[str]:
 
 
 class Reasons:
+    """Makes the reasons for which one eval's gate or rebase fails.
+
+    A method that returns a reason only words it. Most of those that yield also make the check, and
+    yield nothing if it passes.
+    """
+
     def __init__(
         self, problem: Problem, limits: GateLimits, lock_path: Path, mode: str, node_id: str
     ) -> None:
@@ -71,6 +77,7 @@ class Reasons:
         return Reason(Cause.UNFINISHED, text, "Run it with no filter", self._rebase)
 
     def stale(self, diff: DatasetDiff, pairing: Pairing) -> Iterator[Reason]:
+        """Yield a reason if too little of the dataset is as the baseline had it."""
         whole = len(self._problem.datapoints)
         if not self._problem.deselected:
             whole = max(whole, len(pairing.baseline.rows))
@@ -85,6 +92,7 @@ class Reasons:
             yield Reason(Cause.STALE, text, "Measure a new one", self._rebase)
 
     def mostly_unscored_before(self, trials: Sequence[Trial], pairing: Pairing) -> Iterator[Reason]:
+        """Yield a reason if the baseline has no score for too many of the scored datapoints."""
         scored = len({trial.datapoint for trial in trials if trial.is_evidence})
         known = len({datapoint for datapoint, _ in pairing.wanted})
         if known < self._limits.min_compared * scored:
@@ -95,6 +103,7 @@ class Reasons:
             yield Reason(Cause.STALE, text, "Measure a new one", self._rebase)
 
     def cut_short(self, run: LockedRun) -> Iterator[Reason]:
+        """Yield a reason for each refused model, for broken fixtures, and for a halt of the run."""
         for (role, label), message in run.rounds.refused.items():
             text = f"The provider refused the locked {role}={label}."
             advice = "Check the key. If the model is gone, take it off the marker, and run"
@@ -131,7 +140,10 @@ class Reasons:
             yield Reason(cause, text, advice, self._again, str(halt))
 
     def missing(self, trials: Sequence[Trial], among: int) -> Iterator[Reason]:
-        """For trials without a usable score, once there are too many to go on without."""
+        """Yield a reason for each kind of trial without a usable score, out of `among` trials.
+
+        The caller has already found that there are too many to go on without.
+        """
         failed = [trial for trial in trials if trial.met_an_outage]
         skipped = [trial for trial in trials if trial.end is End.SKIPPED]
         if failed:
@@ -152,6 +164,7 @@ class Reasons:
             yield Reason(Cause.MISSING, text, _IF_INTENDED, self._rebase, skipped[0].message)
 
     def not_called(self, trials: Sequence[Trial], entry: LockEntry) -> Iterator[Reason]:
+        """Yield a reason if the agent did not call the locked models."""
         models: Collection[str] = ()
         roles: set[str] = set()
         if (baseline := entry.baseline) and baseline.combo == entry.combo:
@@ -161,7 +174,10 @@ class Reasons:
             yield Reason(Cause.NOT_CALLED, text, "Then run", self._again)
 
     def swaps_differ(self, entry: LockEntry) -> Iterator[Reason]:
-        """An eval runs the marker's swaps, and production runs the lockfile's."""
+        """Yield a reason for each role whose swap in the marker is not the locked one.
+
+        An eval runs the marker's swaps and production runs the lockfile's, so they must agree.
+        """
         problem, locked = self._problem, entry.swaps
         for role in {**locked, **problem.swaps}:
             was, now = locked.get(role), problem.swaps.get(role)
@@ -257,6 +273,7 @@ class Reasons:
             yield Reason(Cause.UNKNOWN_COST, text, advice, self._again)
 
     def open_cost(self, pairing: Pairing) -> Reason:
+        """Return the reason for a cost that passes at one end of its bounds, but not the other."""
         trials = [pair.trial for pair in pairing.by_trial if pair.after.cost_bounds]
         advice, command = "When that is mended, run", self._again
         if trials:
@@ -276,7 +293,10 @@ class Reasons:
             yield Reason(Cause.UNKNOWN_COST, text, "Once it is known, measure it", self._rebase)
 
     def unknown_asserts(self, pairing: Pairing) -> Iterator[Reason]:
-        """Version 0.1 kept a grade, but not whether its trial passed."""
+        """Yield a reason if every trial fails an assert, and the baseline may have done so too.
+
+        A stored baseline with grades but no `failed_asserts` does not say which trials passed.
+        """
         pairs = pairing.every
         is_unknown = any(pair.before.passed is None and pair.after.score for pair in pairs)
         if is_unknown and all(pair.trial.end is End.WRONG for pair in pairs):
@@ -284,6 +304,7 @@ class Reasons:
             yield Reason(Cause.STALE, text, _IF_INTENDED, self._rebase, pairs[0].trial.message)
 
     def unknown_metrics(self, pairing: Pairing) -> Iterator[Reason]:
+        """Yield a reason for each gated metric that the run or the baseline lacks."""
         pairs = [pair for pair in pairing.by_trial if pair.trial.ran_to_its_end]
         reported = {name for pair in pairs for name in pair.after.metrics}
         for name in {**self._limits.metrics, **self._limits.metric_ranges} if pairs else ():
@@ -302,6 +323,7 @@ class Reasons:
             yield Reason(Cause.MISSING, text, advice, command)
 
     def hard_limits(self, trials: Sequence[Trial], old_prices: Prices) -> Iterator[Reason]:
+        """Yield a reason for each hard limit that the run breaks, with no allowance for noise."""
         objective = self._problem.objective
         sound = [trial for trial in trials if trial.is_evidence]
         advice = "Mend the agent, change the limit, or search for a combo that meets it"

@@ -38,10 +38,11 @@ def rebase(
     mode: str = "rebase",
     accepts_a_fall: bool = False,
 ) -> tuple[Verdict, LockEntry | None]:
-    """Accept a run, unless it is incomplete, breaks a hard limit or fails a `must_pass`.
+    """Run what is locked, and return the verdict with the new entry, or None if it is refused.
 
-    A drop that fails the gate by itself has been seen, so a rebase accepts it. Small losses that
-    have added up have not, and need `accepts_a_fall`.
+    A run is refused if it is incomplete, breaks a hard limit or fails a `must_pass`. A drop that
+    fails the gate by itself has been seen by a person, so a rebase accepts it. Small losses that
+    have added up have not been seen, and need `accepts_a_fall`.
     """
     limits = limits or GateLimits()
     why = Reasons(problem, limits, lock_path, mode, node_id)
@@ -113,6 +114,7 @@ def _is_plain_drop(score: Change, alpha: float) -> bool:
 
 
 def must_pass_notes(limits: GateLimits, trials: Sequence[Trial]) -> list[str]:
+    """Return a warning if a search's winner failed datapoints that must pass."""
     own = (each for each in trials if each.is_evidence and each.datapoint in limits.must_pass)
     failed = sorted({each.datapoint for each in own if not has_passed(each)})
     note = f"In must_pass, but failed: {listed(failed, 10)}. No baseline excuses that in a gate."

@@ -1,6 +1,7 @@
-"""What a baseline keeps of each role, so that a gate with no store can say what changed.
+"""Records each role in a baseline, so that a gate with no store can say what changed.
 
-It keeps no text. A prompt is known by digests of the start and the end that all its calls share.
+A record has no text. A prompt is known by digests of the start and the end that all its calls
+share.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,16 +13,20 @@ from pytest_agentopt.core.calls import Call
 from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.wire.outcome import CallStatus
 
-_SHORTEST_PART = 8  # Characters. Less is shared by chance, and its digest would give it away.
-_DATAPOINTS_KEPT = 12
+# A text of fewer characters is shared by chance, and its digest would give it away.
+_SHORTEST_PART = 8
+_DATAPOINTS_KEPT = 12  # A record has the input tokens of this many datapoints.
 _MOST_UNNAMED_ROLES = 6
 _MESSAGES = ("system", "user")
 
 
 class RoleRecord(NamedTuple):
+    """What a baseline keeps of one role."""
+
     models: tuple[str, ...]
-    cost_share: float  # Of the known cost of all calls.
-    # By part, such as "system start": its length and digest. It is empty with no transcripts.
+    cost_share: float  # Its share of the known cost of all calls.
+    # The length and digest of each fixed part, such as "system start". It is empty if the run kept
+    # no transcripts.
     prompt: Mapping[str, str]
     fixed_chars: int  # The length of those parts together.
     first_inputs: Mapping[str, int]  # The input tokens of its first call, on a few datapoints.
@@ -40,7 +45,11 @@ class RoleCalls(NamedTuple):
 
 
 def calls_by_role(trials: Iterable[Trial]) -> dict[str, list[RoleCalls]]:
-    """Calls with no role are told apart by their first message, and numbered in each trial."""
+    """Return each role's answered calls, trial by trial.
+
+    Calls with no role are told apart by their first message, and are named "call 1", "call 2" and
+    so on within each trial.
+    """
     found: dict[str, list[RoleCalls]] = {}
     for trial in trials:
         own: dict[str, list[Call]] = {}
@@ -85,7 +94,10 @@ def fixed_parts(own: Sequence[RoleCalls]) -> dict[str, str]:
 
 
 def fixed_chars(own: Sequence[RoleCalls]) -> int:
-    """A message that is the same throughout is both its start and its end, and counts once."""
+    """Return how many characters of their prompts all of these calls share.
+
+    A message that is the same throughout is both its start and its end, and counts once.
+    """
     parts = fixed_parts(own)
     return sum(
         min(
@@ -116,7 +128,7 @@ def place_in_order(datapoint: str, commit: str = "") -> bytes:
 
 def _record(own: Sequence[RoleCalls], cost_share: float) -> RoleRecord:
     inputs = {x.trial.datapoint: x.calls[0].tokens.input for x in own[::-1] if x.calls[0].tokens}
-    # A gate that stops early has run these.
+    # Keep the datapoints that come first in a gate's order, which an early stop has still run.
     first = sorted(inputs, key=place_in_order)[:_DATAPOINTS_KEPT]
     return RoleRecord(
         models_of(own),
@@ -128,4 +140,5 @@ def _record(own: Sequence[RoleCalls], cost_share: float) -> RoleRecord:
 
 
 def _described(text: str) -> str:
+    """Return the text's length and digest, as a record keeps them."""
     return f"{len(text)} {sha256(text.encode(errors='replace')).hexdigest()[:8]}"

@@ -24,8 +24,11 @@ from pytest_agentopt.gate.verdict import Change, Reason, Verdict
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError
 
+# Missing trials fail a gate if they could hide a significant drop above this.
 _MOST_HIDDEN_DROP = 0.05
-_SUSPICIOUS = 0.1  # A p-value at which a change past its limit is worth the other datapoints.
+# A gate does not pass early while a change past its limit has a p-value under this. Both numbers
+# are set by hand.
+_SUSPICIOUS_P_VALUE = 0.1
 _MOST_NAMED = 10
 
 
@@ -41,9 +44,11 @@ def run_gate(
     buys: bool = True,
     commit: str = "",
 ) -> Verdict:
-    """`node_id` selects this eval in pytest, so that the verdict's commands touch no other.
+    """Run the locked combo or policy, and return the verdict on it.
 
-    Unless it `buys`, a surprise is confirmed only as far as the cache allows.
+    The `evals_in_run` share alpha equally. `node_id` selects this eval in pytest, so that the
+    verdict's commands touch no other. Unless the gate `buys`, a surprise is confirmed only as far
+    as the cache allows. `commit` seeds the order of a gate that may pass early.
     """
     why = Reasons(problem, limits, lock_path, "gate", node_id)
     verdict = describe.blank(problem, entry, "gate")
@@ -77,6 +82,8 @@ def run_gate(
 
 @dataclass
 class _Gate:
+    """One gate in progress. It measures first, and then each step adds to the verdict."""
+
     problem: Problem
     limits: GateLimits
     entry: LockEntry
@@ -89,6 +96,7 @@ class _Gate:
     passed_early: bool = False
 
     def measure(self, schedule: Schedule) -> None:
+        """Run the batches until they end, the run breaks down, or the verdict is certain."""
         for batch in schedule:
             self.pairing.add(self.run.measure(batch.datapoints))
             if self.run.cut_short or self._too_many_missing():
@@ -102,6 +110,7 @@ class _Gate:
                 return
 
     def cut_short(self, verdict: Verdict) -> Verdict | None:
+        """Return a failed verdict if too little of the run is usable to judge it, or else None."""
         why, pairing = self.why, self.pairing
         reasons = list(why.cut_short(self.run))
         if not reasons and self._too_many_missing():
@@ -119,6 +128,7 @@ class _Gate:
         )
 
     def judged(self, verdict: Verdict) -> Verdict:
+        """Add the tests of the means, and every other check that needs no more trials."""
         why, pairing, comparison = self.why, self.pairing, self.comparison
         has_stopped = bool(self.passed_early or self.certain)
         is_partial = has_stopped or bool(self.problem.deselected)
@@ -155,19 +165,22 @@ class _Gate:
         )
 
     def with_whole_fall(self, verdict: Verdict) -> Verdict:
+        """Add the check of the fall in score since the combo was chosen."""
         fall = whole_fall(self.pairing, self.limits.max_score_drop, self.alpha)
         if fall and fall.regressed and not verdict.changes[0].regressed:
             verdict = replace(verdict, reasons=[*verdict.reasons, self.why.whole_fall(fall)])
         return replace(verdict, fall=fall)
 
     def confirmed(self, verdict: Verdict, buys: bool) -> Verdict:
-        """Run surprises again. A quantity that has failed on its mean needs no more evidence.
+        """Run surprising datapoints again, and add what that shows to the verdict.
 
-        The others are still confirmed, because the rebase that follows would accept them too.
+        A quantity that has failed on its mean needs no more evidence. The others are still
+        confirmed, because the rebase that follows would accept them too.
         """
         again = Confirmation(self.run, self.problem.datapoints, buys=buys)
         required = self.limits.must_pass
-        if self.certain:  # Those that it did not reach are not missing.
+        if self.certain:
+            # The gate stopped early, so a datapoint that it did not reach is not missing.
             required = frozenset(key for key in again.tries if key in required)
         reasons = [*verdict.reasons, *self.why.must_pass(*again.must_pass(required))]
         notes, (score, *others) = list(verdict.notes), verdict.changes
@@ -211,6 +224,7 @@ class _Gate:
         )
 
     def _is_certainly_dearer(self, cost: Change, rise: float) -> bool:
+        """Return whether new models and longer prompts alone fail a cost that passed its test."""
         if cost.regressed or cost.limit is None or rise <= cost.limit * AT_THE_LIMIT + ROUNDING:
             return False
         return cost.past_limit or not self.comparison.is_made_up_for(rise)
@@ -218,7 +232,7 @@ class _Gate:
     def _runaways(
         self, changes: Sequence[Change], again: Confirmation
     ) -> Iterator[tuple[int, Means]]:
-        """Yield the place of each change whose mean a few datapoints take past its limit."""
+        """Yield the index and the runaways of each change that a few datapoints make fail."""
         for at, change in enumerate(changes):
             # A noisy run's mean cost may be within the limit by luck, so that is looked at anyway.
             is_cost = change.kind == "cost" and change.limit is not None and bool(change.before)
@@ -231,7 +245,7 @@ class _Gate:
                 yield at, means
 
     def _is_clear(self) -> bool:
-        """Whether the rest of the datapoints could hardly fail it on any other count."""
+        """Return whether the remaining datapoints could hardly fail the gate on any other count."""
         score, *others = self.comparison.judged(is_partial=True)
         changes = [*others, *self.comparison.slices(judge=True)]
         if score.regressed or any(self._unknowns_and_hard_limits()):
@@ -239,7 +253,7 @@ class _Gate:
         fall = whole_fall(self.pairing, self.limits.pass_early, self.alpha)
         if fall and fall.chosen - fall.now > (self.limits.pass_early or 0):
             return False
-        return not any(x.past_limit and (x.p_value or 0.0) < _SUSPICIOUS for x in changes)
+        return not any(x.past_limit and (x.p_value or 0.0) < _SUSPICIOUS_P_VALUE for x in changes)
 
     def _too_many_missing(self) -> bool:
         pairing = self.pairing
@@ -248,6 +262,7 @@ class _Gate:
         return len(pairing.missing) > self.limits.max_missing * len(pairing.wanted) + 1e-9
 
     def _unknowns_and_hard_limits(self) -> Iterator[Reason]:
+        """Yield a reason for each gated quantity that is unknown, and each broken hard limit."""
         why, limits, pairing = self.why, self.limits, self.pairing
         if limits.max_cost_rise is not None or self.problem.objective.max_cost is not None:
             yield from why.unknown_cost(self.run.trials)

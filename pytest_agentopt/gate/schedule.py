@@ -1,4 +1,4 @@
-"""The order in which a gate runs its datapoints, and where it may stop."""
+"""Sets the order in which a gate runs its datapoints, and the points at which it may stop."""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -11,19 +11,22 @@ from pytest_agentopt.gate.pairing import DatasetDiff, Pairing
 from pytest_agentopt.gate.role_records import place_in_order
 from pytest_agentopt.gate.statistics.early_pass import rules_out
 
-_LOOKS_TO_PASS = 25
+_LOOKS_TO_PASS = 25  # About how often a gate checks whether it may pass early.
 
 
 class Batch(NamedTuple):
+    """Datapoints to run together, and whether the gate may stop after them with more to go."""
+
     datapoints: Sequence[Datapoint]
-    may_fail: bool  # After it, with more to go.
+    may_fail: bool
     may_pass: bool
 
 
 class Schedule:
-    """Fixed sizes in a fixed order, so that neither concurrency nor file order sways a verdict.
+    """The batches of one gate, with the `must_pass` datapoints first and the new ones last.
 
-    A gate that may pass early has another order for each commit, or it would never reach some rows.
+    Their sizes and order are fixed, so that neither concurrency nor file order sways a verdict. A
+    gate that may pass early has another order for each commit, or it would never reach some rows.
     """
 
     def __init__(self, diff: DatasetDiff, limits: GateLimits, commit: str = "") -> None:
@@ -50,7 +53,10 @@ class Schedule:
         yield Batch([*self._order[ends[-1] :], *self.uncompared], may_fail=False, may_pass=False)
 
     def has_ruled_out_a_drop(self, pairing: Pairing) -> bool:
-        """A datapoint that has lost its result counts as scoring 0."""
+        """Return whether the datapoints so far rule out a drop in score of `pass_early`.
+
+        A datapoint that has lost its result counts as scoring 0.
+        """
         assert self._limits.pass_early
         ids, before, after, *_ = pairing.column(lambda sample: sample.score)
         drops = dict(zip(ids, (before - after).tolist(), strict=True))

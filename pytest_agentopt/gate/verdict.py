@@ -1,4 +1,4 @@
-"""What a gate or a rebase found, as plain data. `None` always means unknown."""
+"""Holds what a gate or a rebase found, as plain data. A figure of None is unknown."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +9,8 @@ from pytest_agentopt.core.flakiness import Flakiness
 
 
 class Cause(StrEnum):
+    """The kind of reason for which a verdict failed."""
+
     # The change under test is to blame.
     REGRESSION = "regression"
     HARD_LIMIT = "hard_limit"
@@ -32,17 +34,18 @@ class Reason:
 
     cause: Cause
     text: str
-    advice: str = ""  # Leads up to `command`.
+    advice: str = ""  # The words that lead up to `command`.
     command: str = ""
     detail: str = ""  # A provider's or an exception's words, which may quote a prompt.
 
 
 @dataclass(frozen=True)
 class Change:
-    """Means over the trials that both the baseline and this run have.
+    """How one quantity changed, over the trials that both the baseline and this run have.
 
-    For cost and latency, `change`, `interval` and `limit` are shares of `before` (0.1 is 10%).
-    For the others they are differences. Costs are at the baseline's prices.
+    `before` and `after` are means. For cost and latency, `change`, `interval` and `limit` are
+    shares of `before` (0.1 is 10%). For the others they are differences. Costs are at the
+    baseline's prices.
     """
 
     name: str  # "score", "cost", "latency", a metric's name or a slice's category.
@@ -50,18 +53,21 @@ class Change:
     datapoints: int
     before: float | None = None
     after: float | None = None
-    change: float | None = None  # Also None for a share of nothing.
-    interval: tuple[float, float] | None = None  # 95%, for this change alone.
+    change: float | None = None  # It is also None for a rise from 0, which is no share.
+    # A 95% interval, with no correction for the other changes.
+    interval: tuple[float, float] | None = None
     limit: float | None = None  # Signed as `change` is. None where it is only reported.
     past_limit: bool = False
     p_value: float | None = None  # One-sided, after the allowance for a lucky baseline.
-    level: float | None = None  # Its share of alpha.
+    level: float | None = None  # The p-value at or below which the change is significant.
     rivals: int = 0  # How many near-equal combos the allowance is for.
     regressed: bool = False
 
 
 @dataclass(frozen=True)
 class Flip:
+    """A datapoint whose score is not what it was in the baseline."""
+
     datapoint: str
     before: float
     after: float
@@ -73,10 +79,10 @@ class Flip:
 class Explanation:
     """Where a failed trial first differs from a better one. It quotes prompts and replies."""
 
-    datapoints: Sequence[str]  # All that first differ there. The quotes are of the first.
+    datapoints: Sequence[str]  # All that first differ at this place. The quotes are from the first.
     text: str
     quotes: Sequence[str]
-    command: str  # Shows more.
+    command: str  # The command that shows more.
 
 
 @dataclass(frozen=True)
@@ -86,7 +92,7 @@ class NewPrompt:
     role: str
     place: str
     text: str
-    rerun_id: str  # Of a trial that has it.
+    rerun_id: str  # The id of a trial that has this prompt.
 
 
 @dataclass(frozen=True)
@@ -110,6 +116,8 @@ class RoleChange:
 
 @dataclass(frozen=True)
 class PriceChange:
+    """A model whose price is not the one that the baseline recorded."""
+
     model: str
     before: Rates
     after: Rates
@@ -117,16 +125,19 @@ class PriceChange:
 
 @dataclass(frozen=True)
 class Verdict:
+    """The result of one eval's gate or rebase. It has passed if it has no `reasons`."""
+
     name: str
     mode: str = "gate"  # Or "rebase", or "accept".
     combo: Mapping[str, str] = field(default_factory=dict)
     policy: str = ""  # The kind of locked policy that ran in place of the combo.
     reasons: Sequence[Reason] = ()
-    datapoints: int = 0  # Selected for this run.
+    datapoints: int = 0  # How many were selected for this run.
     ran: int = 0
     compared: int = 0
     stopped_early: bool = False
-    # Over all that ran, at today's prices, without the trials that the provider failed.
+    # These two are means over all that ran, at today's prices, without the trials that the provider
+    # failed.
     score: float | None = None
     cost_usd: float | None = None
     changes: Sequence[Change] = ()
@@ -137,7 +148,8 @@ class Verdict:
     added: Sequence[str] = ()
     removed: Sequence[str] = ()
     edited: Sequence[str] = ()
-    missing: Sequence[str] = ()  # In the baseline, but now without a usable score.
+    # The ids that the baseline scored, and that now have a trial with no usable score.
+    missing: Sequence[str] = ()
     # The drop in score that four runs in five would catch, or `too_small` if there is none.
     detectable_drop: float | None = None
     too_small: bool = False
@@ -145,17 +157,19 @@ class Verdict:
     replayed_calls: int = 0
     notes: Sequence[str] = ()
     passed_early: float | None = None  # The drop that was ruled out, with datapoints still to go.
-    broken: Sequence[str] = ()  # Always passed in the baseline, and now fail again and again.
-    streak_to_fail: int | None = None  # The failures in a row by which one such datapoint fails it.
-    extra_trials: int = 0  # Run to confirm a surprise.
-    new_scores: Mapping[str, float] = field(default_factory=dict)  # Of the added.
+    broken: Sequence[str] = ()  # The ids that always passed in the baseline, and now keep failing.
+    # How many failures in a row of one such datapoint fail the gate.
+    streak_to_fail: int | None = None
+    extra_trials: int = 0  # How many trials were run to confirm surprises.
+    # The scores of the added datapoints.
+    new_scores: Mapping[str, float] = field(default_factory=dict)
     metrics: Mapping[str, float] = field(default_factory=dict)  # Means over all that ran.
-    flakiness: Flakiness | None = None  # Of the baseline.
+    flakiness: Flakiness | None = None  # A gate gives the baseline's, and a rebase its own run's.
     has_samples: bool = False
     explanations: Sequence[Explanation] = ()  # For the datapoints that got worse, if it failed.
-    what_changed: Sequence[str] = ()  # In the roles' models and prompts.
+    what_changed: Sequence[str] = ()  # Sentences on the roles' models and prompts.
     new_prompts: Sequence[NewPrompt] = ()
-    certain_rise: float = 0.0  # The share that those alone add to the cost.
+    certain_rise: float = 0.0  # The share that new models and longer prompts alone add to the cost.
     runaways: Sequence[str] = ()  # The datapoints on which a cost or a metric has soared.
     fall: Fall | None = None
 

@@ -1,3 +1,5 @@
+"""Finding an agent's roles in its calls."""
+
 import json
 import random
 import re

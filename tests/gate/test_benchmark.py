@@ -1,3 +1,5 @@
+"""The gate's benchmark runs."""
+
 from benchmarks import gate_noise
 from benchmarks.gate_errors import Scenario, simulate
 

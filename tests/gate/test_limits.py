@@ -1,3 +1,5 @@
+"""Reading and checking the marker's `gate` settings."""
+
 import pytest
 
 from pytest_agentopt import AgentoptError

@@ -1,3 +1,5 @@
+"""Writing the lockfile, and reading it back."""
+
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 

@@ -1,3 +1,5 @@
+"""A gate compares costs at the prices that its baseline recorded."""
+
 from dataclasses import replace
 
 import pytest

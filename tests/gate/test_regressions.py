@@ -1,3 +1,5 @@
+"""Which changes fail a gate, and which pass."""
+
 import pickle
 
 import numpy as np

@@ -1,3 +1,5 @@
+"""The allowance for a baseline that won a search."""
+
 from dataclasses import replace
 
 import numpy as np

@@ -1,3 +1,5 @@
+"""The gate's paired tests and intervals."""
+
 from itertools import product
 
 import numpy as np

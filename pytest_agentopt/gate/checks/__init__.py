@@ -1,1 +1,1 @@
-"""Finds the harm that a test of the whole run against its baseline would miss."""
+"""These checks find the harm that a test of the whole run against its baseline would miss."""

@@ -1,7 +1,8 @@
-"""What a change did to each role: its model, its prompt, and the cost that those alone add.
+"""Finds what a change did to each role's model and prompt, and the cost that those alone add.
 
-A longer prompt or a dearer model is no luck, so that part of a rise gets no allowance for noise. It
-is measured within the run, by pricing the run's own tokens as the baseline would have had them.
+A longer prompt or a dearer model is not luck, so that part of a rise gets no allowance for noise
+and no test of significance. It is measured within the run, by pricing the run's own tokens as the
+baseline's models and prompts would have had them.
 """
 
 from collections.abc import Iterator, Sequence
@@ -24,15 +25,19 @@ from pytest_agentopt.gate.role_records import (
 from pytest_agentopt.gate.verdict import Change, NewPrompt
 from pytest_agentopt.runtime.lockfile import NO_ROLE
 
-_FEWEST_DATAPOINTS = 5  # Fewer may share a change in length, or a text, by chance.
-_NEARLY_ALL = 0.9
+# These thresholds are all set by hand. Fewer datapoints than this may share a change in length, or
+# a text, by chance.
+_FEWEST_DATAPOINTS = 5
+_NEARLY_ALL = 0.9  # The share of the datapoints that must show a change in length.
 _CHARS_A_TOKEN = 4  # This is at the long end for English, so it does not overstate a rise.
-_SHARED_BY_CHANCE = 40  # Characters.
-_WORTH_NAMING = 0.1  # The share of a rise in cost.
+_SHARED_BY_CHANCE = 40  # A prompt's fixed text may grow by this many characters by chance.
+_WORTH_NAMING = 0.1  # A role is named if it has more than this share of a rise in cost.
 _PLACES = {"system": "system prompt", "user": "prompt"}
 
 
 class RoleChanges:
+    """Compares each role's calls in a run with the baseline's record of that role."""
+
     def __init__(self, pairing: Pairing) -> None:
         self._pairing, self._baseline = pairing, pairing.baseline
         self._pairs = pairing.by_trial
@@ -40,7 +45,7 @@ class RoleChanges:
 
     @cached_property
     def certain_rise(self) -> float:
-        """The share by which new models and longer prompts raise the cost, other things equal."""
+        """Return the share that new models and longer prompts add to the cost, all else equal."""
         prices, added = self._baseline.prices, 0.0
         for role, own in self._by_role.items():
             rates, longer = self._old_rates(role), self._longer_by(role)
@@ -50,6 +55,7 @@ class RoleChanges:
         return added / (total - added) if total > added else 0.0
 
     def sentences(self, cost: Change | None) -> Iterator[str]:
+        """Yield a sentence for each change to a role, and for the source of a rise in `cost`."""
         called_before = {role for pair in self._pairs for role in pair.before.usage}
         for role in sorted(called_before - self._by_role.keys() - {NO_ROLE}):
             if any(x.role is None for pair in self._pairs for x in pair.trial.agent_calls):
@@ -74,6 +80,7 @@ class RoleChanges:
                 yield NewPrompt(role, _PLACES[message], first.text(message), first.trial.rerun_id)
 
     def _extra_dollars(self, cost: Change) -> Iterator[str]:
+        """Yield a sentence that names the roles behind a rise in cost, if there are several."""
         records, now = self._baseline.role_records, cost_shares(self._by_role)
         before, after = cost.before or 0.0, cost.after or 0.0
         extras = {
@@ -86,6 +93,11 @@ class RoleChanges:
             yield f"The extra cost of a trial comes from {listed(parts)}."
 
     def _changed_messages(self, role: str) -> list[str]:
+        """Return which of the role's "system" and "user" messages have changed.
+
+        For a new role, or one whose fixed text has only grown, this is its system prompt if it has
+        one, and otherwise its user message.
+        """
         record, own = self._baseline.role_records.get(role), self._unedited(role)
         if not (self._baseline.role_records and own and own[0].calls[0].conversation):
             return []
@@ -101,18 +113,22 @@ class RoleChanges:
             old = record.models
         elif baseline.role_records or set(now) & set(baseline.prices):
             old = ()
-        else:  # A baseline with no records names its models, though not whose they were.
+        else:
+            # A stored baseline without `role_records` names its models, but not their roles.
             called = {model for own in self._by_role.values() for model in models_of(own)}
             old = tuple(set(baseline.prices) - called or baseline.prices)
         return old[0] if len(old) == 1 and old[0] not in now else ""
 
     def _old_rates(self, role: str) -> Rates | None:
+        """Return the baseline's price of the model that the role no longer calls, if any."""
         return next(iter(self._baseline.prices.get(self._replaced_model(role), ())), None)
 
     def _longer_by(self, role: str) -> int:
-        """Return the tokens that the role's first call has gained on nearly every datapoint.
+        """Return the input tokens that the role's first call has gained on nearly every datapoint.
 
-        That call may quote an earlier reply, whose length is luck. Its fixed text then still tells.
+        A gain is the 10th percentile of the changes, and a loss, which is negative, is the 90th.
+        The call may quote an earlier reply, whose length is luck and can hide a gain. So the growth
+        of its fixed text counts too, up to the 90th percentile.
         """
         changes = list(self._first_input_changes(role))
         if len(changes) < _FEWEST_DATAPOINTS:
@@ -122,6 +138,7 @@ class RoleChanges:
         return int(most if most < 0 else max(least, by_text, 0))
 
     def _chars_added(self, role: str) -> int:
+        """Return the growth of the text that all of the role's prompts share, or 0 if unclear."""
         record, own = self._baseline.role_records.get(role), self._unedited(role)
         datapoints = {each.trial.datapoint for each in own}
         if not (record and record.prompt) or len(datapoints) < _FEWEST_DATAPOINTS:
@@ -130,6 +147,7 @@ class RoleChanges:
         return added if added > _SHARED_BY_CHANCE else 0
 
     def _first_input_changes(self, role: str) -> Iterator[int]:
+        """Yield the change in the first call's input tokens, once for each known datapoint."""
         record = self._baseline.role_records.get(role)
         known = dict(record.first_inputs) if record else {}
         for pair in self._pairs:
@@ -143,4 +161,5 @@ class RoleChanges:
                 yield tokens.input - known.pop(each.trial.datapoint)
 
     def _unedited(self, role: str) -> Sequence[RoleCalls]:
+        """Return the role's calls on the datapoints that are the same as in the baseline."""
         return [x for x in self._by_role[role] if x.trial.datapoint not in self._pairing.edited]

@@ -12,6 +12,7 @@ from pytest_agentopt.runtime.policy.policy_file import policy_reference, read_lo
 
 
 def with_challenger(entry: LockEntry, conclusion: Conclusion, lock_path: Path) -> LockEntry:
+    """Return the entry with the decision's challenger and its rivals, if there is one."""
     decision, search, baseline = conclusion.decision, conclusion.search, entry.baseline
     if not (decision and decision.challenger and baseline):
         return entry

@@ -25,7 +25,8 @@ from pytest_agentopt.runtime.policy.policy_file import policy_reference
 from pytest_agentopt.runtime.swap.mends import Mend
 from pytest_agentopt.search.result import SearchResult
 
-# A search rewrites a baseline for its latencies alone only if their median moved by both.
+# A search rewrites a baseline for its latencies alone only if their median has moved by more than
+# both this many seconds and this share.
 _SEARCH_JITTER_S = 0.05
 _SEARCH_JITTER_SHARE = 0.25
 
@@ -37,9 +38,10 @@ def entry_after_search(
     lock_path: Path,
     resample: Callable[[LockEntry], Baseline | None] = lambda entry: None,
 ) -> tuple[LockEntry | None, list[str]]:
-    """The entry to write, if the search earned one, and notes on what that changes.
+    """Return the entry to write, or None if the search earned none, and notes for the user.
 
-    `resample` may give a baseline of fresh samples, in place of the search's own trials.
+    `resample` may give a baseline of fresh samples, in place of the search's own trials. Where the
+    results are as before, the old rows and fallbacks stay, so that the file does not change.
     """
     result = conclusion.search
     policy = policy_to_serve(conclusion.decision, conclusion.fitted_policy)
@@ -102,9 +104,10 @@ def entry_after_rebase(
     keeps_rows: bool,
     accepts_a_fall: bool,
 ) -> LockEntry:
-    """With `keeps_rows`, a row stays as it was unless more than noise has changed it.
+    """Return the entry with these trials as its baseline.
 
-    With `accepts_a_fall`, later falls in score count from this run.
+    With `keeps_rows`, a row stays as it was unless more than noise has changed it. With
+    `accepts_a_fall`, later falls in score count from this run.
     """
     old = entry.baseline
     baseline = replace(
@@ -130,7 +133,10 @@ def entry_after_rebase(
 
 
 def _with_chosen_scores(old: Baseline, new: Baseline) -> Baseline:
-    """An edited datapoint starts anew, since it may have been made harder on purpose."""
+    """Return the new baseline with the scores from when the combo was chosen, where they differ.
+
+    An edited datapoint starts anew, since it may have been made harder on purpose.
+    """
     chosen = {
         key: score
         for key, row in new.rows.items()
@@ -153,7 +159,7 @@ def unknown_cost_notes(trials: Sequence[Trial]) -> list[str]:
 
 
 def _flaw(problem: Problem, trials: Sequence[Trial]) -> str:
-    """Why the winner's row cannot be a baseline."""
+    """Return why the winner's trials cannot be a baseline, or an empty string if they can."""
     ends = [trial.end for trial in trials]
     sound = sum(trial.is_evidence for trial in trials)
     if problem.deselected:
@@ -168,12 +174,16 @@ def _flaw(problem: Problem, trials: Sequence[Trial]) -> str:
 
 
 def _luck_carried(old: Baseline | None, trials: Sequence[Trial]) -> Mapping[str, Rivals]:
-    """A replay is the same lucky sample, where a fresh run would be a fair one."""
+    """Return the old baseline's rivals if any call was replayed, and otherwise none.
+
+    A replay is the same lucky sample as before, where a fresh run would be a fair one.
+    """
     replayed = any(call.replayed for trial in trials for call in trial.calls)
     return old.rivals if old and replayed else {}
 
 
 def _most_rivals(new: Mapping[str, Rivals], old: Mapping[str, Rivals]) -> dict[str, Rivals]:
+    """Return, for each quantity, whichever of the two records has more rivals."""
     return {
         name: max(new.get(name, {}), old.get(name, {}), key=lambda ranks: max(ranks, default=0))
         for name in sorted({*new, *old})
@@ -181,7 +191,7 @@ def _most_rivals(new: Mapping[str, Rivals], old: Mapping[str, Rivals]) -> dict[s
 
 
 def _same_but_for_latency(old: Baseline, new: Baseline) -> bool:
-    """On the datapoints that both have, if those are most."""
+    """Return whether they share most datapoints, and differ on those only in latency."""
     prints = ({(key, row.fingerprint) for key, row in each.rows.items()} for each in (old, new))
     shared = [key for key, _ in set.intersection(*prints)]
     are_same = all(_timeless(old.rows[key]) == _timeless(new.rows[key]) for key in shared)
@@ -189,15 +199,21 @@ def _same_but_for_latency(old: Baseline, new: Baseline) -> bool:
 
 
 def _setting(baseline: Baseline) -> object:
+    """Return what must be equal in two baselines for their rows to be interchangeable."""
     return baseline.combo, baseline.policy, baseline.prices, baseline.first_sample
 
 
 def _timeless(row: BaselineRow) -> object:
+    """Return the row without its latencies, in a form that can be compared."""
     return row.fingerprint, [each and each._replace(latency_s=0) for each in row.samples]
 
 
 def _with_rows_kept(before: Baseline, now: Baseline) -> Baseline:
-    """An agent whose rows mostly repeat has no noise in cost, so there a new cost is a change."""
+    """Return the new baseline with the old rows wherever only noise has changed them.
+
+    A new cost is usually taken for noise. But an agent whose rows mostly repeat exactly has no
+    noise in cost, so there a new cost is a change.
+    """
 
     def results(row: BaselineRow) -> object:
         known = (x and (x.score, x.passed, x.cost_usd is None, {*x.metrics}) for x in row.samples)
@@ -216,6 +232,7 @@ def _with_rows_kept(before: Baseline, now: Baseline) -> Baseline:
 
 
 def _holds(old: RoleRecord, new: RoleRecord, kept: Container[str]) -> bool:
+    """Return whether a role's old record still describes the role and the rows that are kept."""
     is_same = (old.models, old.prompt, old.fixed_chars) == (new.models, new.prompt, new.fixed_chars)
     return is_same and all(key in kept for key in old.first_inputs)
 
@@ -227,7 +244,11 @@ def _latency(baseline: Baseline, middle: Callable[[list[float]], float]) -> floa
 def _still_sound(
     previous: LockEntry, result: SearchResult, proposed: Sequence[Mapping[str, str]]
 ) -> bool:
-    """Another seed measures other runners-up, which is no reason to change the fallbacks."""
+    """Return whether the locked fallbacks can stay in place of the proposed ones.
+
+    Another seed measures other runners-up, which is no reason to change them. Each must still be a
+    candidate that was not refused, and must not be clearly worse than all of the proposed ones.
+    """
     space = result.problem.space
     summaries = {each.combo: each for each in result.combos}
 
@@ -257,7 +278,7 @@ def _with_what_swaps_showed(
     mends: dict[str, dict[str, tuple[Mend, ...]]] = {}
     for role, swap in problem.swaps.items():
         for model in (x.address for each in swap.candidates.values() for x in each.models):
-            # Each process of a run adds to the locked ones in the same way, so the most are all.
+            # Every process extends the locked mends in the same way, so the longest list has all.
             if own := max((each.get(role, {}).get(model, ()) for each in known), key=len):
                 mends.setdefault(role, {})[model] = own
     asked: dict[str, set[str]] = {}
@@ -271,6 +292,7 @@ def _with_what_swaps_showed(
 
 
 def _as_the_marker_has_it(problem: Problem, entry: LockEntry) -> LockEntry:
+    """Return the entry with the marker's swaps, group and typed parameter values."""
     combos = (entry.combo, *entry.fallbacks, entry.challenger or {})
     pairs = {pair for each in combos for pair in each.items()}
     values = {pair: x for pair, x in problem.values.items() if pair in pairs}
@@ -279,6 +301,7 @@ def _as_the_marker_has_it(problem: Problem, entry: LockEntry) -> LockEntry:
 
 
 def what_changed(previous: LockEntry | None, entry: LockEntry, file: str) -> Iterator[str]:
+    """Yield a sentence for each way in which the entry differs from the previous one."""
     if previous == entry:
         yield f"{file} is unchanged: the search found what was locked."
         return

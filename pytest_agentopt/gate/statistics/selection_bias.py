@@ -1,9 +1,12 @@
-"""The allowance for a baseline that won a search.
+"""Allows for the winner's curse in a baseline that won a search.
 
 The best of many near-equal combos won partly by luck, so its next run is worse with nothing
 changed. A search records how far behind the winner its rivals were. The gate, which sees how noisy
 the agent is from run to run, counts the rivals that noise could have put ahead, and asks how
 surprising its result is for the best of that many equals.
+
+The model is that the winner and those rivals have the same true mean, and that their runs have
+independent normal errors of the same variance.
 """
 
 import math
@@ -19,15 +22,15 @@ from pytest_agentopt.gate.baseline import Rivals, significant
 from pytest_agentopt.gate.statistics.significance import log_rises
 from pytest_agentopt.search.result import SearchResult
 
-# In standard deviations of one run. Any less, and the luckiest winners would seem to have the
-# fewest rivals.
-_NEAR = 5.0
-_LUCK = np.linspace(-8, 10, 361)
+# A rival is near if it was within this many standard deviations of one run's mean. The number is a
+# judgement. With a smaller one, the luckiest winners would seem to have the fewest rivals.
+_NEAR_DEVIATIONS = 5.0
+_Z_GRID = np.linspace(-8, 10, 361)  # The winner's standardized error is integrated over this grid.
 _FIELDS = {"cost": "cost_usd", "latency": "latency_s"}
 
 
 def rivals_of(result: SearchResult, winner: Combo) -> dict[str, Rivals]:
-    """For each quantity that had a say in the choice."""
+    """Return how far behind the winner its rivals were, in each quantity that swayed the choice."""
     own = result.table.outcomes(winner)
     gaps: dict[str, list[float]] = {}
     for combo in result.table.combos:
@@ -43,28 +46,39 @@ def rivals_of(result: SearchResult, winner: Combo) -> dict[str, Rivals]:
 
 
 def near_rivals(rivals: Rivals, harm: Floats) -> int:
+    """Return how many rivals were close enough to the winner for noise to have put them ahead.
+
+    `harm` has each datapoint's difference between two runs, so half of its mean square estimates
+    the variance of one run. The count is interpolated between the ranks that were recorded.
+    """
     if not rivals or not harm.any():
         return 0
     noise = math.sqrt(float((harm**2).mean()) / 2)
-    return int(np.interp(_NEAR * noise, list(rivals.values()), list(rivals), left=0))
+    return int(np.interp(_NEAR_DEVIATIONS * noise, list(rivals.values()), list(rivals), left=0))
 
 
 def allow_for(rivals: int, p: float, share: float = 1.0) -> float:
-    """The p-value for a baseline that was the best of `rivals` + 1 equals.
+    """Return the one-sided p-value `p`, corrected for a baseline that was the best of several.
 
-    `share` is how much of that baseline the test used: a slice has only part of the luck.
+    The baseline's standardized error x is the maximum of `rivals` + 1 standard normals, with
+    density proportional to phi(x) * Phi(x)^rivals. `p` is turned into a z-score for the difference
+    of two runs. The result is the chance of so large a difference given x, averaged over x. It is
+    never less than `p`.
+
+    `share` is the part of the baseline's variance that lies in the tested datapoints. A slice has
+    only part of the luck: its error has a correlation of sqrt(share) with x.
     """
     if not rivals or not 0 < p < 0.5:
         return p
-    density = np.exp(rivals * scipy.special.log_ndtr(_LUCK) - _LUCK**2 / 2)
-    beyond = scipy.special.ndtr(
-        (math.sqrt(share) * _LUCK + math.sqrt(2) * scipy.special.ndtri(p)) / math.sqrt(2 - share)
+    density = np.exp(rivals * scipy.special.log_ndtr(_Z_GRID) - _Z_GRID**2 / 2)
+    tail = scipy.special.ndtr(
+        (math.sqrt(share) * _Z_GRID + math.sqrt(2) * scipy.special.ndtri(p)) / math.sqrt(2 - share)
     )
-    return max(p, float(density @ beyond / density.sum()))
+    return max(p, float(density @ tail / density.sum()))
 
 
 def level_after(rivals: int, level: float) -> float:
-    """The plain p-value that `allow_for` turns into `level`."""
+    """Return the uncorrected p-value that `allow_for` turns into `level`, found by bisection."""
     low, high = level * 1e-9, level
     for _ in range(20 if rivals else 0):
         middle = math.sqrt(low * high)
@@ -75,7 +89,11 @@ def level_after(rivals: int, level: float) -> float:
 def _gaps(
     result: SearchResult, own: Mapping[str, CellMeans], other: Mapping[str, CellMeans]
 ) -> Iterator[tuple[str, float]]:
-    """Mean lead times the root of the datapoints shared: comparable with one datapoint's noise."""
+    """Yield the winner's lead over one rival, in each quantity in which it could have been lucky.
+
+    A lead is the mean difference times the square root of the number of shared datapoints. That
+    puts it on the scale of one datapoint's standard deviation, however many the rival ran.
+    """
     pairs = [(own[key], other[key]) for key in other if key in own]
     if not pairs:
         return
@@ -101,5 +119,6 @@ def _gaps(
 
 
 def _thinned(gaps: list[float]) -> Rivals:
+    """Keep the sorted gaps at ranks 1, 2, 4, ... and the last, so that the lockfile stays small."""
     ranks = sorted({2**power for power in range(len(gaps).bit_length())} | {len(gaps)})
     return {rank: significant(gaps[rank - 1], 2) for rank in ranks}
