@@ -1,4 +1,4 @@
-"""Each way in which a gate fails, in words, with the command that fixes it."""
+"""Puts into words each way in which a gate fails, with the command that fixes it."""
 
 import math
 import shlex
@@ -24,6 +24,7 @@ from pytest_agentopt.runtime.errors import unknown_name
 from pytest_agentopt.runtime.lockfile import LOCK_NAME
 
 _MOST_NAMED = 10
+_IF_INTENDED = "If that is intended, accept it"
 _WHEN_BACK = "When the provider is back, run"
 _CRASHES = (End.AGENT_ERROR, End.OVER_LIMIT)
 
@@ -38,6 +39,12 @@ def pytest_words(node_ids: Sequence[str], lock_path: Path) -> list[str]:
 
 
 class Reasons:
+    """Makes the reasons for which one eval's gate or rebase fails.
+
+    A method that returns a reason only words it. Most of those that yield also make the check, and
+    yield nothing if it passes.
+    """
+
     def __init__(
         self, problem: Problem, limits: GateLimits, lock_path: Path, mode: str, node_id: str
     ) -> None:
@@ -49,7 +56,6 @@ class Reasons:
             shlex.join([*words, f"--agentopt-{option}"])
             for option in (mode, "rebase", "selector=auto" if problem.space.roles else "rebase")
         )
-        self._accept_fall = f"{self._rebase} --agentopt-accept"
 
     def not_locked(self) -> Reason:
         text = f"{self._lock_path.name} has no entry for {self._problem.name}."
@@ -71,10 +77,10 @@ class Reasons:
         return Reason(Cause.UNFINISHED, text, "Run it with no filter", self._rebase)
 
     def stale(self, diff: DatasetDiff, pairing: Pairing) -> Iterator[Reason]:
-        now = len(self._problem.datapoints)
-        whole = now
+        """Yield a reason if too little of the dataset is as the baseline had it."""
+        whole = len(self._problem.datapoints)
         if not self._problem.deselected:
-            whole = max(now, len(pairing.baseline.rows))
+            whole = max(whole, len(pairing.baseline.rows))
         if not pairing.wanted or len(diff.unchanged) < self._limits.min_compared * whole:
             text = (
                 f"The baseline is stale: only {len(diff.unchanged):,} of {whole:,} datapoints are "
@@ -86,6 +92,7 @@ class Reasons:
             yield Reason(Cause.STALE, text, "Measure a new one", self._rebase)
 
     def mostly_unscored_before(self, trials: Sequence[Trial], pairing: Pairing) -> Iterator[Reason]:
+        """Yield a reason if the baseline has no score for too many of the scored datapoints."""
         scored = len({trial.datapoint for trial in trials if trial.is_evidence})
         known = len({datapoint for datapoint, _ in pairing.wanted})
         if known < self._limits.min_compared * scored:
@@ -96,19 +103,15 @@ class Reasons:
             yield Reason(Cause.STALE, text, "Measure a new one", self._rebase)
 
     def cut_short(self, run: LockedRun) -> Iterator[Reason]:
+        """Yield a reason for each refused model, for broken fixtures, and for a halt of the run."""
         for (role, label), message in run.rounds.refused.items():
             text = f"The provider refused the locked {role}={label}."
             advice = "Check the key. If the model is gone, take it off the marker, and run"
             yield Reason(Cause.REFUSED, text, advice, self._search, message)
         if broken := [trial for trial in run.rounds.table if trial.end is End.BROKEN]:
             text = f"A fixture broke in {_trials(len(broken))}."
-            yield Reason(
-                Cause.MISSING,
-                text,
-                "To see why",
-                rerun_command(broken[0].rerun_id),
-                broken[0].message,
-            )
+            command = rerun_command(broken[0].rerun_id)
+            yield Reason(Cause.MISSING, text, "To see why", command, broken[0].message)
         if halt := run.halt:
             cause, text, advice = {
                 Ending.OUTAGE: (Cause.OUTAGE, "The provider has an outage.", _WHEN_BACK),
@@ -137,7 +140,10 @@ class Reasons:
             yield Reason(cause, text, advice, self._again, str(halt))
 
     def missing(self, trials: Sequence[Trial], among: int) -> Iterator[Reason]:
-        """For trials without a usable score, once there are too many to go on without."""
+        """Yield a reason for each kind of trial without a usable score, out of `among` trials.
+
+        The caller has already found that there are too many to go on without.
+        """
         failed = [trial for trial in trials if trial.met_an_outage]
         skipped = [trial for trial in trials if trial.end is End.SKIPPED]
         if failed:
@@ -155,10 +161,10 @@ class Reasons:
             yield Reason(Cause.UNGRADED, text, advice, self._again, ungraded[0].message)
         if skipped:
             text = f"Newly skipped: {len(skipped):,} of {_trials(among)}, too many to pass."
-            advice = "If that is intended, accept it"
-            yield Reason(Cause.MISSING, text, advice, self._rebase, skipped[0].message)
+            yield Reason(Cause.MISSING, text, _IF_INTENDED, self._rebase, skipped[0].message)
 
     def not_called(self, trials: Sequence[Trial], entry: LockEntry) -> Iterator[Reason]:
+        """Yield a reason if the agent did not call the locked models."""
         models: Collection[str] = ()
         roles: set[str] = set()
         if (baseline := entry.baseline) and baseline.combo == entry.combo:
@@ -168,7 +174,10 @@ class Reasons:
             yield Reason(Cause.NOT_CALLED, text, "Then run", self._again)
 
     def swaps_differ(self, entry: LockEntry) -> Iterator[Reason]:
-        """An eval runs the marker's swaps, and production runs the lockfile's."""
+        """Yield a reason for each role whose swap in the marker is not the locked one.
+
+        An eval runs the marker's swaps and production runs the lockfile's, so they must agree.
+        """
         problem, locked = self._problem, entry.swaps
         for role in {**locked, **problem.swaps}:
             was, now = locked.get(role), problem.swaps.get(role)
@@ -201,19 +210,16 @@ class Reasons:
                     )
                     detail = failed[0].message
                 elif change.kind == "asserts":
-                    newly = (
-                        p.trial for p in pairing.every if p.before.passed and not p.after.passed
-                    )
-                    detail = next(newly).message
-                advice = "If that is intended, accept it"
-                yield Reason(Cause.REGRESSION, text, advice, self._rebase, detail)
+                    newly = (x for x in pairing.every if x.before.passed and not x.after.passed)
+                    detail = next(newly).trial.message
+                yield Reason(Cause.REGRESSION, text, _IF_INTENDED, self._rebase, detail)
 
     def certain_rise(self, rise: float) -> Reason:
         text = (
             f"Dearer models or longer prompts add {rise:.1%} to the cost, past the limit of "
             f"{(self._limits.max_cost_rise or 0) * 100:g}%. That part is no luck."
         )
-        return Reason(Cause.REGRESSION, text, "If that is intended, accept it", self._rebase)
+        return Reason(Cause.REGRESSION, text, _IF_INTENDED, self._rebase)
 
     def runaways(self, change: Change, means: Mapping[str, tuple[float, float]]) -> Reason:
         shown = usd if change.kind == "cost" else figure
@@ -223,14 +229,15 @@ class Reasons:
             f"The {what} has run away on {listed(named, _MOST_NAMED)}, and stays so in fresh "
             "samples. That alone takes its mean past the limit."
         )
-        return Reason(Cause.REGRESSION, text, "If that is intended, accept it", self._rebase)
+        return Reason(Cause.REGRESSION, text, _IF_INTENDED, self._rebase)
 
     def whole_fall(self, fall: Fall) -> Reason:
         text = (
             f"Small losses have added up: the score has fallen {100 * (fall.chosen - fall.now):.1f}"
             f" points since the combo was chosen, from {fall.chosen:.1%} to {fall.now:.1%}."
         )
-        return Reason(Cause.REGRESSION, text, "To accept the whole fall, run", self._accept_fall)
+        command = f"{self._rebase} --agentopt-accept"
+        return Reason(Cause.REGRESSION, text, "To accept the whole fall, run", command)
 
     def broken(self, tries: Mapping[str, Sequence[Trial]]) -> Reason:
         named = listed([f"{key} ({len(each)} times)" for key, each in tries.items()], _MOST_NAMED)
@@ -239,8 +246,7 @@ class Reasons:
             f"time now: {named}."
         )
         first = next(iter(tries.values()))[0]
-        advice = "If that is intended, accept it"
-        return Reason(Cause.REGRESSION, text, advice, self._rebase, first.error_text)
+        return Reason(Cause.REGRESSION, text, _IF_INTENDED, self._rebase, first.error_text)
 
     def must_pass(self, failed: Sequence[Trial], unknown: Sequence[str]) -> Iterator[Reason]:
         if failed:
@@ -267,6 +273,7 @@ class Reasons:
             yield Reason(Cause.UNKNOWN_COST, text, advice, self._again)
 
     def open_cost(self, pairing: Pairing) -> Reason:
+        """Return the reason for a cost that passes at one end of its bounds, but not the other."""
         trials = [pair.trial for pair in pairing.by_trial if pair.after.cost_bounds]
         advice, command = "When that is mended, run", self._again
         if trials:
@@ -276,7 +283,7 @@ class Reasons:
             command = self._rebase
         else:
             cause = "datapoints that were left out may share these prompts in the provider's cache"
-            advice, command = "Run it with no filter", self._again
+            advice = "Run it with no filter"
         text = f"The cost may have risen past its limit, but is not known closely enough: {cause}."
         return Reason(Cause.UNKNOWN_COST, text, advice, command)
 
@@ -286,15 +293,18 @@ class Reasons:
             yield Reason(Cause.UNKNOWN_COST, text, "Once it is known, measure it", self._rebase)
 
     def unknown_asserts(self, pairing: Pairing) -> Iterator[Reason]:
-        """Version 0.1 kept a grade, but not whether its trial passed."""
+        """Yield a reason if every trial fails an assert, and the baseline may have done so too.
+
+        A stored baseline with grades but no `failed_asserts` does not say which trials passed.
+        """
         pairs = pairing.every
         is_unknown = any(pair.before.passed is None and pair.after.score for pair in pairs)
         if is_unknown and all(pair.trial.end is End.WRONG for pair in pairs):
             text = "Every trial fails an assert, and the baseline does not say whether it did too."
-            advice = "If that is intended, accept it"
-            yield Reason(Cause.STALE, text, advice, self._rebase, pairs[0].trial.message)
+            yield Reason(Cause.STALE, text, _IF_INTENDED, self._rebase, pairs[0].trial.message)
 
     def unknown_metrics(self, pairing: Pairing) -> Iterator[Reason]:
+        """Yield a reason for each gated metric that the run or the baseline lacks."""
         pairs = [pair for pair in pairing.by_trial if pair.trial.ran_to_its_end]
         reported = {name for pair in pairs for name in pair.after.metrics}
         for name in {**self._limits.metrics, **self._limits.metric_ranges} if pairs else ():
@@ -313,6 +323,7 @@ class Reasons:
             yield Reason(Cause.MISSING, text, advice, command)
 
     def hard_limits(self, trials: Sequence[Trial], old_prices: Prices) -> Iterator[Reason]:
+        """Yield a reason for each hard limit that the run breaks, with no allowance for noise."""
         objective = self._problem.objective
         sound = [trial for trial in trials if trial.is_evidence]
         advice = "Mend the agent, change the limit, or search for a combo that meets it"
@@ -321,8 +332,8 @@ class Reasons:
         if objective.min_score is not None:
             total = sum(trial.score or 0.0 for trial in sound)
             scored = sum(trial.score is not None for trial in trials)
-            if _over(objective.min_score, total / len(sound)):
-                score = total / len(sound)
+            score = total / len(sound)
+            if _over(objective.min_score, score):
                 text = f"The score of {score:.4g} is under min_score={objective.min_score:g}."
                 yield Reason(Cause.HARD_LIMIT, text, advice, self._search)
             elif _over(objective.min_score, total / scored):

@@ -38,10 +38,11 @@ def rebase(
     mode: str = "rebase",
     accepts_a_fall: bool = False,
 ) -> tuple[Verdict, LockEntry | None]:
-    """Accept a run, unless it is incomplete, breaks a hard limit or fails a `must_pass`.
+    """Run what is locked, and return the verdict with the new entry, or None if it is refused.
 
-    A drop that fails the gate by itself has been seen, so a rebase accepts it. Small losses that
-    have added up have not, and need `accepts_a_fall`.
+    A run is refused if it is incomplete, breaks a hard limit or fails a `must_pass`. A drop that
+    fails the gate by itself has been seen by a person, so a rebase accepts it. Small losses that
+    have added up have not been seen, and need `accepts_a_fall`.
     """
     limits = limits or GateLimits()
     why = Reasons(problem, limits, lock_path, mode, node_id)
@@ -52,10 +53,8 @@ def rebase(
         return replace(describe.blank(problem, entry, mode), reasons=[reason]), None
     to_lock = partial(entry_after_rebase, problem, entry)
     problem, entry, rounds = as_it_is_served(problem, entry, rounds)
-    why, verdict = (
-        Reasons(problem, limits, lock_path, mode, node_id),
-        describe.blank(problem, entry, mode),
-    )
+    why = Reasons(problem, limits, lock_path, mode, node_id)
+    verdict = describe.blank(problem, entry, mode)
     repeats = repeats_for_a_baseline(problem, limits.samples)
     try:
         run = LockedRun(problem, entry, rounds, lock_path, phase, repeats)
@@ -91,9 +90,8 @@ def rebase(
         reasons += why.hard_limits(trials, old.prices)
         reasons += why.unknown_cost(trials) if problem.objective.max_cost is not None else ()
         if phase == "baseline":  # A search's own samples are judged by its decision.
-            failing, _ = Confirmation(run, problem.datapoints, buys=True).must_pass(
-                limits.must_pass
-            )
+            again = Confirmation(run, problem.datapoints, buys=True)
+            failing, _ = again.must_pass(limits.must_pass)
             reasons += why.must_pass(failing, ())
     has_dropped = bool(pairing) and _is_plain_drop(comparison.judged()[0], limits.alpha)
     accepts_a_fall = accepts_a_fall or has_dropped or mode == "accept" or phase != "baseline"
@@ -116,6 +114,7 @@ def _is_plain_drop(score: Change, alpha: float) -> bool:
 
 
 def must_pass_notes(limits: GateLimits, trials: Sequence[Trial]) -> list[str]:
+    """Return a warning if a search's winner failed datapoints that must pass."""
     own = (each for each in trials if each.is_evidence and each.datapoint in limits.must_pass)
     failed = sorted({each.datapoint for each in own if not has_passed(each)})
     note = f"In must_pass, but failed: {listed(failed, 10)}. No baseline excuses that in a gate."
