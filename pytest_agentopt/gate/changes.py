@@ -170,6 +170,8 @@ class BaselineComparison:
         """
         column = self._pairing.column(self._cost.read)
         table = column.table[[key not in without for key in column.ids]]
+        if not len(table):  # No cost is known exactly, so no fall can be shown.
+            return False
         table[:, -1] /= 1 + certain_rise
         drift = Drift("cost", table, column.repeats)
         by_drift = 1 - drift.p_value() if drift.deviation else 0.0

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from pytest_agentopt.core.calls import Bounds
 from pytest_agentopt.gate.limits import GateLimits
 from pytest_agentopt.gate.rebase import rebase
 from pytest_agentopt.gate.run import run_gate
@@ -89,6 +90,15 @@ def test_a_longer_prompt_that_pays_for_itself_in_shorter_replies_passes():
     verdict = gate(PROBLEM, entry, noisy_replies(2, prompt=1600, reply=100))
     assert verdict.passed
     assert verdict.certain_rise > 0.1
+
+
+def test_a_longer_prompt_fails_where_every_cost_is_only_bounded():
+    def agent(tokens):
+        paid = call(tokens=tokens)
+        bounds = Bounds(paid.cost_usd, 2 * paid.cost_usd)
+        return lambda n, job: {"calls": (paid,), "cost_usd": None, "cost_bounds": bounds}
+
+    assert "longer prompts add" in text(gate(PROBLEM, lock(PROBLEM, agent(1000)), agent(1300)))
 
 
 def test_a_failed_metric_does_not_hide_a_broken_datapoint():
