@@ -45,7 +45,7 @@ class _PromptUse(NamedTuple):
     """A call, and how many of its prompt's marks had been sent before it."""
 
     trial: Trial
-    at: int
+    call: Call
     prefixes: Prefixes
     tokens: Tokens
     by_any: int
@@ -93,7 +93,7 @@ class PromptCache:
             if kind not in means:
                 hits = self._fair_hits.get(kind)
                 means[kind] = sum(hits) / len(hits) if hits else None
-            self._settled[_identity(each.trial.calls[each.at])] = _Repricing(
+            self._settled[_identity(each.call)] = _Repricing(
                 self._correction(each, marks, was_warmed, means[kind]),
                 self._shared_prefix(each),
                 odd and not was_warmed,
@@ -102,10 +102,10 @@ class PromptCache:
             self._apply(trial)
 
     def _register(self, trials: Iterable[Trial]) -> list[_PromptUse]:
-        calls = [(t, at, c) for t in trials for at, c in enumerate(t.calls) if _is_cacheable(c)]
+        calls = [(trial, call) for trial in trials for call in trial.calls if _is_cacheable(call)]
         sent_by_trial: defaultdict[int, set[int]] = defaultdict(set)
         seen, done = [], set()
-        for trial, at, call in sorted(calls, key=lambda each: each[2].sent_at):
+        for trial, call in sorted(calls, key=lambda each: each[1].sent_at):
             assert call.prefixes
             assert call.tokens
             marks, own = call.prefixes.marks, sent_by_trial[id(trial)]
@@ -115,7 +115,7 @@ class PromptCache:
                 warm = _depth(marks[:by_any], self._is_warm_at(call.sent_at))
                 by_its_trial = _depth(marks, own.__contains__)
                 seen.append(
-                    _PromptUse(trial, at, call.prefixes, call.tokens, by_any, by_its_trial, warm)
+                    _PromptUse(trial, call, call.prefixes, call.tokens, by_any, by_its_trial, warm)
                 )
                 self._note(marks, call, trial.datapoint)
             own.update(marks)
@@ -144,7 +144,7 @@ class PromptCache:
 
     def _fair_marks(self, seen: _PromptUse) -> int:
         """How much of the prompt production would find in the cache."""
-        datapoints = len(self._datapoints[seen.trial.calls[seen.at].model])
+        datapoints = len(self._datapoints[seen.call.model])
         common = max(_FEWEST_FOR_A_COMMON_PREFIX, datapoints / 2)
 
         def is_kept_warm_by_others(mark: int) -> bool:
@@ -158,7 +158,7 @@ class PromptCache:
     def _correction(
         self, seen: _PromptUse, marks: int, was_warmed: bool, fair_hits: float | None
     ) -> float | None:
-        hits, miss_usd = seen.tokens.cache_read, seen.trial.calls[seen.at].miss_usd
+        hits, miss_usd = seen.tokens.cache_read, seen.call.miss_usd
         if was_warmed:
             extra = hits - (_likely_hits(seen, marks) if fair_hits is None else fair_hits)
             if extra > 0:
@@ -230,7 +230,7 @@ def _kind(seen: _PromptUse, marks: int) -> object:
     """Equal for calls that production would serve alike."""
     if marks:
         return seen.prefixes.marks[marks - 1]
-    return seen.trial.calls[seen.at].model, seen.prefixes.is_all_text
+    return seen.call.model, seen.prefixes.is_all_text
 
 
 def _was_cold(seen: _PromptUse, marks: int) -> bool:

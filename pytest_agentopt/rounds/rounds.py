@@ -6,8 +6,7 @@ refusals and outages, and see results in an order that does not depend on concur
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import KW_ONLY, dataclass, replace
 
 from pytest_agentopt.core import real_time
 from pytest_agentopt.core.calls import Call
@@ -48,39 +47,33 @@ class Round:
     cost_usd: float = 0.0  # The known part of what it would have cost with no cache.
 
 
+@dataclass(eq=False)
 class Rounds:
-    def __init__(
-        self,
-        space: Space,
-        execute: Execute,
-        *,
-        repeats: int = 1,
-        on_trial: Callable[[Trial], None] = lambda trial: None,
-        groups: Mapping[str, int] | None = None,
-        pause: Callable[[float], None] = real_time.sleep,
-        datapoints: Sequence[Datapoint] = (),
-        has_budget: bool = False,
-        processes: int = 1,
-        on_progress: Callable[[], None] = lambda: None,
-    ) -> None:
-        """`on_trial` gets each trial once its cost is final, at the latest as its round ends."""
-        self.space = space
-        self.repeats = repeats
-        self.table = TrialTable(space.roles)
+    space: Space
+    execute: Execute
+    _: KW_ONLY
+    repeats: int = 1
+    # It gets each trial once its cost is final, at the latest as its round ends.
+    on_trial: Callable[[Trial], None] = lambda trial: None
+    groups: Mapping[str, int] | None = None
+    pause: Callable[[float], None] = real_time.sleep
+    datapoints: Sequence[Datapoint] = ()
+    has_budget: bool = False
+    processes: int = 1
+    on_progress: Callable[[], None] = lambda: None
+
+    def __post_init__(self) -> None:
+        self.table = TrialTable(self.space.roles)
         self.history: list[Round] = []
         self.halt: Halt | None = None
         self.discarded_calls: list[Call] = []  # Of unknown cost, in trials that the table lacks.
-        self._execute = execute
-        self._on_trial = on_trial
-        self._on_progress = on_progress
-        self._ordering = Ordering(datapoints, groups or {})
-        self._controls = ControlTrials([each.id for each in datapoints], self.probe)
-        self._rules = rules = StopRules(space, self._controls.has_answered)
+        self._ordering = Ordering(self.datapoints, self.groups or {})
+        self._controls = ControlTrials([each.id for each in self.datapoints], self.probe)
+        self._rules = rules = StopRules(self.space, self._controls.has_answered)
         self.refused, self.broken, self.stopped = rules.refused, rules.broken, rules.stopped
         self._prompt_cache = PromptCache()
-        self._agent_cache = AgentCache(space, self.probe, processes)
-        self._unseen = UnmeteredSpend(space) if has_budget else None
-        self._pause = pause
+        self._agent_cache = AgentCache(self.space, self.probe, self.processes)
+        self._unseen = UnmeteredSpend(self.space) if self.has_budget else None
         self._finished: dict[Job, Trial | None] = {}
         self._with_calls: list[Trial] = []  # All that this round ran, kept or not.
         self._awaiting_cost: list[Trial] = []
@@ -89,19 +82,6 @@ class Rounds:
         self._spent_on_failed_tries: dict[Job, float] = {}
         self._failure_streak: list[Trial] = []
         self._as_it_stands: Rounds | None = None
-        self._with_no_roles = partial(
-            Rounds,
-            Space({}),
-            execute,
-            repeats=repeats,
-            on_trial=on_trial,
-            groups=groups,
-            pause=pause,
-            datapoints=datapoints,
-            has_budget=has_budget,
-            processes=processes,
-            on_progress=on_progress,
-        )
 
     @property
     def spent_usd(self) -> float:
@@ -116,7 +96,7 @@ class Rounds:
         if combo or not self.space.roles:
             return self
         if self._as_it_stands is None:
-            self._as_it_stands = self._with_no_roles()
+            self._as_it_stands = replace(self, space=Space({}))
             self._as_it_stands.discarded_calls = self.discarded_calls
         return self._as_it_stands
 
@@ -140,7 +120,7 @@ class Rounds:
         )
         with self._halting():
             while not self.halt and (first := next(jobs, None)):
-                self._execute(self._until_trouble(first, jobs), self._record)
+                self.execute(self._until_trouble(first, jobs), self._record)
                 self._retry_failed()
                 self._check_rejections()
         trials = [trial for trial in self._finished.values() if trial]
@@ -174,7 +154,7 @@ class Rounds:
         waiting, self._awaiting_cost = self._awaiting_cost, []
         with self._halting():
             for trial in waiting:
-                self._on_trial(trial)
+                self.on_trial(trial)
 
     def _jobs(self, cells: Iterable[Cell], repeats: range, replay_only: bool) -> Iterator[Job]:
         for combo, datapoint in cells:
@@ -206,7 +186,7 @@ class Rounds:
         for tries, seconds in enumerate(pauses, start=1):
             if self.halt or not self._failed:
                 break
-            self._pause(seconds)
+            self.pause(seconds)
             failed, self._failed = self._failed, {}
             last_try = tries == len(pauses)
             answering = self._controls.answering([*failed.values()]) if last_try else frozenset()
@@ -215,7 +195,7 @@ class Rounds:
                 for job in failed
                 if not self.halt and not self.stopped(job.combo)
             )
-            self._execute(jobs, self._record_retry)
+            self.execute(jobs, self._record_retry)
         self._open_refusals = 0
         if suspected and self._failure_streak is streak and not self.halt:
             self.halt = Halt(
@@ -235,9 +215,7 @@ class Rounds:
         """Run a trial that is paid for but not kept. Return None if the run has to stop."""
         trials: list[Trial] = []
         if not self.halt:
-            self._execute(
-                iter([job._replace(is_probe=True)]), lambda _, trial: trials.append(trial)
-            )
+            self.execute(iter([job._replace(is_probe=True)]), lambda _, trial: trials.append(trial))
         for trial in trials:
             self._account_for(trial)
             self._discard(trial)
@@ -303,5 +281,5 @@ class Rounds:
         if may_be_repriced(trial):
             self._awaiting_cost.append(trial)
         else:
-            self._on_trial(trial)
-        self._on_progress()
+            self.on_trial(trial)
+        self.on_progress()

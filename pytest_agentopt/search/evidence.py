@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import blake2b
+from itertools import islice
 from math import sqrt
 from typing import NamedTuple
 
@@ -156,12 +157,9 @@ class Evidence:
         """So many more cells for each combo, datapoint by datapoint across the combos."""
         picks = []
         for combo, count in wanted:
-            row, place = self.row(combo), 0
-            while count > 0 and place < len(self.order):
-                if place not in row:
-                    picks.append((place, combo))
-                    count -= 1
-                place += 1
+            row = self.row(combo)
+            lacking = (place for place in range(len(self.order)) if place not in row)
+            picks += [(place, combo) for place in islice(lacking, count)]
         picks.sort(key=lambda pick: pick[0])
         return [Cell(combo, self.order[place]) for place, combo in picks]
 

@@ -14,7 +14,7 @@ from pytest_agentopt.core.trial_table import TrialTable
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 from pytest_agentopt.search.loop import Propose, run_search
-from pytest_agentopt.search.plan import SearchPlan, find_selector, plan_search
+from pytest_agentopt.search.plan import find_selector, plan_search
 from pytest_agentopt.search.result import SearchResult
 from pytest_agentopt.search.selectors.base import Selector
 from pytest_agentopt.search.selectors.options import declared_options
@@ -53,28 +53,28 @@ def replay(
     objective = Objective.taken_from(settings)
     extra = {selector.__name__: selector} if isinstance(selector, type) else {}
     name = selector.__name__ if isinstance(selector, type) else selector
-    plan = _plan(name, {**(options or {}), **settings}, seed, extra)
+    options = {**(options or {}), **settings}
+    # Here a misspelt keyword may have been meant for the objective as well as the selector.
+    valid = [*OBJECTIVE_FIELDS, *declared_options(find_selector(name, extra)), "holdout", "prior"]
+    for key in options:
+        if key not in valid and key != "delta":
+            raise AgentoptError(f"replay with {name}: {unknown_name('argument', key, valid)}")
+    plan = plan_search(name, options, seed, extra)
     recorded = read_table(table, eval_name)
     priors = tuple(read_priors(prior_sources(prior)))
     problem = replace(problem_of(recorded, objective), priors=priors)
-    rounds = Rounds(problem.space, _TableExecutor(recorded), repeats=problem.repeats)
+
+    def execute(jobs: Iterator[Job], hand_back: Callable[[Job, Trial], None]) -> None:
+        for job in jobs:
+            hand_back(job, _recorded_trial(recorded, job))
+
+    rounds = Rounds(problem.space, execute, repeats=problem.repeats)
     result = run_search(plan, problem, rounds, propose=propose)
     if result.ending is Ending.INTERRUPTED:
         raise KeyboardInterrupt
     if result.ending is Ending.ERROR:
         raise AgentoptError(result.ending_message)
     return account(result)
-
-
-def _plan(
-    name: str, options: Mapping[str, object], seed: int, extra: Mapping[str, type]
-) -> SearchPlan:
-    """Here a misspelt keyword may have been meant for the objective as well as the selector."""
-    valid = [*OBJECTIVE_FIELDS, *declared_options(find_selector(name, extra)), "holdout", "prior"]
-    for key in options:
-        if key not in valid and key != "delta":
-            raise AgentoptError(f"replay with {name}: {unknown_name('argument', key, valid)}")
-    return plan_search(name, options, seed, extra)
 
 
 def problem_of(table: TrialTable, objective: Objective) -> Problem:
@@ -118,29 +118,21 @@ def _total(trials: list[Trial], besides: float = 0.0) -> float | None:
     return besides + sum(trial.spent_usd for trial in trials)
 
 
-class _TableExecutor:
-    def __init__(self, table: TrialTable) -> None:
-        self._table = table
-
-    def __call__(self, jobs: Iterator[Job], hand_back: Callable[[Job, Trial], None]) -> None:
-        for job in jobs:
-            hand_back(job, self._trial(job))
-
-    def _trial(self, job: Job) -> Trial:
-        repeats = self._table.row(job.combo).get(job.datapoint, ())
-        if job.repeat >= len(repeats):
-            return Trial(job.combo, job.datapoint, End.SKIPPED, repeat=job.repeat)
-        was = repeats[job.repeat]
-        return Trial(
-            job.combo,
-            job.datapoint,
-            # A recorded failure is final: trying again would find it again, and pay again.
-            End.AGENT_ERROR if was.end is End.PROVIDER_ERROR else was.end,
-            was.score,
-            was.cost_usd,
-            was.latency_s,
-            spent_usd=was.cost_usd or 0.0,
-            repeat=job.repeat,
-            unknown_cost=was.unknown_cost,
-            cost_bounds=was.cost_bounds,
-        )
+def _recorded_trial(table: TrialTable, job: Job) -> Trial:
+    repeats = table.row(job.combo).get(job.datapoint, ())
+    if job.repeat >= len(repeats):
+        return Trial(job.combo, job.datapoint, End.SKIPPED, repeat=job.repeat)
+    was = repeats[job.repeat]
+    return Trial(
+        job.combo,
+        job.datapoint,
+        # A recorded failure is final: trying again would find it again, and pay again.
+        End.AGENT_ERROR if was.end is End.PROVIDER_ERROR else was.end,
+        was.score,
+        was.cost_usd,
+        was.latency_s,
+        spent_usd=was.cost_usd or 0.0,
+        repeat=job.repeat,
+        unknown_cost=was.unknown_cost,
+        cost_bounds=was.cost_bounds,
+    )

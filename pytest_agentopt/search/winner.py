@@ -100,6 +100,5 @@ def _after_completing(driver: Driver, combo: Combo) -> Standing | None:
 
 def _long_shot(driver: Driver) -> Standing | None:
     """Before saying that nothing will do, return a row that may yet meet the constraints."""
-    evidence, objective = driver.selector.evidence, driver.selector.objective
-    hopes = paired_standings(evidence.measured(), HOPEFUL)
-    return objective.choose(hopes)
+    hopes = paired_standings(driver.selector.evidence.measured(), HOPEFUL)
+    return driver.selector.objective.choose(hopes)

@@ -29,14 +29,14 @@ class ArmElimination(EliminatingSelector):
         z: Positive = 0.9,
         delta: Probability | None = None,
     ) -> None:
-        super().__init__(setup)
+        super().__init__(setup, z)
         self.widths = widths(len(self.order), first_batch, growth)
         self._delta = delta
-        self._bound = race_bound(self.problem, len(self.order), delta, z)
+        self.bound = race_bound(self.problem, len(self.order), delta, z)
         self._finished = False
 
     def steps(self) -> Iterator[Cells]:
-        yield from self.eliminate(self.space.combos, self._bound)
+        yield from self.eliminate(self.space.combos)
         self._finished = True
 
     def findings(self, chosen: Combo | None) -> Findings:

@@ -15,7 +15,6 @@ from pytest_agentopt.search.evidence import Observations
 from pytest_agentopt.search.selectors.auto.panel import Coding
 from pytest_agentopt.search.selectors.base import Cells, Setup
 from pytest_agentopt.search.selectors.elimination.base import EliminatingSelector
-from pytest_agentopt.search.selectors.elimination.bounds import NormalBound
 from pytest_agentopt.search.selectors.options import Count
 
 _USUAL_FRACTION = 0.4
@@ -28,7 +27,7 @@ class Bayesian(EliminatingSelector):
     max_combos = 20_000
 
     def __init__(self, setup: Setup, *, combos: Count | None = None, screen: Count = 24) -> None:
-        super().__init__(setup)
+        super().__init__(setup, _FINAL_Z)
         if find_spec("botorch") is None:
             raise AgentoptError(
                 "bayesian needs BoTorch: pip install 'pytest-agentopt[bayes]'. "
@@ -52,7 +51,7 @@ class Bayesian(EliminatingSelector):
             untried = self.evidence.running(combo for combo in untried if combo not in taken)
             size = min(ceil(self._count * 2 / 3 / _FITS), self._count - len(screened))
             batch = self._most_promising(untried, size)
-        yield from self.eliminate(screened, NormalBound(_FINAL_Z, len(self.order)))
+        yield from self.eliminate(screened)
 
     def _most_promising(self, untried: Sequence[Combo], count: int) -> list[Combo]:
         rows = [row for row in self.evidence.measured() if isfinite(self._value(row))]

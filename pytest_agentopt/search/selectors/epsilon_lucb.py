@@ -104,7 +104,7 @@ class EpsilonLucb(StepwiseSelector):
 
     def contenders(self) -> Sequence[Combo]:
         if self._challengers is None:
-            return self.evidence.running(self.space.combos)
+            return super().contenders()
         leader = self.leader()
         return list(dict.fromkeys([*self._challengers, *([leader.combo] if leader else [])]))
 

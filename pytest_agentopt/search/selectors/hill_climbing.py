@@ -6,7 +6,6 @@ from typing import Annotated
 from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.search.selectors.base import Cells, Setup
 from pytest_agentopt.search.selectors.elimination.base import EliminatingSelector
-from pytest_agentopt.search.selectors.elimination.bounds import NormalBound
 from pytest_agentopt.search.selectors.options import Number, Positive, one_of
 
 Restarts = Annotated[int, Number("a whole number of 0 or more", 0, whole=True)]
@@ -22,9 +21,8 @@ class HillClimbing(EliminatingSelector):
         neighbours: Neighbours = "price",
         z: Positive = 1.2,
     ) -> None:
-        super().__init__(setup)
+        super().__init__(setup, z)
         self._restarts = restarts
-        self._bound = NormalBound(z, len(self.order))
         prices = self.problem.list_prices if neighbours == "price" else {}
         self._ladders = [
             sorted(labels, key=prices.__getitem__) if prices.keys() >= set(labels) else list(labels)
@@ -40,7 +38,7 @@ class HillClimbing(EliminatingSelector):
                 yield from self._climb(start, peaks)
             if len(peaks) > self._restarts:
                 break
-        yield from self.eliminate(list(dict.fromkeys(peaks)), self._bound)
+        yield from self.eliminate(list(dict.fromkeys(peaks)))
 
     def _climb(self, here: Combo, peaks: list[Combo]) -> Iterator[Cells]:
         while here not in self._stood_on:
@@ -48,7 +46,7 @@ class HillClimbing(EliminatingSelector):
             # Price is a rough guide to quality, so a peak has to beat the far swaps as well.
             for reach in (1, max(map(len, self._ladders), default=1)):
                 rivals = [here, *self._swaps(here, reach)]
-                yield from self.eliminate(rivals, self._bound)
+                yield from self.eliminate(rivals)
                 if (best := self._best(self.contenders() or rivals)) not in (here, None):
                     break
             if best is None:

@@ -9,7 +9,6 @@ from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 from pytest_agentopt.search.selectors.base import Cells, Findings, Setup
 from pytest_agentopt.search.selectors.elimination.base import EliminatingSelector
-from pytest_agentopt.search.selectors.elimination.bounds import NormalBound
 from pytest_agentopt.search.selectors.options import Count, Positive
 
 _PROMPT = """\
@@ -27,16 +26,15 @@ _MOST_REPLY_CHARACTERS = 100_000
 
 class LmProposal(EliminatingSelector):
     def __init__(self, setup: Setup, *, model: str, combos: Count = 8, z: Positive = 1.0) -> None:
-        super().__init__(setup)
+        super().__init__(setup, z)
         self._propose = setup.propose
         self._model = model
         self._count = combos
-        self._bound = NormalBound(z, len(self.order))
         self._faults: list[str] = []
 
     def steps(self) -> Iterator[Cells]:
         reply = self._propose(self._model, self._prompt())
-        yield from self.eliminate(self._shortlist(reply), self._bound)
+        yield from self.eliminate(self._shortlist(reply))
 
     def _prompt(self) -> str:
         facts = {

@@ -1,6 +1,7 @@
 """A selector's options: its keyword-only arguments, read from values or command-line text."""
 
 from collections.abc import Callable, Mapping
+from configparser import ConfigParser
 from dataclasses import dataclass
 from inspect import Parameter, signature
 from math import inf, isfinite, nan
@@ -8,9 +9,6 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
-
-_TRUTHS = {"true": True, "yes": True, "on": True, "1": True}
-_TRUTHS |= {"false": False, "no": False, "off": False, "0": False}
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ class Number:
 
 
 def flag(value: object) -> bool:
-    if (truth := _TRUTHS.get(str(value).strip().casefold())) is None:
+    if (truth := ConfigParser.BOOLEAN_STATES.get(str(value).strip().casefold())) is None:
         raise ValueError("true or false")
     return truth
 

@@ -6,7 +6,6 @@ from math import ceil
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.search.selectors.base import Cells, Setup
 from pytest_agentopt.search.selectors.elimination.base import EliminatingSelector
-from pytest_agentopt.search.selectors.elimination.bounds import NormalBound
 from pytest_agentopt.search.selectors.options import Count, Positive, Share
 
 _USUAL_FRACTION = 0.5
@@ -22,17 +21,16 @@ class RandomSearch(EliminatingSelector):
         combos: Count | None = None,
         z: Positive = 1.0,
     ) -> None:
-        super().__init__(setup)
+        super().__init__(setup, z)
         if fraction and combos:
             raise AgentoptError("random_search takes fraction or combos, not both")
         share = ceil((fraction or _USUAL_FRACTION) * len(self.space))
         self._count = combos or (share if fraction else min(max(share, 2), _USUAL_MOST))
-        self._bound = NormalBound(z, len(self.order))
 
     def steps(self) -> Iterator[Cells]:
         shuffled = self.rng.permutation(len(self.space))
         for start in range(0, len(shuffled), self._count):
             drawn = shuffled[start : start + self._count]
-            yield from self.eliminate([self.space.combos[index] for index in drawn], self._bound)
+            yield from self.eliminate([self.space.combos[index] for index in drawn])
             if self.evidence.measured():  # If not, all were refused, broken or skipped.
                 return

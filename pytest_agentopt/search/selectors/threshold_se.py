@@ -7,7 +7,7 @@ from pytest_agentopt.core.objective import ROUNDING
 from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.search.selectors.base import Cells, Findings, Setup
 from pytest_agentopt.search.selectors.elimination.base import EliminatingSelector, widths
-from pytest_agentopt.search.selectors.elimination.bounds import NormalBound, bound_for
+from pytest_agentopt.search.selectors.elimination.bounds import bound_for
 from pytest_agentopt.search.selectors.options import Positive, Probability, Score
 
 ABOVE, BELOW, UNDECIDED = "above", "below", "undecided"
@@ -28,11 +28,11 @@ class ThresholdSe(EliminatingSelector):
         z: Positive = 2.5,
         delta: Probability | None = None,
     ) -> None:
-        super().__init__(setup)
+        super().__init__(setup, _WINNER_Z)
         choices = (threshold, self.objective.min_score, _USUAL_THRESHOLD)
         self._threshold = next(each for each in choices if each is not None)
         self._delta = delta
-        self._bound = bound_for(delta, z, claims=len(self.space), datapoints=len(self.order))
+        self._class_bound = bound_for(delta, z, claims=len(self.space), datapoints=len(self.order))
         self._classes: dict[Combo, str] = {}
 
     def steps(self) -> Iterator[Cells]:
@@ -42,14 +42,14 @@ class ThresholdSe(EliminatingSelector):
             undecided = self.evidence.running(self.alive)
             if undecided and width < len(self.order):
                 scores = self.evidence.block(undecided, width).score
-                above = self._bound.above(scores, self._threshold, lowest=0.0)
-                below = self._bound.above(-scores, -self._threshold)
+                above = self._class_bound.above(scores, self._threshold, lowest=0.0)
+                below = self._class_bound.above(-scores, -self._threshold)
                 self._classes |= dict.fromkeys(compress(undecided, above), ABOVE)
                 self._classes |= dict.fromkeys(compress(undecided, below), BELOW)
             self.alive = [combo for combo in undecided if combo not in self._classes]
         classes = self._classified()
         finalists = [combo for combo, side in classes.items() if side == ABOVE] or list(classes)
-        yield from self.eliminate(finalists, NormalBound(_WINNER_Z, len(self.order)))
+        yield from self.eliminate(finalists)
 
     def _classified(self) -> dict[Combo, str]:
         """A complete row speaks for itself. One that is exactly at the threshold is above."""

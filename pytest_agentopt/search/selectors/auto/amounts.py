@@ -35,7 +35,7 @@ def fit_amounts(panel: Panel, amounts: Sequence[Amount], logs: Floats | None = N
     known = np.isfinite(means)
     if logs is not None and logs.any():
         means = _towards(np.exp(logs[panel.codes].sum(axis=1)), means, panel)
-    parts = share_out(panel.indicators[known], means[known], panel.coding.roles)
+    parts = share_out(panel.indicators[known], means[known], panel.roles)
     least = float(means[known].min()) / 2 if known.any() else 0.0
     mean = np.where(known, means, np.maximum(parts[panel.codes].sum(axis=1), least))
     freedom = np.where(known, np.maximum(panel.scored - 1, 0), 0)

@@ -1,6 +1,7 @@
 """Keeps the model in step with the evidence, on a panel of bounded size."""
 
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from math import log1p, sqrt
 
 import numpy as np
@@ -138,13 +139,9 @@ class Surrogate:
         combos, stopped = self._problem.space.combos, self._evidence.stopped
         enough = min(count + len(self._lines) + len(stopped), len(appeal))
         top = np.argpartition(-appeal, enough - 1)[:enough]
-        found = []
-        for index in top[np.lexsort((top, -appeal[top]))]:
-            if combos[index] not in self._lines and combos[index] not in stopped:
-                found.append(combos[index])
-                if len(found) == count:
-                    break
-        return found
+        ranked = (combos[index] for index in top[np.lexsort((top, -appeal[top]))])
+        untried = (combo for combo in ranked if combo not in self._lines and combo not in stopped)
+        return list(islice(untried, count))
 
 
 def _dearness(costs: Floats, panel_costs: Amounts) -> Floats:

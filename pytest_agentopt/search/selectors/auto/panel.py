@@ -1,7 +1,6 @@
 """The combos that the model is thinking about, as arrays. Never the whole of a large space."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -81,64 +80,32 @@ def _amount(mean: float | None, values: Floats) -> Amount:
 UNTRIED = line_of(Observations(()))
 
 
-@dataclass(frozen=True)
 class Panel:
     """Longest line first, so each datapoint has been seen by a leading run of the combos."""
 
-    combos: Sequence[Combo]
-    lines: Sequence[UnbrokenRun]
-    coding: Coding
-    datapoints: int
-
-    @cached_property
-    def codes(self) -> Indices:
-        return self.coding.of(self.combos)
-
-    @cached_property
-    def indicators(self) -> Floats:
-        return self.coding.indicators(self.codes)
-
-    @cached_property
-    def sharing(self) -> Floats:
-        """For each role, which pairs of combos have the same candidate in it."""
-        by_role = self.codes.T if self.coding.roles > 1 else self.codes.T[:0]
-        same: Flags = by_role[:, :, None] == by_role[:, None, :]
-        return same.astype(float)
-
-    @cached_property
-    def tried(self) -> Indices:
-        return np.array([len(line.scores) for line in self.lines], dtype=np.intp)
-
-    @cached_property
-    def scored(self) -> Indices:
-        return np.array([line.scored for line in self.lines], dtype=np.intp)
-
-    @cached_property
-    def complete(self) -> Flags:
-        return np.asarray(self.tried == self.datapoints)
-
-    @cached_property
-    def seen(self) -> Flags:
-        return np.arange(self.tried.max()) < np.where(self.scored, self.tried, 0)[:, None]
-
-    @cached_property
-    def scores(self) -> Floats:
-        """0 where nothing was seen."""
-        scores = np.zeros(self.seen.shape)
-        for padded, line in zip(scores, self.lines, strict=True):
+    def __init__(
+        self, combos: Sequence[Combo], lines: Sequence[UnbrokenRun], coding: Coding, datapoints: int
+    ) -> None:
+        self.combos = combos
+        self.lines = lines
+        self.datapoints = datapoints
+        self.roles = coding.roles
+        self.codes = coding.of(combos)
+        self.indicators = coding.indicators(self.codes)
+        by_role = self.codes.T if coding.roles > 1 else self.codes.T[:0]
+        self.sharing: Floats = (by_role[:, :, None] == by_role[:, None, :]).astype(float)
+        self.tried = np.array([len(line.scores) for line in lines], dtype=np.intp)
+        self.scored = np.array([line.scored for line in lines], dtype=np.intp)
+        self.complete: Flags = self.tried == datapoints
+        lengths = np.where(self.scored, self.tried, 0)
+        self.seen: Flags = np.arange(self.tried.max()) < lengths[:, None]
+        self.scores = np.zeros(self.seen.shape)
+        for padded, line in zip(self.scores, lines, strict=True):
             padded[: len(line.scores)] = line.scores
-        return scores
-
-    @cached_property
-    def means(self) -> Floats:
-        return np.asarray(self.scores.sum(axis=1) / np.maximum(self.tried, 1))
+        self.means: Floats = self.scores.sum(axis=1) / np.maximum(self.tried, 1)
+        self.sampling_variance: Floats = (1 - self.tried / datapoints) / np.maximum(self.scored, 1)
 
     def within_reach(self, means: Floats) -> Floats:
         """What is unseen lies between 0 and 1, which a Gaussian does not know."""
         share = self.scored / np.maximum(self.scored + self.datapoints - self.tried, 1)
         return np.clip(means, self.means * share, self.means * share + 1 - share)
-
-    @cached_property
-    def sampling_variance(self) -> Floats:
-        """Of a line's mean about its whole row's, for cells of variance 1. It ends at 0."""
-        return (1 - self.tried / self.datapoints) / np.maximum(self.scored, 1)

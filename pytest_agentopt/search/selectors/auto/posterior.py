@@ -1,7 +1,6 @@
 """The posterior in the objective's terms: which combo to pick."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -21,7 +20,7 @@ _MODESTY = 1.15  # The sizes of the effects are fitted too, and the posterior ta
 _SUREST = 0.99  # The model itself may be wrong.
 
 
-@dataclass(frozen=True)
+@dataclass
 class Posterior:
     panel: Panel
     objective: Objective
@@ -30,21 +29,20 @@ class Posterior:
     cost: Amounts
     latency: Amounts
 
-    @cached_property
-    def merit(self) -> Floats:
-        weights = self.objective.cost_weight, self.objective.latency_weight
-        return self.score - weights[0] * self.cost.mean - weights[1] * self.latency.mean
-
-    @cached_property
-    def penalty_variance(self) -> Floats:
-        """Of the weighted cost and latency, which are taken to be independent of the scores."""
-        by_cost = self.objective.cost_weight * self.cost.error
-        return by_cost**2 + (self.objective.latency_weight * self.latency.error) ** 2
-
-    @cached_property
-    def deviation(self) -> Floats:
+    def __post_init__(self) -> None:
+        panel, cost, latency = self.panel, self.cost, self.latency
+        per_usd, per_second = self.objective.cost_weight, self.objective.latency_weight
+        self.merit = self.score - per_usd * cost.mean - per_second * latency.mean
+        self.penalty_variance = (per_usd * cost.error) ** 2 + (per_second * latency.error) ** 2
         variance = np.maximum(self.scores.covariance.diagonal(), 0.0)
-        return np.sqrt(np.where(self.panel.complete, 0.0, variance))
+        self.deviation: Floats = np.sqrt(np.where(panel.complete, 0.0, variance))
+        self.ranked_cost: Floats = np.where(cost.unknown, np.inf, cost.mean.round(15))
+        self.finishing = self._finishing()
+        self.allowed = self._allowed()
+        self.feasible = self._feasible()
+        self.eligible: Flags = (self.feasible >= 0.5) & (panel.means > 0)
+        self.best = self._best_among(self.eligible)
+        self.pick = self._pick_among(self.eligible)
 
     def deviation_from(self, rival: int) -> Floats:
         """Of each merit less the rival's."""
@@ -55,8 +53,7 @@ class Posterior:
         variance[rival] = 0.0
         return np.asarray(np.sqrt(variance))
 
-    @cached_property
-    def allowed(self) -> Floats:
+    def _allowed(self) -> Floats:
         """The chance of meeting `max_cost` and `max_latency`, with nothing needed unknown."""
         objective, chance = self.objective, np.ones(len(self.score))
         if objective.max_cost is not None:
@@ -86,8 +83,7 @@ class Posterior:
             chance[index] = p95(panel.lines[index].latencies.tolist()) <= limit * (1 + ROUNDING)
         return np.asarray(chance)
 
-    @cached_property
-    def feasible(self) -> Floats:
+    def _feasible(self) -> Floats:
         """The chance of meeting every constraint."""
         works = ~(self.panel.complete & (self.score <= 0))
         if self.objective.min_score is None:
@@ -95,23 +91,6 @@ class Posterior:
         room = self.score - self.objective.min_score + ROUNDING
         return np.asarray(self.allowed * works * _chance_of(room, self.deviation))
 
-    @cached_property
-    def eligible(self) -> Flags:
-        return (self.feasible >= 0.5) & (self.panel.means > 0)
-
-    @cached_property
-    def ranked_cost(self) -> Floats:
-        return np.where(self.cost.unknown, np.inf, self.cost.mean.round(15))
-
-    @cached_property
-    def best(self) -> int | None:
-        return self._best_among(self.eligible)
-
-    @cached_property
-    def pick(self) -> int | None:
-        return self._pick_among(self.eligible)
-
-    @cached_property
     def unproven_pick(self) -> int | None:
         """A combo that would be the pick, but that has yet to score at all."""
         if not self.panel.means.any():
@@ -119,8 +98,7 @@ class Posterior:
         pick = self._pick_among(self.feasible >= 0.5)
         return None if pick is None or self.eligible[pick] else pick
 
-    @cached_property
-    def finishing(self) -> Floats:
+    def _finishing(self) -> Floats:
         """The winner's row has to be completed, and a dear one must promise to repay that."""
         costs, left = self.cost.mean, 1 - self.panel.tried / self.panel.datapoints
         if self.objective.tolerance or not costs.any():  # Then the best only sets the bar.

@@ -81,8 +81,8 @@ class Auto(Selector):
         if (posterior := self._posterior) is None:
             return ()
         returns = self._returns(posterior)
-        if posterior.unproven_pick is not None:
-            returns[posterior.unproven_pick] = max(returns.max(), 1.0)
+        if (unproven := posterior.unproven_pick()) is not None:
+            returns[unproven] = max(returns.max(), 1.0)
         if returns.max() < 1:
             return self._ties_and_frontier(posterior)
         racing = {*np.flatnonzero(returns >= 1).tolist(), posterior.pick}

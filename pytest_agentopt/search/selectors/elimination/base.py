@@ -6,7 +6,7 @@ from math import ceil
 
 from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.search.selectors.base import Cells, Setup, StepwiseSelector
-from pytest_agentopt.search.selectors.elimination.bounds import Bound
+from pytest_agentopt.search.selectors.elimination.bounds import Bound, NormalBound
 from pytest_agentopt.search.selectors.elimination.race import Race
 
 FIRST_BATCH = 8
@@ -23,19 +23,20 @@ def widths(datapoints: int, first_batch: int = FIRST_BATCH, growth: float = GROW
 
 
 class EliminatingSelector(StepwiseSelector):
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, z: float) -> None:
         super().__init__(setup)
+        self.bound: Bound = NormalBound(z, len(self.order))
         self.alive: Sequence[Combo] | None = None
         self.widths = widths(len(self.order))
 
-    def eliminate(self, combos: Sequence[Combo], bound: Bound) -> Iterator[Cells]:
+    def eliminate(self, combos: Sequence[Combo]) -> Iterator[Cells]:
         """Leaves in `alive` the combos that were never clearly beaten."""
         self.alive = combos
         for width in self.widths:
             yield self.evidence.up_to(self.alive, width)
             self.alive = self.evidence.running(self.alive)
             if len(self.alive) > 1 and width < len(self.order):
-                race = Race(self.evidence, self.alive, width, self.objective, bound)
+                race = Race(self.evidence, self.alive, width, self.objective, self.bound)
                 self.alive = list(compress(self.alive, race.survivors()))
             if len(self.alive) <= 1:
                 return

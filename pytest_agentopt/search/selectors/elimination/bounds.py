@@ -7,7 +7,6 @@ without replacement, and NaN marks a cell with no value.
 from dataclasses import dataclass
 from math import log
 from statistics import NormalDist
-from typing import Protocol
 
 import numpy as np
 
@@ -17,18 +16,6 @@ from pytest_agentopt.core.statistics import Flags, Floats
 # Shares of the largest stake that cannot lose everything. Averaging over them needs no tuning.
 _STAKES = (0.04, 0.1, 0.2, 0.35, 0.55, 0.8, 0.97)
 _LUCK = 0.25  # Standard errors added for each e-fold of rivals.
-
-
-class Bound(Protocol):
-    @property
-    def z(self) -> float:
-        """Standard errors of like strictness, for costs and latencies, which have no range."""
-
-    def among(self, rivals: int) -> "Bound":
-        """The bound for comparisons with the best of so many, which is ahead partly by luck."""
-
-    def above(self, values: Floats, margin: float, lowest: float = -1.0) -> Flags:
-        """`lowest` is the least that a value can be: -1 for a difference of scores."""
 
 
 def row_means(values: Floats) -> Floats:
@@ -96,6 +83,9 @@ class BettingBound:
         certain = total[:, -1] + (left[-1] - 1) * min(lowest - margin, 0.0) > ROUNDING
         clear: Flags = certain | (capital.max(axis=1) >= -log(self.risk))
         return clear
+
+
+Bound = NormalBound | BettingBound
 
 
 def bound_for(delta: float | None, z: float, *, claims: int, datapoints: int) -> Bound:

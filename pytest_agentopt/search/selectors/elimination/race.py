@@ -101,12 +101,6 @@ class Race:
         errors = bounds.standard_errors(self._merit, self._datapoints, prior_squares=0.5)
         return np.nan_to_num(self.merits + self._bound.z * errors, nan=np.inf)
 
-    def leader(self) -> int | None:
-        """The best of those that clearly meet the constraints, ties to the cheaper."""
-        if not self.safe.any():
-            return None
-        return int(np.lexsort((self.costs, -self.merits.round(9), ~self.safe))[0])
-
     def trailing(self, rival: int, margin: float = 0.0) -> Flags:
         """Those that are clearly more than `margin` below `rival`."""
         return self._bound.above(self._merit[rival] - self._merit, margin)
@@ -128,9 +122,10 @@ class Race:
         """Those that may yet be the answer, or may yet show that another is not."""
         tolerance = self._objective.tolerance
         alive = ~self.out
-        leader = self.leader()
-        if leader is None:
+        if not self.safe.any():
             return alive
+        # The leader is the best of those that clearly meet the constraints, ties to the cheaper.
+        leader = int(np.lexsort((self.costs, -self.merits.round(9), ~self.safe))[0])
         alive &= ~self.trailing(leader, tolerance)
         if tolerance:
             alive &= ~(self.trailing(leader) & self.dearer(leader))
