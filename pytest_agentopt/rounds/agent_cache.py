@@ -13,26 +13,31 @@ from pytest_agentopt.core.problem import Space
 from pytest_agentopt.core.trial import Job, Trial
 from pytest_agentopt.wire.outcome import CallStatus
 
-_RERUNS_TO_BE_SURE = 6  # An agent may also leave a call out by chance.
+# An agent may leave a call out by chance, so this many reruns in a row must do so. It is a
+# judgement: a call that is made half of the time is absent from all with a chance of 1 in 64.
+_RERUNS_TO_BE_SURE = 6
 
 
 class _FirstCalls(NamedTuple):
-    """What the first trial to give a role this candidate, on this datapoint, asked one model."""
+    """The calls to one model in the first trial that gave a role a candidate on a datapoint."""
 
     trial: Trial
     calls: list[Call]
 
 
 class AgentCache:
+    """Detects an agent's own cache, and widens the costs that it makes uncertain."""
+
     def __init__(self, space: Space, probe: Callable[[Job], Trial | None], processes: int) -> None:
         self._space = space
         self._probe = probe
         self._processes = processes  # Each has a cache of its own to fill.
+        # The keys are (datapoint, role, label), and then the model.
         self._first: defaultdict[tuple[str, str, str], dict[str, _FirstCalls]] = defaultdict(dict)
-        self._is_cached: dict[str, bool] = {}  # By model.
+        self._is_cached: dict[str, bool] = {}  # The keys are the models that have been checked.
 
     def check(self, trials: Iterable[Trial], replay_only: bool) -> None:
-        """Widens the cost of each trial that may have been spared a call."""
+        """Widen the cost of each trial that a cache may have spared a call."""
         finished = [trial for trial in trials if trial.ran_to_its_end]
         for trial in finished:
             for first in self._not_repeated(trial, ambiguous_count=True):
@@ -43,6 +48,7 @@ class AgentCache:
             self._widen(trial)
 
     def _register(self, trial: Trial) -> None:
+        """Remember the trial's calls, wherever it is the first to make such calls."""
         labels = self._space.by_role(trial.combo) if trial.calls else {}
         for call in _answered(trial):
             for role in call.roles or ("",):
@@ -52,7 +58,10 @@ class AgentCache:
                     first.calls.append(call)
 
     def _not_repeated(self, trial: Trial, *, ambiguous_count: bool) -> Iterator[_FirstCalls]:
-        """With `ambiguous_count`, a call that could be either of two roles' counts for both."""
+        """Yield the calls that an earlier trial made on this datapoint, and this one did not.
+
+        With `ambiguous_count`, a call that could be either of two roles' counts for both.
+        """
         if not self._first:
             return
         labels, own = self._space.by_role(trial.combo), _answered(trial)
@@ -68,6 +77,7 @@ class AgentCache:
                     yield first
 
     def _leaves_out(self, trial: Trial, model: str, replay_only: bool) -> bool:
+        """Run the trial again, and return whether it keeps leaving out its calls to `model`."""
         job = Job(trial.combo, trial.datapoint, trial.repeat, replay_only=replay_only)
         with_the_calls = in_a_row = 0
         while in_a_row < _RERUNS_TO_BE_SURE and with_the_calls < self._processes:
@@ -81,6 +91,7 @@ class AgentCache:
         return in_a_row == _RERUNS_TO_BE_SURE
 
     def _widen(self, trial: Trial) -> None:
+        """Raise the upper bound of the trial's cost by that of the calls that it was spared."""
         firsts = self._not_repeated(trial, ambiguous_count=False)
         spared = {
             id(call): call
@@ -104,7 +115,7 @@ def _answered(trial: Trial) -> list[Call]:
 
 
 def _skips(before: Sequence[Call], now: Sequence[Call], model: str) -> bool:
-    """Whether calls are missing, as opposed to the agent having asked the model something else."""
+    """Return whether calls to `model` are missing, and not just replaced by other requests."""
     if sum(call.model == model for call in now) >= sum(call.model == model for call in before):
         return False
     requests = {call.request for call in before}

@@ -19,11 +19,13 @@ _FIX = "Build the agent in each trial, with the model that its combo gives."
 
 
 class _TrialCalls(NamedTuple):
+    """A trial's calls, sorted by the roles that they can be put down to."""
+
     trial: Trial
     calls: list[Call]
-    sure: frozenset[str]  # The roles whose model it called.
-    shared: frozenset[str]  # Those whose model it called, but perhaps for another role.
-    strays: frozenset[str]  # The models that are no role's.
+    sure: frozenset[str]  # It certainly called the models of these roles.
+    shared: frozenset[str]  # It called the models of these roles, but perhaps for another role.
+    strays: frozenset[str]  # It called these models, which belong to no role.
 
 
 def why_not_called(
@@ -33,7 +35,10 @@ def why_not_called(
     usual_models: Collection[str] = (),
     usual_roles: Container[str] = (),
 ) -> str:
-    """Empty unless the trials say nothing of some candidate. The usual ones are a baseline's."""
+    """Return why the trials say nothing of some candidate, or "" if there is no such sign.
+
+    `usual_models` and `usual_roles` are those that a baseline's trials called.
+    """
     trials = list(trials)
     if why := _why_unmatched(problem, trials):
         return why
@@ -46,6 +51,7 @@ def why_not_called(
 
 
 def _why_unmatched(problem: Problem, trials: Sequence[Trial]) -> str:
+    """Return a message if no call matched some swapped role, or ""."""
     calls = [call for trial in trials for call in trial.agent_calls] if problem.swaps else []
     called = {role for call in calls for role in call.roles}
     for role, swap in problem.swaps.items():
@@ -61,13 +67,14 @@ def _why_unmatched(problem: Problem, trials: Sequence[Trial]) -> str:
 
 
 def _mostly_start_children(trials: Sequence[Trial]) -> bool:
-    """An SDK starts a child once, to describe the machine."""
+    """Return whether most trials start a process. One may be an SDK describing the machine."""
     return 2 * sum(trial.started_child for trial in trials) > len(trials)
 
 
 def _seen(
     problem: Problem, trials: Iterable[Trial], usual: Collection[str]
 ) -> Iterator[_TrialCalls]:
+    """Yield the calls of each trial that ran to its end and made any."""
     known: dict[tuple[Combo, str, tuple[str, ...]], tuple[str, ...]] = {}
 
     def roles_of(combo: Combo, call: Call) -> tuple[str, ...]:
@@ -93,6 +100,8 @@ def _seen(
 
 
 class _RoleEvidence:
+    """What the trials show about whether the agent uses one role's candidate."""
+
     def __init__(self, problem: Problem, role: str, seen: Sequence[_TrialCalls]) -> None:
         self._role = role
         self._at = problem.space.roles.index(role)
@@ -101,11 +110,14 @@ class _RoleEvidence:
         labels = problem.space.candidates[role]
         self._names = {x: name for x in labels if (name := problem.model_names.get((role, x)))}
         with_it = [each for each in seen if role in each.sure]
+        # These candidates were certainly called.
         self._called = {self._label(each) for each in with_it}
+        # These models are called beside the role's own, so they do not stand in for it.
         self._helpers = frozenset().union(*(each.strays for each in with_it))
         self._without = [each for each in seen if role not in each.shared]
 
     def why(self, usual_roles: Container[str]) -> str:
+        """Return why the role's candidates seem not to be used, or ""."""
         may_be_unseen = self._may_be_called_unseen()
         if not self._without or (may_be_unseen and self._makes_a_difference(by_model=False)):
             return ""
@@ -118,13 +130,16 @@ class _RoleEvidence:
         return self._ignored()
 
     def _may_be_called_unseen(self) -> bool:
+        """Return whether the role's model may be called in a way that is not metered."""
         trials = [each.trial for each in self._without]
         if any(trial.added_usd is not None or trial.unseen for trial in trials):
             return True
         return _mostly_start_children(trials)
 
     def _replaced_by_a_rival(self) -> str:
-        stand_ins: defaultdict[tuple[str, str], set[str]] = defaultdict(set)  # To the datapoints.
+        """Return a message if the agent was given one candidate and called another, or ""."""
+        # This maps (the candidate given, the one called) to the datapoints on which that happened.
+        stand_ins: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
         for each in self._without:
             rivals = [self._candidate_for(model) for model in each.strays - self._helpers]
             for rival in rivals if all(rivals) and self._label(each) in self._priced else ():
@@ -142,6 +157,7 @@ class _RoleEvidence:
         return ""
 
     def _replaced_by_a_stranger(self, usual_roles: Container[str]) -> str:
+        """Return a message if another model always ran in place of the only one tried, or ""."""
         label = self._label(self._seen[0])
         is_a_model = label in self._priced and label in self._names
         if not is_a_model or len(self._without) < len(self._seen):
@@ -155,6 +171,7 @@ class _RoleEvidence:
         return f"Given {self._role}={label}, the agent called {_listed(strays)} instead. {_FIX}"
 
     def _ignored(self) -> str:
+        """Return a message if the agent does the same whichever candidate it gets, or ""."""
         strays = {model for each in self._without for model in each.strays}
         if self._called and not self._called & set(map(self._candidate_for, strays)):
             return ""
@@ -170,7 +187,11 @@ class _RoleEvidence:
         return f"Whatever the {self._role}, the agent called {_listed(strays)}. {_FIX}"
 
     def _makes_a_difference(self, *, by_model: bool) -> bool | None:
-        """Between combos that differ in this role alone. None if no two do."""
+        """Return whether combos that differ in this role alone behave differently.
+
+        The result is None if there are no two such combos. With `by_model`, only the models that
+        they call are compared.
+        """
         alike: defaultdict[Hashable, defaultdict[str, set[Hashable]]]
         alike = defaultdict(lambda: defaultdict(set))
         for each in self._seen:
@@ -193,6 +214,7 @@ class _RoleEvidence:
 
 
 def _is(name: str, model: str) -> bool:
+    """Return whether a candidate's `name` stands for the `model` that a call named."""
     return bool(naming(model, {name: name})) or spell_one_model(name, model)
 
 

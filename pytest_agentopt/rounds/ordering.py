@@ -8,19 +8,25 @@ from pytest_agentopt.core.trial import Cell, Trial
 from pytest_agentopt.metering.cache.prefixes import CACHEABLE_CHARS
 from pytest_agentopt.metering.cache.request_key import digest
 
-_DEEPEST_FIELD = 4
+_DEEPEST_FIELD = 4  # Texts are looked for this many levels down in a datapoint.
 _MOST_SORTED_AT_ONCE = 100_000  # A round makes its cells on demand, and may have millions.
 
 
 class Ordering:
+    """Sorts a round's cells by the fixtures and the prompt prefixes that they share."""
+
     def __init__(self, datapoints: Sequence[Datapoint], fixtures: Mapping[str, int]) -> None:
         self._fixtures = fixtures  # Datapoints that are dear to switch between run group by group.
         self._openings = {each.id: each.opening for each in datapoints if each.opening}
-        self._sent: dict[str, tuple[int, ...]] = {}  # The marks of each one's first long prompt.
+        # These are the prefix checksums of each datapoint's first long prompt.
+        self._sent: dict[str, tuple[int, ...]] = {}
         self._model = ""
 
     def learn(self, trial: Trial) -> None:
-        """For an agent that looks up its documents, so that the datapoint does not show them."""
+        """Note how the trial's first long prompt begins.
+
+        An agent may look up its documents, and then the datapoint itself does not show them.
+        """
         for call in trial.calls if trial.datapoint not in self._sent else ():
             is_long = call.prefixes and call.prefixes.size >= CACHEABLE_CHARS
             if call.prefixes and is_long and self._model in ("", call.model):
@@ -28,6 +34,7 @@ class Ordering:
                 return
 
     def arrange(self, cells: Iterable[Cell]) -> Iterable[Cell]:
+        """Return the cells in the order in which to run them."""
         if self._openings or self._sent:
             cells = chain.from_iterable(map(self._by_prefix, _in_parts(iter(cells))))
         if self._fixtures:
@@ -35,13 +42,17 @@ class Ordering:
         return cells
 
     def _by_prefix(self, cells: list[Cell]) -> list[Cell]:
-        """A group stays where its first datapoint was, and a datapoint's trials are together."""
+        """Bring together the datapoints that share a prefix, and the cells of each datapoint.
+
+        Each group stays where its first datapoint was.
+        """
         ids = list(dict.fromkeys(cell[1] for cell in cells))
         places = {id_: place for place, id_ in enumerate(ids)}
         first: dict[object, int] = {}
         ranks = {}
         for id_ in ids:
-            # Level by level, so that a shared document groups within a shared system prompt.
+            # Prefixes are ranked from short to long, so that a shared document forms a group within
+            # that of a shared system prompt.
             levels = [self._openings[id_]] if id_ in self._openings else self._sent.get(id_, ())
             ranks[id_] = [*(first.setdefault(each, places[id_]) for each in levels), places[id_]]
         order = {id_: rank for rank, id_ in enumerate(sorted(ids, key=ranks.__getitem__))}
@@ -49,7 +60,10 @@ class Ordering:
 
 
 def opening_of(datapoint: object) -> str:
-    """Equal for datapoints whose longest texts begin alike, for as long as a provider caches."""
+    """Return a digest of how the datapoint's longest text begins, or "" if it is too short.
+
+    Datapoints with the same digest share enough for a provider to cache.
+    """
     longest = max(_texts(datapoint), key=len, default="")
     return digest(longest[:CACHEABLE_CHARS]) if len(longest) >= CACHEABLE_CHARS else ""
 

@@ -17,13 +17,17 @@ from pytest_agentopt.wire.outcome import CallStatus
 
 Rerun = Callable[[Job, Playback], Trial]
 
+# These limits on the check's effort are set by hand. A round's sample has at most this many trials.
+# After the first sample, `_LATER_SHARE` of all trials are checked.
 _FIRST_SAMPLE = 32
+# A round of more trials than this reruns `_FEWEST_OF_A_LARGE_ROUND` of them, and then more only
+# until the check has taken `_SHARE_OF_TIME` of the round's time.
 _LARGE_ROUND = 100
-_FEWEST_OF_A_LARGE_ROUND = 12  # The rest of its sample may take a share of its time.
+_FEWEST_OF_A_LARGE_ROUND = 12
 _SHARE_OF_TIME = 0.015
 _LATER_SHARE = 0.01
-_RERUNS_TO_BE_SURE = 100
-_FEWEST_RERUNS = 4
+_RERUNS_TO_BE_SURE = 100  # Trials that differed get up to this many further reruns in all.
+_FEWEST_RERUNS = 4  # This many are run even if they take longer than `_MOST_SECONDS`.
 _MOST_SECONDS = 10.0
 _RAN_TO_ITS_END = (End.PASSED, End.WRONG, End.AGENT_ERROR, End.UNGRADED)
 _UNCHECKED = (
@@ -33,12 +37,16 @@ _UNCHECKED = (
 
 
 class _TrialSignature(NamedTuple):
+    """What is compared between a trial and its rerun."""
+
     end: End
     score: float | None
-    other_request: str | None
+    other_request: str | None  # This is the rerun's first request that the trial did not make.
 
 
 class _Overlapped(NamedTuple):
+    """A trial that ran beside others, with the replies that it got."""
+
     job: Job
     trial: Trial
     tape: list[Taped]
@@ -49,17 +57,23 @@ class _Overlapped(NamedTuple):
 
 
 class OverlapCheck:
+    """Samples trials that overlapped, and runs them again alone to see whether they change."""
+
     def __init__(self, rerun: Rerun) -> None:
         self._rerun = rerun
         self._random = random.Random(0)
         self._sample: list[_Overlapped] = []
         self._offered = 0
-        self._credit = float(_FIRST_SAMPLE)
+        self._credit = float(_FIRST_SAMPLE)  # This many more trials may be checked.
         self._seconds = self._first_offered_at = 0.0
         self._calls_models = self._has_checked = self._is_random = False
 
     def offer(self, job: Job, trial: Trial, tape: list[Taped]) -> None:
-        """The sample is blind to results: a rare one would look like a fault, however it came."""
+        """Consider a trial for the sample, which is drawn by reservoir sampling.
+
+        The sample is blind to results. A rare result that was picked for its rarity would differ
+        from its rerun, and look like a fault.
+        """
         self._calls_models |= bool(trial.calls)
         if job.is_probe or not self._is_free_to_rerun(trial, tape):
             return
@@ -72,7 +86,7 @@ class OverlapCheck:
             self._sample[at] = _Overlapped(job, trial, tape)
 
     def run(self) -> None:
-        """Checks the trials that were offered since the last time. Raises `Halt` on a fault."""
+        """Check the trials that were offered since the last time. Raise `Halt` on a fault."""
         sample, offered, self._sample, self._offered = self._sample, self._offered, [], 0
         sample = self._random.sample(sample, min(len(sample), int(self._credit)))
         if self._is_random or self._seconds > _MOST_SECONDS:
@@ -89,11 +103,13 @@ class OverlapCheck:
 
     @property
     def caveat(self) -> str:
+        """A warning if the trials could not be checked, or else ""."""
         if self._is_random:
             return _UNCHECKED.format("they differ from one run to the next anyway")
         return "" if self._has_checked else _UNCHECKED.format("running one again may cost money")
 
     def _is_free_to_rerun(self, trial: Trial, tape: Sequence[Taped]) -> bool:
+        """Return whether all that the trial paid for is on its tape, so that a rerun is free."""
         answered = [call for call in trial.calls if call.status is not CallStatus.FAILED]
         is_on_tape = len(answered) == len(tape) and not trial.failed_models
         pays_otherwise = trial.added_usd or trial.added_grading_usd or trial.unseen
@@ -108,6 +124,7 @@ class OverlapCheck:
     def _reruns(
         self, trials: Sequence[_Overlapped], seconds: float = _MOST_SECONDS
     ) -> Iterator[tuple[_Overlapped, _TrialSignature]]:
+        """Yield each trial with its result when run alone on its own replies, while time lasts."""
         started = real_time.monotonic()
         for done, each in enumerate(trials):
             allowed_s = seconds if done >= _FEWEST_OF_A_LARGE_ROUND else _MOST_SECONDS
@@ -123,7 +140,14 @@ class OverlapCheck:
     def _differ_only_by_overlapping(
         self, suspects: Sequence[tuple[_Overlapped, _TrialSignature]]
     ) -> bool:
-        """By chance, further reruns would side with a trial as often as with its first rerun."""
+        """Return whether overlapping, and not chance, is why these trials differ from reruns.
+
+        If the agent is merely random, a trial and its first rerun are exchangeable, so further
+        reruns agree with each equally often. Overlapping is blamed if all of them agree with the
+        first rerun. With ten suspects or more, a one-sided sign test over the suspects is also
+        enough, at three standard deviations of its normal approximation. Both numbers are
+        judgements.
+        """
         first = {id(each): alone for each, alone in suspects}
         lead = dict.fromkeys(first, 0)
         is_steady = True

@@ -3,6 +3,10 @@
 Production gets hits on a prefix that a trial repeats, or that datapoints share. A call that had
 more, because another trial sent its datapoint first, or fewer, because it was sent before the
 shared prefix was warm, is given the mean hits of the calls that had neither.
+
+A hit is an input token that the cache served. A mark is the checksum of a prompt up to one of a
+fixed series of lengths, so a number of marks measures a prefix. Hits and marks are called fair if
+production would have had them too.
 """
 
 import math
@@ -16,10 +20,14 @@ from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.metering.cache.prefixes import CACHEABLE_CHARS, CACHEABLE_TOKENS, chars_within
 from pytest_agentopt.wire.formats.base import Tokens
 
-_CHARS_PER_TOKEN = 4
+_CHARS_PER_TOKEN = 4  # This is a rule of thumb for English text.
 _LAST_BLOCK_TOKENS = 160  # Providers cache whole blocks, so a full hit may stop this far short.
-_LIFETIME_S = 300.0
+_LIFETIME_S = 300.0  # A prefix is assumed to stay cached for this long after its last use.
+# These two are judgements. A prefix is common, and so always warm in production, if half of the
+# datapoints send it and they are at least this many.
 _FEWEST_FOR_A_COMMON_PREFIX = 3
+# If this share of the datapoints have unexplained hits, an earlier run is taken to have warmed the
+# cache.
 _SHARE_FOR_AN_EARLIER_RUN = 0.25
 
 _UNEXPLAINED = (
@@ -34,11 +42,13 @@ _NO_RATES = (
 
 @dataclass(slots=True)
 class _Prefix:
-    datapoint: str  # The first to send it, which pays for that unless most share it.
+    """What is known of one prefix that this run has sent."""
+
+    datapoint: str  # This one sent it first, and pays for the miss unless the prefix is common.
     miss_usd: float
     warm_from: float
     warm_until: float
-    others: set[str] | None = None
+    others: set[str] | None = None  # These other datapoints sent it too.
 
 
 class _PromptUse(NamedTuple):
@@ -48,47 +58,57 @@ class _PromptUse(NamedTuple):
     call: Call
     prefixes: Prefixes
     tokens: Tokens
-    by_any: int
-    by_its_trial: int
-    warm: int
+    by_any: int  # Any trial had sent this many.
+    by_its_trial: int  # Its own trial had sent this many.
+    warm: int  # This many had been answered, and had not yet expired.
 
 
 class _Repricing(NamedTuple):
-    usd: float | None  # To add. None if that is unknown.
+    """The correction to one call's cost."""
+
+    usd: float | None  # This is added to the cost. It is None if the amount is unknown.
+    # This has the last mark and the tokens of what other datapoints share.
     shared_prefix: tuple[int, int] | None
-    is_doubtful: bool
+    is_doubtful: bool  # It had hits that nothing explains, and they were left in its price.
 
 
 class PromptCache:
+    """Tracks the prefixes that a run has sent, and corrects each call's cost for them."""
+
     def __init__(self) -> None:
         self._prefixes: dict[int, _Prefix] = {}
-        self._datapoints: defaultdict[str, set[str]] = defaultdict(set)  # By model.
+        self._datapoints: defaultdict[str, set[str]] = defaultdict(set)  # The keys are models.
         self._all_datapoints: set[str] = set()
         self._with_unexplained_hits: set[str] = set()
         self._fair_hits: defaultdict[object, list[int]] = defaultdict(list)
         self._settled: dict[tuple[str, float], _Repricing] = {}  # A replay is priced alike.
 
     def reprice(self, trials: Sequence[Trial]) -> None:
-        """Takes all that a round ran, since even a try that was thrown away warmed the cache."""
+        """Correct the costs of a round's trials, in place.
+
+        Pass all that the round ran, since even a try that was thrown away warmed the cache.
+        """
         self._all_datapoints.update(trial.datapoint for trial in trials)
         seen = self._register(trials)
         fair = [self._fair_marks(each) for each in seen]
         unexplained = list(map(_is_unexplained, seen, fair))
         self._with_unexplained_hits.update(
             each.trial.datapoint
-            for each, odd in zip(seen, unexplained, strict=True)
-            if odd and not each.by_its_trial
+            for each, is_unexplained in zip(seen, unexplained, strict=True)
+            if is_unexplained and not each.by_its_trial
         )
         enough = max(2, _SHARE_FOR_AN_EARLIER_RUN * len(self._all_datapoints))
         after_a_run = len(self._with_unexplained_hits) >= enough
-        unfair = []
-        for each, marks, odd in zip(seen, fair, unexplained, strict=True):
-            was_warmed = each.by_any > marks or (odd and after_a_run)
-            unfair.append(was_warmed)
+        warmed = []
+        for each, marks, is_unexplained in zip(seen, fair, unexplained, strict=True):
+            was_warmed = each.by_any > marks or (is_unexplained and after_a_run)
+            warmed.append(was_warmed)
             if not was_warmed and not _was_cold(each, marks):
                 self._fair_hits[_kind(each, marks)].append(each.tokens.cache_read)
         means = {}
-        for each, marks, odd, was_warmed in zip(seen, fair, unexplained, unfair, strict=True):
+        for each, marks, is_unexplained, was_warmed in zip(
+            seen, fair, unexplained, warmed, strict=True
+        ):
             kind = _kind(each, marks)
             if kind not in means:
                 hits = self._fair_hits.get(kind)
@@ -96,12 +116,13 @@ class PromptCache:
             self._settled[_identity(each.call)] = _Repricing(
                 self._correction(each, marks, was_warmed, means[kind]),
                 self._shared_prefix(each),
-                odd and not was_warmed,
+                is_unexplained and not was_warmed,
             )
         for trial in trials:
             self._apply(trial)
 
     def _register(self, trials: Iterable[Trial]) -> list[_PromptUse]:
+        """Note the new calls in the order sent, and return what had been sent before each."""
         calls = [(trial, call) for trial in trials for call in trial.calls if _is_cacheable(call)]
         sent_by_trial: defaultdict[int, set[int]] = defaultdict(set)
         seen, done = [], set()
@@ -127,6 +148,7 @@ class PromptCache:
         )
 
     def _note(self, marks: Iterable[int], call: Call, datapoint: str) -> None:
+        """Record that the call sent these prefixes, and when that left them warm."""
         self._datapoints[call.model].add(datapoint)
         answered = call.sent_at + (call.first_token_s or call.latency_s)
         for mark in marks:
@@ -143,7 +165,7 @@ class PromptCache:
                 prefix.others.add(datapoint)
 
     def _fair_marks(self, seen: _PromptUse) -> int:
-        """How much of the prompt production would find in the cache."""
+        """Return how many of the prompt's marks production would find in the cache."""
         datapoints = len(self._datapoints[seen.call.model])
         common = max(_FEWEST_FOR_A_COMMON_PREFIX, datapoints / 2)
 
@@ -158,6 +180,10 @@ class PromptCache:
     def _correction(
         self, seen: _PromptUse, marks: int, was_warmed: bool, fair_hits: float | None
     ) -> float | None:
+        """Return the dollars to add for hits that production would not get, or None if unknown.
+
+        The amount is negative for a call that missed a prefix which production would have warm.
+        """
         hits, miss_usd = seen.tokens.cache_read, seen.call.miss_usd
         if was_warmed:
             extra = hits - (_likely_hits(seen, marks) if fair_hits is None else fair_hits)
@@ -169,12 +195,14 @@ class PromptCache:
         return 0.0
 
     def _shared_prefix(self, seen: _PromptUse) -> tuple[int, int] | None:
+        """Return the last mark and the tokens of a cacheable prefix that other datapoints send."""
         marks = _depth(seen.prefixes.marks, lambda mark: bool(self._prefixes[mark].others))
         if chars_within(seen.prefixes, marks) < CACHEABLE_CHARS:
             return None
         return seen.prefixes.marks[marks - 1], round(_tokens_within(seen, marks))
 
     def _apply(self, trial: Trial) -> None:
+        """Write the corrections into the trial's calls and its cost."""
         calls = list(trial.calls)
         for at, call in enumerate(calls):
             if not _is_cacheable(call):
@@ -198,6 +226,7 @@ class PromptCache:
 
 
 def may_be_repriced(trial: Trial) -> bool:
+    """Return whether the trial's cost may still change when its round ends."""
     return any(
         call.tokens.cache_read or call.prefixes.size >= CACHEABLE_CHARS
         for call in trial.calls
@@ -206,7 +235,7 @@ def may_be_repriced(trial: Trial) -> bool:
 
 
 def most_saved_by_sharing(trial: Trial) -> float:
-    """What the trial would cost less if datapoints that have not run shared all of its prompts."""
+    """Return how much less the trial would cost if other datapoints shared all of its prompts."""
     return sum(
         (call.tokens.input - call.tokens.cache_read) * (call.miss_usd or 0.0) + call.warmed_usd
         for call in trial.agent_calls
@@ -219,38 +248,49 @@ def _is_cacheable(call: Call) -> bool:
 
 
 def _identity(call: Call) -> tuple[str, float]:
+    """Return a key that is the same for a call and its replays."""
     return call.request, call.sent_at
 
 
 def _depth(marks: Sequence[int], holds: Callable[[int], bool]) -> int:
+    """Return how many marks in a row, from the first, satisfy `holds`."""
     return next((at for at, mark in enumerate(marks) if not holds(mark)), len(marks))
 
 
 def _kind(seen: _PromptUse, marks: int) -> object:
-    """Equal for calls that production would serve alike."""
+    """Return a key that is equal for calls that production would serve alike."""
     if marks:
         return seen.prefixes.marks[marks - 1]
     return seen.call.model, seen.prefixes.is_all_text
 
 
 def _was_cold(seen: _PromptUse, marks: int) -> bool:
+    """Return whether a cacheable part of the call's fair `marks` was not warm when it was sent."""
     had = max(seen.warm, seen.by_its_trial)
     return chars_within(seen.prefixes, marks) - chars_within(seen.prefixes, had) >= CACHEABLE_CHARS
 
 
 def _tokens_within(seen: _PromptUse, marks: int) -> float:
+    """Estimate the tokens in the first `marks`, from their share of the prompt's characters."""
     chars = chars_within(seen.prefixes, marks)
     tokens = seen.tokens.input * chars / max(seen.prefixes.size, 1)
     return tokens if seen.prefixes.is_all_text else min(tokens, chars / _CHARS_PER_TOKEN)
 
 
 def _likely_hits(seen: _PromptUse, marks: int) -> float:
+    """Estimate a call's fair hits where no like call shows them.
+
+    The shared prefix ends somewhere before the next mark, so the midpoint is taken.
+    """
     tokens = (_tokens_within(seen, marks) + _tokens_within(seen, marks + 1)) / 2 if marks else 0
     return 0.0 if tokens < CACHEABLE_TOKENS <= seen.tokens.cache_read else tokens
 
 
 def _is_unexplained(seen: _PromptUse, marks: int) -> bool:
-    """Whether its hits clearly go beyond all that this run had sent before."""
+    """Return whether the call's hits clearly go beyond all that this run had sent before.
+
+    The margins are judgements, which allow for error in estimating tokens from characters.
+    """
     tokens, prefixes = seen.tokens, seen.prefixes
     if seen.by_any > marks or not prefixes.is_all_text or tokens.input > prefixes.size:
         return False

@@ -20,12 +20,15 @@ from pytest_agentopt.rounds.prompt_cache import PromptCache, may_be_repriced
 from pytest_agentopt.rounds.stop_rules import StopRules, UnmeteredSpend
 
 Execute = Callable[[Iterator[Job], Callable[[Job, Trial], None]], None]
-"""Draws jobs one at a time, hands each back with its trial, and returns when all are back."""
+"""It draws jobs one at a time, hands each back with its trial, and returns when all are back."""
 
+# These thresholds are set by hand. A failed trial is tried again after each of these pauses.
 RETRY_PAUSES_S = (0.5, 2.0)
-_REFUSALS_BEFORE_A_CONTROL = 5
+_REFUSALS_BEFORE_A_CONTROL = 5  # A round pauses to look into this many unexplained refusals.
+# An outage is as many provider failures in a row as there are combos, within this range.
 _OUTAGE_STREAK_RANGE = (20, 200)
-_EXTRA_PHASES = ("samples", "confirmation")
+_EXTRA_PHASES = ("samples", "confirmation")  # No combo's means include these trials.
+# A trial that ends in one of these ways ends the whole run.
 _ENDINGS = {
     End.OUT_OF_BUDGET: Ending.BUDGET,
     End.OUT_OF_FUNDS: Ending.ACCOUNT,
@@ -37,9 +40,11 @@ _ENDINGS = {
 
 @dataclass
 class Round:
+    """The totals of one batch of trials."""
+
     number: int
-    # "warm", "search", "current", "baseline", "holdout", "gate", "policy", "pilot", "discover",
-    # or an extra.
+    # This is "warm", "search", "current", "baseline", "holdout", "gate", "policy", "pilot",
+    # "discover", or one of `_EXTRA_PHASES`.
     phase: str
     combos: int = 0
     trials: int = 0
@@ -49,35 +54,41 @@ class Round:
 
 @dataclass(eq=False)
 class Rounds:
+    """Runs one eval's trials a round at a time, and keeps them in `table`."""
+
     space: Space
     execute: Execute
     _: KW_ONLY
     repeats: int = 1
     # It gets each trial once its cost is final, at the latest as its round ends.
     on_trial: Callable[[Trial], None] = lambda trial: None
+    # Datapoints with the same number share costly fixtures, and so are run together.
     groups: Mapping[str, int] | None = None
     pause: Callable[[float], None] = real_time.sleep
     datapoints: Sequence[Datapoint] = ()
     has_budget: bool = False
-    processes: int = 1
-    on_progress: Callable[[], None] = lambda: None
+    processes: int = 1  # The trials are spread over this many processes.
+    on_progress: Callable[[], None] = lambda: None  # It is called whenever a trial is kept.
 
     def __post_init__(self) -> None:
         self.table = TrialTable(self.space.roles)
         self.history: list[Round] = []
-        self.halt: Halt | None = None
-        self.discarded_calls: list[Call] = []  # Of unknown cost, in trials that the table lacks.
+        self.halt: Halt | None = None  # Once this is set, no more trials are run.
+        # These calls have an unknown cost, and belong to trials that the table lacks.
+        self.discarded_calls: list[Call] = []
         self._ordering = Ordering(self.datapoints, self.groups or {})
         self._controls = ControlTrials([each.id for each in self.datapoints], self.probe)
         self._rules = rules = StopRules(self.space, self._controls.has_answered)
         self.refused, self.broken, self.stopped = rules.refused, rules.broken, rules.stopped
         self._prompt_cache = PromptCache()
         self._agent_cache = AgentCache(self.space, self.probe, self.processes)
-        self._unseen = UnmeteredSpend(self.space) if self.has_budget else None
+        self._unmetered = UnmeteredSpend(self.space) if self.has_budget else None
+        # This has the round's jobs in the order asked, with None until they finish.
         self._finished: dict[Job, Trial | None] = {}
-        self._with_calls: list[Trial] = []  # All that this round ran, kept or not.
+        # This has the round's trials that made calls, kept or not.
+        self._with_calls: list[Trial] = []
         self._awaiting_cost: list[Trial] = []
-        self._failed: dict[Job, Trial] = {}
+        self._failed: dict[Job, Trial] = {}  # These wait to be tried again.
         self._open_refusals = 0
         self._spent_on_failed_tries: dict[Job, float] = {}
         self._failure_streak: list[Trial] = []
@@ -89,10 +100,15 @@ class Rounds:
 
     @property
     def whole_history(self) -> list[Round]:
+        """These rounds, and those of the agent as it stands."""
         return self.history + (self._as_it_stands.history if self._as_it_stands else [])
 
     def of(self, combo: Combo) -> "Rounds":
-        """The agent as it stands has rounds of its own, so that its faults stop no search."""
+        """Return the rounds that run this combo.
+
+        The empty combo is the agent as it stands. It has rounds of its own, so that its faults stop
+        no search.
+        """
         if combo or not self.space.roles:
             return self
         if self._as_it_stands is None:
@@ -108,7 +124,7 @@ class Rounds:
         replay_only: bool = False,
         repeats: range | None = None,
     ) -> list[Trial]:
-        """Runs one round, and returns its new trials in the order asked. May raise `Halt`.
+        """Run one round, and return its new trials in the order asked. May raise `Halt`.
 
         Trials that the table has are not run again. With `replay_only` nothing is spent, and a
         trial that the cache cannot serve is left out. `repeats` numbers the samples of each cell.
@@ -138,6 +154,7 @@ class Rounds:
 
     @contextmanager
     def _halting(self) -> Iterator[None]:
+        """Keep an interrupt or a `Halt` in `halt`, so that the round can still be recorded."""
         try:
             yield
         except KeyboardInterrupt:
@@ -146,7 +163,7 @@ class Rounds:
             self.halt = halt
 
     def _settle_costs(self, trials: Sequence[Trial], replay_only: bool) -> None:
-        """Takes out of the round's costs what other trials did to them."""
+        """Take out of the round's costs what other trials did to them through caches."""
         ran, self._with_calls = self._with_calls, []
         self._prompt_cache.reprice(ran)
         with self._halting():
@@ -157,6 +174,7 @@ class Rounds:
                 self.on_trial(trial)
 
     def _jobs(self, cells: Iterable[Cell], repeats: range, replay_only: bool) -> Iterator[Job]:
+        """Yield a job for each repeat that is needed, and reserve its place in the results."""
         for combo, datapoint in cells:
             done = self.table.by_repeat(combo, datapoint)
             for repeat in repeats:
@@ -166,6 +184,7 @@ class Rounds:
                     yield job
 
     def _until_trouble(self, first: Job, jobs: Iterator[Job]) -> Iterator[Job]:
+        """Yield jobs until the run halts, or failures have to be looked into."""
         yield first
         while not self._has_trouble() and (job := next(jobs, None)):
             yield job
@@ -179,6 +198,7 @@ class Rounds:
         )
 
     def _retry_failed(self) -> None:
+        """Try the failed trials again, and halt if what looked like an outage has not ended."""
         suspected = self._looks_like_outage()
         streak = self._failure_streak
         # Waiting does not end a refusal.
@@ -204,7 +224,10 @@ class Rounds:
             )
 
     def _check_rejections(self) -> None:
-        """Catches a spend cap in words that we do not know."""
+        """Halt if the provider rejects every request, as with a spend cap in unfamiliar words.
+
+        The rejected trials are dropped, since they say nothing of their combos.
+        """
         blameless, why = self._controls.rejected_whatever_was_asked()
         if blameless:
             dropped = set(map(id, blameless))
@@ -224,7 +247,7 @@ class Rounds:
         return trials[0] if trials and trials[0].end not in _ENDINGS else None
 
     def _looks_like_outage(self) -> bool:
-        """A long run of provider failures that no single candidate can be blamed for."""
+        """Return whether a long run of provider failures cannot be blamed on one candidate."""
         shortest, longest = _OUTAGE_STREAK_RANGE
         streak = self._failure_streak
         if len(streak) < shortest or len(streak) < min(len(self.space), longest):
@@ -235,6 +258,7 @@ class Rounds:
         )
 
     def _record(self, job: Job, trial: Trial) -> None:
+        """Take in a job's first try, which alone counts towards a run of failures."""
         if trial.was_failed_by_a_provider:
             self._failure_streak.append(trial)
         elif trial.deserves_another_try:
@@ -242,6 +266,7 @@ class Rounds:
         self._record_retry(job, trial)
 
     def _record_retry(self, job: Job, trial: Trial) -> None:
+        """Take in any try, and either queue it for another, halt on it, or keep it."""
         self._account_for(trial)
         self._controls.learn(trial)
         first_try = job._replace(last_try=False, answering=frozenset())
@@ -259,15 +284,18 @@ class Rounds:
             self._keep(first_try, trial)
 
     def _account_for(self, trial: Trial) -> None:
+        """Count a try's spend and calls, whether or not it will be kept."""
         self.history[-1].spent_usd += trial.spent_usd
         if trial.calls:
             self._with_calls.append(trial)
             self._ordering.learn(trial)
 
     def _discard(self, trial: Trial) -> None:
+        """Note the calls of unknown cost in a try that is not kept, so that they are reported."""
         self.discarded_calls += [call for call in trial.calls if call.cost_usd is None]
 
     def _keep(self, job: Job, trial: Trial) -> None:
+        """Make the trial a result of this round, and apply the rules for stopping."""
         this = self.history[-1]
         trial.round, trial.is_extra = this.number, this.phase in _EXTRA_PHASES
         this.trials += 1
@@ -276,7 +304,7 @@ class Rounds:
         self.halt = self.halt or halt
         if self._failure_streak and trial.is_evidence:
             self._failure_streak = []
-        if self._unseen and (why := self._unseen.why_to_stop(trial)):
+        if self._unmetered and (why := self._unmetered.why_to_stop(trial)):
             self.halt = self.halt or Halt(Ending.BUDGET, f"the budget cannot be held: {why}")
         if may_be_repriced(trial):
             self._awaiting_cost.append(trial)

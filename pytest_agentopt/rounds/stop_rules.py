@@ -1,4 +1,7 @@
-"""When a candidate, a combo or the whole run gets no more trials."""
+"""Decides when a candidate, a combo or the whole run gets no more trials.
+
+The thresholds are judgements, and not statistical tests.
+"""
 
 from collections import Counter
 from collections.abc import Callable
@@ -11,15 +14,19 @@ from pytest_agentopt.wire.blame import Fault
 
 _BROKEN_BEFORE_GIVING_UP = 3
 _UNGRADED_BEFORE_GIVING_UP = 30
+# The same crash is blamed on the eval after this many trials, on this many datapoints.
 _LEAST_TRIALS = 100
 _LEAST_DATAPOINTS = 10
-_TRIALS_TO_BE_SURE = 5
-_ANY = ("", "")
+_TRIALS_TO_BE_SURE = 5  # This many trials must show the same sign of unmetered spend.
+_ANY = ("", "")  # This stands for a (role, label) that every combo has.
 
 
 class StopRules:
+    """Watches finished trials for refusals, broken combos and faults in the eval itself."""
+
     def __init__(self, space: Space, has_answered: Callable[[str], bool]) -> None:
-        self.refused: dict[tuple[str, str], str] = {}  # (role, label) to the provider's message.
+        # This maps a (role, label) to the provider's message.
+        self.refused: dict[tuple[str, str], str] = {}
         self.broken: dict[Combo, str] = {}  # Combos whose fixtures or clients never worked.
         self._space = space
         self._has_answered = has_answered
@@ -29,13 +36,14 @@ class StopRules:
         self._only_crashes: _SameCrash | None = _SameCrash(space)
 
     def stopped(self, combo: Combo) -> bool:
-        """Whether the combo gets no more trials, and so cannot be chosen."""
+        """Return whether the combo gets no more trials, and so cannot be chosen."""
         return combo in self.broken or (
             bool(self.refused)
             and any(pair in self.refused for pair in zip(self._space.roles, combo, strict=True))
         )
 
     def learn(self, trial: Trial, is_search: bool) -> Halt | None:
+        """Take in a finished trial, and return a `Halt` if the whole run should stop."""
         if trial.refusal:
             return self._refused(trial, trial.refusal, is_search)
         if trial.end is End.BROKEN:
@@ -53,12 +61,13 @@ class StopRules:
             # A typo after the agent's call would otherwise be paid for in every trial of a search.
             if not (self._only_crashes and is_search and self._only_crashes.takes(trial)):
                 self._only_crashes = None
-            elif self._only_crashes.leave_no_doubt():
+            elif self._only_crashes.is_conclusive():
                 why = f"every trial so far raised {trial.cause}, whatever the candidate"
                 return Halt(Ending.ERROR, why)
         return None
 
     def _refused(self, trial: Trial, refusal: Refusal, is_search: bool) -> Halt | None:
+        """Put a refusal down to the account, the combo or a candidate, and stop that."""
         if refusal.fault is not Fault.MODEL and self._has_answered(refusal.model):
             why = f"answered earlier in this run, and now refuses ({refusal.message})"
             return Halt(Ending.ACCOUNT, f"{refusal.model} {why}")
@@ -83,13 +92,15 @@ class _SameCrash:
         self._error: tuple[str, str] | None = None
 
     def takes(self, trial: Trial) -> bool:
+        """Count the trial, and return whether it crashed just as the first one did."""
         self._error = self._error or (trial.cause, trial.message)
         self._untried.difference_update(zip(self._roles, trial.combo, strict=True))
         self._trials += 1
         self._datapoints.add(trial.datapoint)
         return trial.end is End.AGENT_ERROR and self._error == (trial.cause, trial.message)
 
-    def leave_no_doubt(self) -> bool:
+    def is_conclusive(self) -> bool:
+        """Return whether enough trials have crashed alike, with every candidate among them."""
         enough = self._trials >= _LEAST_TRIALS and len(self._datapoints) >= _LEAST_DATAPOINTS
         return enough and not self._untried
 
@@ -105,6 +116,7 @@ class UnmeteredSpend:
         self._suspects: Counter[object] = Counter()
 
     def why_to_stop(self, trial: Trial) -> str:
+        """Take in a trial, and return why the budget cannot be held, or ""."""
         candidates = [_ANY, *self._space.by_role(trial.combo).items()]
         self._called.update(role for call in trial.agent_calls for role in call.roles)
         signs: dict[object, str] = {}

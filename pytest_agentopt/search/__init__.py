@@ -1,1 +1,1 @@
-"""The ask/tell loop, the selectors, and the choice of a winner."""
+"""This package has the ask/tell loop, the selectors, and the choice of a winner."""

@@ -13,10 +13,12 @@ from pytest_agentopt.search.metric_limits import MetricLimits
 from pytest_agentopt.search.result import Progress
 from pytest_agentopt.search.selectors.base import Selector
 
-_MOST_IDLE_ROUNDS = 1000
+_MOST_IDLE_ROUNDS = 1000  # A selector is stuck after this many rounds in a row with no new trial.
 
 
 class Driver:
+    """Runs the cells that a selector asks for, and keeps its evidence up to date."""
+
     def __init__(
         self,
         selector: Selector,
@@ -29,12 +31,13 @@ class Driver:
         self.selector = selector
         self.rounds = rounds
         self._watch = watch
-        self._told = 0
+        self._told = 0  # The selector has been told of this many of the table's trials.
+        # This counts the refused, the broken and the ruled out, as last seen.
         self._stops = (0, 0, 0)
         self._tell()
 
     def search(self, ask: Callable[[], Iterable[Cell]]) -> None:
-        """Runs rounds until the selector asks for no more, or no answer can come of them."""
+        """Run rounds until `ask` returns no cells, or no answer can come of them."""
         idle = 0
         while not self._hopeless():
             cells = ask() or ()
@@ -53,11 +56,13 @@ class Driver:
                 )
 
     def complete(self, combo: Combo, width: int | None = None) -> None:
+        """Run the combo on the first `width` datapoints, or on all of them."""
         cells = self.selector.evidence.up_to([combo], width or len(self.selector.order))
         if len(cells):
             self.run(cells, "baseline", len(cells))
 
     def run(self, cells: Iterable[Cell], phase: str, size: int) -> None:
+        """Run one round of about `size` cells. The selector is told even if the round halts."""
         if self._watch:
             self._watch(self._progress(phase, size))
         try:
@@ -77,7 +82,11 @@ class Driver:
         )
 
     def _tell(self, whole_cells_only: bool = False) -> None:
-        """A cell that the cache served in part stays untold, so that it can be asked for."""
+        """Tell the selector of the new trials, and of the combos that are out.
+
+        With `whole_cells_only`, a cell that the cache served only some repeats of stays untold, so
+        that the selector can still ask for it.
+        """
         table, evidence = self.rounds.table, self.selector.evidence
         new = table.trials[self._told :]
         cells = dict.fromkeys((each.combo, each.datapoint) for each in new)
@@ -111,10 +120,11 @@ class Driver:
             self.selector.drop([combo for combo in running if self.is_out(combo)])
 
     def is_out(self, combo: Combo) -> bool:
+        """Return whether the combo was refused, is broken, or breaks a limit on a metric."""
         return self.rounds.stopped(combo) or combo in self.limits.ruled_out
 
     def _hopeless(self) -> bool:
-        """Whether every combo that was tried lacks a cost or latency that the objective needs."""
+        """Return whether every combo lacks a cost or latency that the objective needs."""
         objective = self.selector.objective
         if not (objective.needs_cost or objective.needs_latency):
             return False
@@ -131,6 +141,7 @@ class Driver:
         return all(set(some) >= set(every) for some, every in zip(tried, in_play, strict=False))
 
     def _checked(self, cells: Iterable[Cell]) -> Iterator[Cell]:
+        """Yield the cells, and halt at one that is not part of the problem."""
         evidence = self.selector.evidence
         for combo, datapoint in cells:
             known = combo in evidence.rows or combo in self.rounds.space

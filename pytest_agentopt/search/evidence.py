@@ -1,4 +1,7 @@
-"""What a selector has been told, and rows of unequal length put on one footing."""
+"""Keeps what a selector has been told, and makes rows of unequal length comparable.
+
+A place is a datapoint's index in the seeded order.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import blake2b
@@ -13,6 +16,8 @@ from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.statistics import THIN, Floats, p95
 from pytest_agentopt.core.trial import Cell
 
+# These are numbers of standard errors, for `paired_standings`. The first is the one-sided 95%
+# normal quantile, and the second is set by hand.
 CAUTIOUS = -1.64
 HOPEFUL = 1.0
 
@@ -22,15 +27,15 @@ class Observation(NamedTuple):
 
     combo: Combo
     datapoint: str
-    score: float | None  # None if it was skipped or a fixture broke.
+    score: float | None  # It is None if the trial was skipped or a fixture broke.
     cost_usd: float | None
     latency_s: float | None
-    latencies_s: tuple[float, ...] = ()  # Of each repeat, as `max_latency` is about trials.
-    cost_slack_usd: float = 0.0  # Where `cost_usd` is only a lower bound: how much more it can be.
+    latencies_s: tuple[float, ...] = ()  # Each repeat has one, as `max_latency` is about trials.
+    cost_slack_usd: float = 0.0  # The true cost may be this much more than `cost_usd`.
 
 
 def seeded_order(ids: Iterable[str], seed: int) -> tuple[str, ...]:
-    """A shuffle in which adding or removing a datapoint leaves the others' order alone."""
+    """Shuffle the ids, so that adding or removing one leaves the others' order alone."""
 
     def key(datapoint: str) -> bytes:
         return blake2b(f"{seed}:{datapoint}".encode(errors="replace"), digest_size=8).digest()
@@ -39,7 +44,10 @@ def seeded_order(ids: Iterable[str], seed: int) -> tuple[str, ...]:
 
 
 class Observations:
-    """One combo's observations, by place."""
+    """One combo's row: its observations by place, and their means.
+
+    One unknown cost or latency makes that mean unknown.
+    """
 
     __slots__ = ("_unbroken", "combo", "cost_sum", "latency_sum", "score_sum", "scored", "unscored")
 
@@ -59,7 +67,7 @@ class Observations:
         return place in self.scored or place in self.unscored
 
     def unbroken(self) -> int:
-        """How many datapoints it has tried from the first on. Only a warm start leaves gaps."""
+        """Return how many places it has tried before its first gap. A warm start leaves gaps."""
         while self._unbroken in self:
             self._unbroken += 1
         return self._unbroken
@@ -93,7 +101,7 @@ class Observations:
         return [each for seen in self.scored.values() for each in seen.latencies_s]
 
     def standing(self) -> Standing:
-        """The plain means of what was seen."""
+        """Return the plain means of what was seen."""
         latencies = self.latencies() if self.latency_s is not None else []
         slow = p95(latencies) if latencies else self.latency_s
         return Standing(self.combo, self.score, self.cost_usd, self.latency_s, slow)
@@ -107,7 +115,7 @@ def _plus(total: float | None, value: float | None) -> float | None:
 
 
 class Block(NamedTuple):
-    """Some combos on the first datapoints of the order. NaN is unscored or unknown."""
+    """Results with a row for each combo and a column for each place. NaN means no value."""
 
     score: Floats
     cost: Floats
@@ -115,7 +123,7 @@ class Block(NamedTuple):
 
 
 class Evidence:
-    """Grows with the trials that were run, never with the size of the space."""
+    """The rows of all combos that were tried. Its size does not depend on that of the space."""
 
     def __init__(self, order: Sequence[str]) -> None:
         self.order = order
@@ -132,16 +140,19 @@ class Evidence:
         return self.rows.get(combo) or Observations(combo)
 
     def complete(self, combo: Combo) -> bool:
+        """Return whether the combo has been tried on every datapoint."""
         return len(self.rows.get(combo, ())) == len(self.order)
 
     def running(self, combos: Iterable[Combo]) -> list[Combo]:
+        """Return those of `combos` that have not been dropped."""
         return [combo for combo in combos if combo not in self.stopped]
 
     def measured(self) -> list[Observations]:
-        """The rows that have a score and may still be chosen."""
+        """Return the rows that have a score and may still be chosen."""
         return [row for row in self.rows.values() if row.scored and row.combo not in self.stopped]
 
     def block(self, combos: Sequence[Combo], width: int) -> Block:
+        """Return the results of these combos on the first `width` datapoints."""
         values = np.full((len(combos), width, 3), np.nan)
         for line, combo in zip(values, combos, strict=True):
             scored = self.row(combo).scored
@@ -150,11 +161,11 @@ class Evidence:
         return Block(*np.moveaxis(values, 2, 0))
 
     def up_to(self, combos: Iterable[Combo], width: int) -> "Grid":
-        """The cells that these combos lack among the first `width` datapoints."""
+        """Return the cells that these combos lack among the first `width` datapoints."""
         return Grid(self, self.running(combos), min(width, len(self.order)))
 
     def next_cells(self, wanted: Iterable[tuple[Combo, int]]) -> list[Cell]:
-        """So many more cells for each combo, datapoint by datapoint across the combos."""
+        """Return the next `count` untried cells of each (combo, count), in order of place."""
         picks = []
         for combo, count in wanted:
             row = self.row(combo)
@@ -190,9 +201,10 @@ class Grid:
 
 
 def paired_standings(rows: Sequence[Observations], lean: float = CAUTIOUS) -> list[Standing]:
-    """Each row's means, with its score carried over to the datapoints of the fullest row.
+    """Return each row's means, with its score estimated on the datapoints of the fullest row.
 
-    The score of a shorter row is moved by `lean` standard errors of what it has not seen.
+    The mean of a shorter row's unseen part is moved by `lean` standard errors. By default it is
+    moved down, so that luck on a few datapoints does not win.
     """
     if not rows:
         return []
@@ -202,12 +214,21 @@ def paired_standings(rows: Sequence[Observations], lean: float = CAUTIOUS) -> li
     return [
         row.standing()
         if len(row.scored) >= enough and len(row) >= len(reference)
-        else row.standing()._replace(score=_carried_over(row, reference, lean))
+        else row.standing()._replace(score=_difference_estimate(row, reference, lean))
         for row in rows
     ]
 
 
-def _carried_over(row: Observations, reference: Observations, lean: float) -> float:
+def _difference_estimate(row: Observations, reference: Observations, lean: float) -> float:
+    """Estimate the row's mean score over its own datapoints and those of `reference`.
+
+    This is survey sampling's difference estimator. The unseen scores are predicted as the
+    reference's plus the mean paired difference, which assumes that the shared datapoints are a
+    random sample. The standard error is that of predicting the mean of the unseen differences.
+
+    With no shared datapoint, the row's own mean is used, with 1/4 as the largest variance that a
+    score can have. A row of zeros stays at 0, unless the reference scored 0 there too.
+    """
     pairs = [
         (seen.score or 0.0, reference.scored[place].score or 0.0)
         for place, seen in row.scored.items()

@@ -1,4 +1,4 @@
-"""The one search loop, which serves pytest, `replay` and `ModelSelector`."""
+"""Has the one search loop, which serves pytest, `replay` and `ModelSelector`."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -19,7 +19,7 @@ from pytest_agentopt.search.unmeasured import doubts
 from pytest_agentopt.search.winner import Winner, explain, settle
 
 Propose = Callable[[str, str], tuple[str, float]]
-"""From a model's name and a prompt to its reply and what that cost in USD."""
+"""It takes a model's name and a prompt, and returns the reply and what that cost in USD."""
 
 
 class _Proposer:
@@ -53,6 +53,7 @@ def run_search(
     """Search, then complete the winner's row. If cut short, give the best combo so far.
 
     `aim` is the problem with a narrower objective, which the selector then gets in its place.
+    `warm` has cells to replay from the cache first. `watch` is called as each round begins.
     """
     proposer = _Proposer(propose or no_client)
     held_out = plan.split(problem)[1]
@@ -69,7 +70,8 @@ def run_search(
             choice = settle(driver)
             if not _was_misled(driver, choice, known):
                 break
-            # It starts again with all that has been paid for, and without those combos.
+            # The search starts again, with all that has been paid for and without the combos that
+            # were ruled out.
             selector, choice = plan.start(aim, proposer), None
             driver = Driver(selector, rounds, watch, driver.limits.ruled_out)
         if choice.chosen is not None and held_out:
@@ -135,7 +137,10 @@ def with_later_trials(result: SearchResult, rounds: Rounds, chosen: Combo | None
 
 
 def _was_misled(driver: Driver, choice: Winner, known: int) -> bool:
-    """Whether others may have been given up for a combo that a metric's limit then ruled out."""
+    """Return whether others may have been given up for a combo that a metric then ruled out.
+
+    `known` is the number of combos that were already ruled out when the selector started.
+    """
     row = driver.selector.evidence.row
     bar = 0.0 if choice.chosen is None else row(choice.chosen).score
     bar -= driver.selector.objective.tolerance
@@ -143,6 +148,7 @@ def _was_misled(driver: Driver, choice: Winner, known: int) -> bool:
 
 
 def _warm_up(driver: Driver, warm: Sequence[Cell]) -> None:
+    """Replay from the cache those of the `warm` cells that belong to this search."""
     places, space = driver.selector.evidence.places, driver.rounds.space
     cells = [cell for cell in set(warm) if cell.datapoint in places and cell.combo in space]
     if cells:
@@ -153,6 +159,7 @@ def _warm_up(driver: Driver, warm: Sequence[Cell]) -> None:
 def _on_holdout(
     rounds: Rounds, chosen: Combo | None, held_out: Sequence[str]
 ) -> ComboSummary | None:
+    """Return the chosen combo's summary on the held-out datapoints, if it has run on any."""
     if chosen is None:
         return None
     row = rounds.of(chosen).table.row(chosen)
@@ -163,6 +170,7 @@ def _on_holdout(
 def _notes(
     problem: Problem, driver: Driver, choice: Winner, holdout: ComboSummary | None
 ) -> Iterator[str]:
+    """Yield the caveats that the report shows with the result."""
     objective, ruled_out = problem.objective, driver.limits.ruled_out
     is_narrowed = driver.selector.problem is not problem
     if choice.chosen is not None and not (problem.group or is_narrowed):

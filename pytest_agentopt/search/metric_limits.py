@@ -12,21 +12,25 @@ from pytest_agentopt.core.trial import End, Ending, Halt, Trial
 from pytest_agentopt.core.trial_table import TrialTable
 from pytest_agentopt.runtime.errors import unknown_name
 
+# These are set by hand. An unfinished row is tested once it has this many values.
 _FEWEST_DATAPOINTS = 5
-_ALPHA = 0.002  # Small, as a row is looked at again in every round.
-_PASSES_TO_MISS_A_METRIC = 20
+_ALPHA = 0.002  # The two-sided level is small, because a row is tested again in every round.
+_PASSES_TO_MISS_A_METRIC = 20  # A metric that this many passes never recorded is taken for a typo.
 
 
 class MetricLimits:
+    """Holds each combo to the marker's limits on metrics, as its trials come in."""
+
     def __init__(self, problem: Problem, table: TrialTable, datapoints: int) -> None:
         """`datapoints` is the length of a complete row."""
-        self.ruled_out: dict[Combo, str] = {}  # With the reason.
+        self.ruled_out: dict[Combo, str] = {}  # Each value is the reason.
         self._ranges = problem.metric_ranges
         self._table, self._datapoints = table, datapoints
-        self._spans: dict[str, Range] = {}  # Of every value seen.
+        self._spans: dict[str, Range] = {}  # Each is the range of all values of a metric so far.
         self._passes = 0
 
     def check(self, new: Sequence[Trial]) -> None:
+        """Take in new trials, and rule out those of their combos that break a limit."""
         for trial in new if self._ranges else ():
             self._passes += trial.end is End.PASSED
             for name, value in trial.metrics.items():
@@ -37,12 +41,19 @@ class MetricLimits:
                 self.ruled_out.setdefault(combo, why)
 
     def halt_if_never_recorded(self) -> None:
+        """Raise `Halt` if the marker limits a metric that the eval does not seem to record."""
         for name in self._ranges if self._passes >= _PASSES_TO_MISS_A_METRIC else ():
             if name not in self._spans:
                 unknown = unknown_name("metric", name, self._spans)
                 raise Halt(Ending.ERROR, f"the marker limits an {unknown}")
 
     def _breaches(self, combo: Combo) -> Iterable[str]:
+        """Return a description of each limit that the combo is known to break.
+
+        A complete row is judged by its mean. An unfinished one breaks a limit if its whole t
+        interval over datapoints lies outside it. That assumes a roughly normal mean, and makes no
+        formal correction for repeated looks.
+        """
         row = self._table.row(combo)
         means = metric_means(self._table.trials_of(combo))
         if len(row) >= self._datapoints:

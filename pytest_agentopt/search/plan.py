@@ -1,4 +1,4 @@
-"""A selector by name, with its options checked before any money is spent."""
+"""Finds a selector by name, and checks its options before any money is spent."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -25,6 +25,7 @@ def _holdout(value: object) -> float:
 
 
 def no_client(model: str, prompt: str) -> NoReturn:
+    """Stand in for `propose` where none was given, and say how to give one."""
     raise AgentoptError(
         "this selector asks a model, so it needs a client: "
         "pass propose=, a function from (model, prompt) to (reply, usd)"
@@ -33,17 +34,20 @@ def no_client(model: str, prompt: str) -> NoReturn:
 
 @dataclass(frozen=True)
 class SearchPlan:
+    """A selector with its checked options, ready to be started on any problem."""
+
     name: str
     selector: type[Selector]
     options: Mapping[str, Any]
     seed: int
-    holdout: float = 0.0
+    holdout: float = 0.0  # Below 1 it is a share of the datapoints, and otherwise a number of them.
 
     def check(self, problem: Problem) -> None:
-        """Refuses a problem that the selector cannot handle."""
+        """Raise `AgentoptError` if the selector cannot handle the problem."""
         self.start(problem)
 
     def start(self, problem: Problem, propose: Callable[[str, str], str] = no_client) -> Selector:
+        """Return a new selector for the problem, which never sees the held-out datapoints."""
         limit = self.selector.max_combos
         if limit is not None and len(problem.space) > limit:
             raise AgentoptError(
@@ -54,7 +58,7 @@ class SearchPlan:
         return self.selector(setup, **self.options)
 
     def split(self, problem: Problem) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """The ids that the search may use, in its order, and the ids that are held out."""
+        """Return the ids that the search may use, in its order, and those that are held out."""
         order = seeded_order((each.id for each in problem.datapoints), self.seed)
         held = int(self.holdout)
         if 0 < self.holdout < 1:
@@ -73,7 +77,10 @@ def plan_search(
     seed: int = 0,
     extra: Mapping[str, type] = MappingProxyType({}),
 ) -> SearchPlan:
-    """`extra` has the selectors of other plugins. Option values may be command-line text."""
+    """Return the plan for the named selector.
+
+    `extra` has the selectors of other plugins. The values of options may be command-line text.
+    """
     if isinstance(seed, bool) or not isinstance(seed, Integral):
         raise AgentoptError(f"the seed must be a whole number, not {seed!r}")
     found = find_selector(selector, extra)

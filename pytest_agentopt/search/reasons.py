@@ -1,4 +1,4 @@
-"""The sentence that says why a combo was chosen, or why none was."""
+"""Writes the sentences that say why a combo was chosen, or why none was."""
 
 import math
 from collections import Counter
@@ -15,7 +15,7 @@ from pytest_agentopt.core.trial_table import mean_cost_range
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.search.evidence import Evidence
 
-_WIDE_LEAD = 0.1
+_WIDE_LEAD = 0.1  # A possible lead of this much score is worth a warning. It is a judgement.
 _USUAL_FIX = {
     "cost": "Give the model's price in `prices`, or call trial.add_cost().",
     "latency": "Leave out max_latency and latency_weight, or record latencies.",
@@ -42,7 +42,12 @@ def why_chosen(chosen: Standing, standings: Sequence[Standing], objective: Objec
 
 
 def too_small_to_tell(chosen: Combo, evidence: Evidence) -> Iterator[str]:
-    """A selector's confidence is about these datapoints. This is about others like them."""
+    """Yield a warning if other combos could be far better than `chosen` on new tasks.
+
+    A selector's confidence is about these datapoints, and this is about others like them. It counts
+    the rivals whose paired 95% t interval reaches past `_WIDE_LEAD`. Only those that share half of
+    the winner's datapoints, and are not ahead on them, are tested.
+    """
     own, leads = evidence.row(chosen).scored, []
     for row in evidence.measured() if evidence.complete(chosen) else ():
         shared = own.keys() & row.scored.keys()
@@ -62,7 +67,7 @@ def too_small_to_tell(chosen: Combo, evidence: Evidence) -> Iterator[str]:
 def why_none(
     standings: Sequence[Standing], evidence: Evidence, objective: Objective, rounds: Rounds
 ) -> tuple[str, Standing | None]:
-    """The reason, and the nearest combo if the reason is the constraints."""
+    """Return why no combo was chosen, and the nearest one if the constraints are the reason."""
     lacking = [each for each in standings if objective.unknowns(each)]
     answered = any(trial.ran_to_its_end for trial in rounds.table)
     if lacking and answered:
@@ -82,6 +87,7 @@ def why_none(
 
 
 def describe_breaches(standing: Standing, objective: Objective) -> str:
+    """Return a clause that names each constraint that the standing misses, or ""."""
     facts = {
         "min_score": f"score {standing.score:.4g} is under",
         "max_cost": f"cost {_amount(usd, standing.cost_usd)}",
@@ -98,6 +104,7 @@ def _amount(form: Callable[[float], str], value: float | None) -> str:
 
 
 def unknown_measure(lacking: Sequence[Standing], objective: Objective, rounds: Rounds) -> str:
+    """Return a sentence that says which cost or latency is unknown, and how to supply it."""
     first = lacking[0]
     measure = objective.unknowns(first)[0]
     trials = (trial for cell in rounds.table.row(first.combo).values() for trial in cell)
@@ -111,6 +118,7 @@ def unknown_measure(lacking: Sequence[Standing], objective: Objective, rounds: R
 
 
 def why_cost_is_open(combo: Combo, rounds: Rounds) -> str:
+    """Return a sentence with the bounds of the combo's cost, and why no more is known."""
     trials = rounds.table.trials_of(combo)
     low, high = mean_cost_range(trials) or (0.0, math.inf)
     amount = f"at least {usd(low)}" if high == math.inf else f"{usd(low)} to {usd(high)}"

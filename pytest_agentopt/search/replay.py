@@ -22,12 +22,15 @@ from pytest_agentopt.search.selectors.options import declared_options
 
 @dataclass(frozen=True)
 class Replay:
-    """Dollars are `None` where a trial's cost is unknown. A row that the table lacks is free."""
+    """What a replayed search chose and spent.
+
+    Dollars are `None` where a trial's cost is unknown. A trial that the table lacks is free.
+    """
 
     chosen: dict[str, str] | None
-    trials: int  # Of the search: all but those that only completed the winner's row.
+    trials: int  # This counts all trials but those that only completed the winner's row.
     spent_usd: float | None
-    baseline_trials: int  # Those that completed the winner's row, held-out datapoints included.
+    baseline_trials: int  # These completed the winner's row, held-out datapoints included.
     baseline_usd: float | None
     confidence: float | None
     why: str
@@ -45,7 +48,7 @@ def replay(
     prior: "Sequence[TableSource] | TableSource | None" = None,
     **settings: Any,
 ) -> Replay:
-    """Searches `table`, a path or DataFrame, showing the selector only the trials it pays for.
+    """Search `table`, a path or DataFrame, showing the selector only the trials it pays for.
 
     Further keywords are the objective (`tolerance=0.05`) or the selector's options (`delta=0.05`).
     `propose` is the client for `lm_proposal`. `prior` has trial tables of other tasks.
@@ -78,7 +81,7 @@ def replay(
 
 
 def problem_of(table: TrialTable, objective: Objective) -> Problem:
-    """Sorted, so that the order of a table's rows changes nothing."""
+    """Return the problem that a table records, sorted so that its row order changes nothing."""
     combos = sorted(table.combos)
     labels = [sorted(set(column)) for column in zip(*combos, strict=True)]
     whole = len(combos) == prod(map(len, labels))
@@ -92,7 +95,10 @@ def problem_of(table: TrialTable, objective: Objective) -> Problem:
 
 
 def account(result: SearchResult) -> Replay:
-    """Completing the row of a combo that then lost was searching, and is counted as such."""
+    """Split a search's trials and dollars into searching and completing the winner's row.
+
+    Completing the row of a combo that then lost counts as searching.
+    """
     closing = {each.number for each in result.rounds if each.phase in ("baseline", "holdout")}
     search: list[Trial] = []
     baseline: list[Trial] = []
@@ -119,6 +125,7 @@ def _total(trials: list[Trial], besides: float = 0.0) -> float | None:
 
 
 def _recorded_trial(table: TrialTable, job: Job) -> Trial:
+    """Return the table's trial for this job as if it had just run, or a skip if it has none."""
     repeats = table.row(job.combo).get(job.datapoint, ())
     if job.repeat >= len(repeats):
         return Trial(job.combo, job.datapoint, End.SKIPPED, repeat=job.repeat)

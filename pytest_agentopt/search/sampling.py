@@ -1,4 +1,4 @@
-"""Samples of a space that leave no candidate out."""
+"""Draws samples of a space that leave no candidate out."""
 
 from collections.abc import Collection, Sequence
 
@@ -10,7 +10,10 @@ from pytest_agentopt.core.problem import Combo, Space
 def covering_sample(
     space: Space, combos: Sequence[Combo], count: int, seed: int, besides: Collection[Combo] = ()
 ) -> list[Combo]:
-    """`count` of `combos` at random, and one for each candidate that they and `besides` miss."""
+    """Return `count` of `combos` at random, plus enough others to cover every candidate.
+
+    A candidate of a combo in `besides` counts as covered.
+    """
     if len(combos) <= count:
         return list(combos)
     order = np.random.default_rng(seed).permutation(len(combos))

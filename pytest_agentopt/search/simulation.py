@@ -1,4 +1,7 @@
-"""A made-up world that is like the trials seen so far, for searches to be rehearsed in."""
+"""Simulates an eval that is like the trials seen so far, for searches to be rehearsed on.
+
+It serves only to estimate what a search will cost. The constants are hand-set assumptions.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from statistics import NormalDist
@@ -13,15 +16,18 @@ from pytest_agentopt.core.trial_table import TrialTable
 from pytest_agentopt.search.selectors.auto.amounts import share_out
 from pytest_agentopt.search.selectors.auto.panel import Coding
 
-_SCORE_SPREAD = 0.15  # Between combos, before any trial.
-_TRIAL_SPREAD = 0.5
-_SHARED_DIFFICULTY = 0.75  # A trial's correlation with its datapoint's difficulty.
+_SCORE_SPREAD = 0.15  # This is the prior standard deviation of mean scores between combos.
+_TRIAL_SPREAD = 0.5  # This is the largest standard deviation that one score can have.
+_SHARED_DIFFICULTY = 0.75  # A trial's latent variable has this correlation with its datapoint's.
 
 
 def amounts_of_all(
     problem: Problem, seen: Sequence[ComboSummary], measure: Callable[[ComboSummary], float | None]
 ) -> Floats | None:
-    """Each combo's mean, as seen or else added up from its candidates'. None if that is unknown."""
+    """Return each combo's mean cost or latency, or None if some candidate has no known one.
+
+    A combo that was not seen gets the sum of its candidates' parts.
+    """
     known = {each.combo: value for each in seen if (value := measure(each)) is not None}
     coding, combos = Coding(problem.space), problem.space.combos
     codes = coding.of(list(known))
@@ -34,7 +40,7 @@ def amounts_of_all(
 
 
 class World:
-    """Replays the trials that it has, and draws the rest. It keeps count of time and dollars."""
+    """An executor that replays the trials that it has, draws the rest, and adds up the time."""
 
     def __init__(
         self,
@@ -56,6 +62,12 @@ class World:
         self.seconds = 0.0
 
     def _draw_rates(self, problem: Problem, seen: Sequence[ComboSummary]) -> Floats:
+        """Draw every combo's pass rate from the posterior of an additive model.
+
+        This is Bayesian linear regression of the seen means on the candidates, with normal priors
+        and known variances. A mean's variance is its sampling variance plus an allowance for
+        interactions. Each combo then gets a small random effect of its own.
+        """
         coding = Coding(problem.space)
         counts = np.array([each.datapoints for each in seen])
         scores = np.array([each.score for each in seen], dtype=float)
@@ -81,12 +93,17 @@ class World:
         self.seconds += max(total / self._concurrency, longest)
 
     def _trial(self, job: Job) -> Trial:
+        """Return the recorded result where there is one, and draw what is missing.
+
+        A pass is drawn by a one-factor Gaussian copula. It keeps each combo's pass rate, and makes
+        the same datapoints hard for all.
+        """
         index = self._index[job.combo]
         score, cost, latency, _ = self._table.outcome(job.combo, job.datapoint)
         if score is None:
-            luck = _SHARED_DIFFICULTY * self._difficulty[job.datapoint]
-            luck += (1 - _SHARED_DIFFICULTY**2) ** 0.5 * self._rng.standard_normal()
-            score = float(NormalDist().cdf(luck) < self._rates[index])
+            latent = _SHARED_DIFFICULTY * self._difficulty[job.datapoint]
+            latent += (1 - _SHARED_DIFFICULTY**2) ** 0.5 * self._rng.standard_normal()
+            score = float(NormalDist().cdf(latent) < self._rates[index])
         if cost is None and self._costs is not None:
             cost = float(self._costs[index])
         if latency is None and self._latencies is not None:

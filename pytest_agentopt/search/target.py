@@ -12,11 +12,12 @@ _ANY_SCORE = 1.0  # With this tolerance, the cheapest combo that meets the const
 class Target(NamedTuple):
     """What a combo has to reach. Selectors see it as constraints, so they need not know of it."""
 
-    least_scores: Sequence[float]  # One for each eval.
+    least_scores: Sequence[float]  # There is one for each eval.
     wants_cheapest: bool  # If not, the best score is wanted.
     most_cost_usd: float | None = None
 
     def narrowed(self, problem: Problem, least_score: float) -> Problem:
+        """Return the problem with this target's limits added to its objective."""
         objective = problem.objective
         caps = [each for each in (objective.max_cost, self.most_cost_usd) if each is not None]
         objective = replace(

@@ -13,7 +13,10 @@ from pytest_agentopt.rounds.not_called import why_not_called
 
 
 def doubts(problem: Problem, table: TrialTable, winner: Standing) -> tuple[str, str]:
-    """Why the winner is none after all, and why another combo may be better. Mostly empty."""
+    """Return why the winner cannot stand, and why another combo may be better.
+
+    Each is "" if there is no such reason, which is the usual case.
+    """
     space = problem.space
     if flaw := why_not_called(problem, table) or _why_ungraded(table, winner.combo, space):
         return flaw, ""
@@ -21,6 +24,7 @@ def doubts(problem: Problem, table: TrialTable, winner: Standing) -> tuple[str, 
 
 
 def _why_ungraded(table: TrialTable, winner: Combo, space: Space) -> str:
+    """Return why there is no verdict if too many of the winner's trials are ungraded, or ""."""
     trials = table.trials_of(winner)
     ungraded = [trial for trial in trials if trial.end is End.UNGRADED]
     if len(ungraded) <= MOST_SPOILT * len(trials):
@@ -34,7 +38,7 @@ def _why_ungraded(table: TrialTable, winner: Combo, space: Space) -> str:
 def _why_a_rival_is_open(
     table: TrialTable, winner: Standing, objective: Objective, space: Space
 ) -> str:
-    """Empty unless some combo could have won, had its lost trials gone as well as they might."""
+    """Return which combo could have won had its many lost trials gone well, or ""."""
     winners_scores = {id_: each.score or 0.0 for id_, each in table.outcomes(winner.combo).items()}
     failing_anyway = {t.datapoint for t in table.trials_of(winner.combo) if t.failed_alone}
     for combo in table.combos:
@@ -51,7 +55,12 @@ def _why_a_rival_is_open(
 
 
 def _lost(trials: Sequence[Trial], failing_anyway: Set[str]) -> list[Trial]:
-    """One request that always fails is at fault itself. Several may be a limit on large ones."""
+    """Return the trials that say nothing of their combo.
+
+    If one datapoint keeps failing while the provider answers others, the request is at fault. If
+    several do, and they do not fail for the winner, the cause may be a provider's limit on large
+    requests, so those count as lost.
+    """
     alone = {trial.datapoint for trial in trials if trial.failed_alone} - failing_anyway
     excused = alone if len(alone) > 1 else set()
     return [t for t in trials if t.is_unmeasured or (t.failed_alone and t.datapoint in excused)]
@@ -63,13 +72,19 @@ def _at_best(
     winner: Standing,
     winners_scores: Mapping[str, float],
 ) -> Standing:
+    """Return an optimistic standing for a combo, some of whose trials were lost.
+
+    Each lost score is imputed as the upper end of the 95% Agresti-Coull interval of its other
+    scores. This is a sensitivity analysis, and not the worst case. A combo with no other score is
+    given the best possible standing.
+    """
     combo, unknown = trials[0].combo, set(map(id, lost))
     sound = [trial for trial in trials if trial.score is not None and id(trial) not in unknown]
     if not sound:
         return Standing(combo, 1.0, 0.0, 0.0, 0.0)
     scores = [trial.score or 0.0 for trial in sound]
     _, hoped = score_interval(scores, fmean(scores)) or (0.0, 1.0)
-    # Against the winner on the same datapoints, as the few that it met may have been easy.
+    # It is paired with the winner, because the few datapoints that it met may have been easy.
     gap = fmean(
         (hoped if id(trial) in unknown or trial.score is None else trial.score)
         - winners_scores.get(trial.datapoint, winner.score)
@@ -83,6 +98,7 @@ def _at_best(
 
 
 def account_of_lost(lost: Sequence[Trial], among: int) -> str:
+    """Return a clause that says how many of `among` trials were lost, and the commonest cause."""
     kinds = {"ungraded" if t.end is End.UNGRADED else "failed by the provider" for t in lost}
     cause = Counter(trial.cause for trial in lost).most_common(1)[0][0]
     return f"{len(lost):,} of its {among:,} trials were {' or '.join(sorted(kinds))} ({cause})"

@@ -1,4 +1,4 @@
-"""From a selector's leader to a winner whose row is complete."""
+"""Turns a selector's leader into a winner whose row is complete."""
 
 from collections.abc import Container
 from dataclasses import dataclass
@@ -9,15 +9,17 @@ from pytest_agentopt.search import reasons
 from pytest_agentopt.search.driver import Driver
 from pytest_agentopt.search.evidence import HOPEFUL, paired_standings
 
-_MOST_LONG_SHOTS = 3
+_MOST_LONG_SHOTS = 3  # At most this many further rows are completed in case one of them wins.
 
 
 @dataclass(frozen=True)
 class Winner:
+    """The chosen combo, or None, with the reason. The fields are those of `SearchResult`."""
+
     chosen: Combo | None
     why: str
     nearest: Combo | None = None
-    is_inconclusive: bool = False  # See `SearchResult`.
+    is_inconclusive: bool = False
 
 
 def settle(driver: Driver) -> Winner:
@@ -34,6 +36,7 @@ def settle(driver: Driver) -> Winner:
 
 
 def explain(driver: Driver, winner: Standing | None) -> Winner:
+    """Return the winner with the reason for it, or the reason why there is none."""
     standings, objective = driver.selector.standings(), driver.selector.objective
     if winner:
         why = reasons.why_chosen(winner, standings, objective)
@@ -48,7 +51,12 @@ def explain(driver: Driver, winner: Standing | None) -> Winner:
 
 
 def _across_bounds(driver: Driver, choice: Winner) -> Winner:
-    """Selectors see the least that a cost can be. A choice must also hold at the most."""
+    """Check that the choice holds where costs are known only within bounds.
+
+    Selectors see each cost's lower bound. The choice must be the same with all costs at their upper
+    bounds, and with only its own there. If it is not, there is no winner, unless cost only broke a
+    tie: then the combo that is cheapest at its upper bound wins.
+    """
     selector = driver.selector
     objective = selector.objective
     rows = selector.evidence.measured()
@@ -86,6 +94,7 @@ def _across_bounds(driver: Driver, choice: Winner) -> Winner:
 
 
 def _confirmed(driver: Driver, pick: Standing | None) -> Standing | None:
+    """Extend the pick's row and choose again, until the pick is a combo with a complete row."""
     selector = driver.selector
     while pick and not selector.evidence.complete(pick.combo):
         pick = _after_completing(driver, pick.combo)
@@ -93,6 +102,7 @@ def _confirmed(driver: Driver, pick: Standing | None) -> Standing | None:
 
 
 def _after_completing(driver: Driver, combo: Combo) -> Standing | None:
+    """Extend the combo's row, let the selector follow up, and return its new pick."""
     driver.complete(combo, driver.selector.completing(combo))
     driver.search(driver.selector.follow_up)
     return driver.selector.reconsidered()

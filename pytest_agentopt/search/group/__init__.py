@@ -1,1 +1,1 @@
-"""One search for several evals that share their roles."""
+"""This package runs one search for several evals that share their roles."""

@@ -1,4 +1,7 @@
-"""A group's evals as one problem, each of whose datapoints is a bundle of some from every eval."""
+"""Makes one problem of a group's evals.
+
+Each of its datapoints is a bundle, which has an equal slice of every eval's datapoints.
+"""
 
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,7 +13,8 @@ from pytest_agentopt.core.text import listed
 from pytest_agentopt.runtime.errors import AgentoptError
 
 SCORE, COST, SLOW = "score", "cost", "p95 latency"
-_FEWEST_BUNDLES = 20  # Or one tiny eval would have the others bought whole, for every combo.
+# With fewer bundles, one tiny eval would make each bundle a large part of the other evals.
+_FEWEST_BUNDLES = 20
 
 
 def joint_problem(members: Sequence[Problem]) -> Problem:
@@ -55,7 +59,11 @@ def traffic_shares(members: Sequence[Problem]) -> list[float]:
 
 
 def bundled(order: Sequence[str], number: int, bundles: int) -> dict[str, int]:
-    """An equal slice of the datapoints, each with how much of it lies in that slice."""
+    """Return the datapoints in slice `number` of `bundles` equal slices, with their weights.
+
+    A datapoint may straddle slices. Its weight is its overlap with this one, in units of 1 /
+    `bundles` of a datapoint.
+    """
     start, end = number * len(order), (number + 1) * len(order)
     return {
         order[at]: min(end, (at + 1) * bundles) - max(start, at * bundles)
@@ -64,17 +72,21 @@ def bundled(order: Sequence[str], number: int, bundles: int) -> dict[str, int]:
 
 
 def metric_name(member: Problem, measure: str) -> str:
+    """Return the name under which the joint problem records one eval's measure."""
     return f"{member.name}: {measure}"
 
 
 def merged(combos: Iterable[Mapping[str, str]], space: Space) -> Combo | None:
-    """The combo that is all of these at once, if there is one."""
+    """Return the combo that agrees with all of these partial ones, if the space has it."""
     pairs = {pair for each in combos for pair in each.items()}
     return space.find(dict(pairs)) if len(dict(pairs)) == len(pairs) else None
 
 
 def _limits_as_metrics(member: Problem) -> Iterator[tuple[str, Range]]:
-    """A limit on one eval is none on the mean, but a search already holds metrics to theirs."""
+    """Yield an eval's constraints as limits on metrics of the joint problem.
+
+    They apply to that eval alone, so they cannot be constraints on the group's means.
+    """
     objective = member.objective
     if objective.min_score is not None:
         yield metric_name(member, SCORE), Range(low=objective.min_score)
@@ -86,6 +98,7 @@ def _limits_as_metrics(member: Problem) -> Iterator[tuple[str, Range]]:
 
 
 def _joint_space(members: Sequence[Problem]) -> Space:
+    """Return the combos of all the evals' roles that every eval allows."""
     candidates: dict[str, tuple[str, ...]] = {}
     for role in dict.fromkeys(role for each in members for role in each.space.roles):
         having = [each for each in members if role in each.space.roles]
@@ -111,6 +124,7 @@ def _joint_space(members: Sequence[Problem]) -> Space:
 
 
 def _joint_current(members: Sequence[Problem], space: Space) -> Combo | None:
+    """Return the group's current combo, which must agree with that of each eval."""
     if named := [each.space.by_role(each.current) for each in members if each.current]:
         fixed = {role: labels[0] for role, labels in space.candidates.items() if len(labels) == 1}
         if (combo := merged([fixed, *named], space)) is None:

@@ -20,6 +20,7 @@ from pytest_agentopt.search.unmeasured import doubts
 
 
 def check_group(plan: SearchPlan, members: Sequence[Problem]) -> None:
+    """Raise `AgentoptError` if these evals cannot be searched together with this plan."""
     if plan.holdout:
         raise AgentoptError(f"group {members[0].group!r}: a group's search takes no holdout")
     plan.check(joint_problem(members))
@@ -36,28 +37,31 @@ def search_group(
 ) -> SearchResult:
     """Search the evals' joint problem. `side_of` gives each eval's part of the result."""
     members = [side.problem for side in sides]
-    problem = aim = joint_problem(members)
+    problem = narrowed = joint_problem(members)
     if target:
         # The cap on cost is for the group's bill, so no single eval is held to it.
         for_one = target._replace(most_cost_usd=None)
         members = list(map(for_one.narrowed, members, target.least_scores))
-        aim = target.narrowed(joint_problem(members), fmean(target.least_scores))
-    trials = JointTrials(aim, sides, plan.seed)
+        narrowed = target.narrowed(joint_problem(members), fmean(target.least_scores))
+    trials = JointTrials(narrowed, sides, plan.seed)
     known = [
         [*stored, *(Cell(trial.combo, trial.datapoint) for trial in side.rounds.table)]
         for stored, side in zip(warm, sides, strict=True)
     ]
     warm_cells = trials.cells_within(known)
     joint = run_search(
-        plan, problem, trials.rounds, aim=aim, warm=warm_cells, propose=propose, watch=watch
+        plan, problem, trials.rounds, aim=narrowed, warm=warm_cells, propose=propose, watch=watch
     )
     for member, side in zip(members, sides, strict=True):
-        joint = _doubted(joint, side._replace(problem=member))
+        joint = _checked_against(joint, side._replace(problem=member))
     return joint
 
 
-def _doubted(joint: SearchResult, side: Side) -> SearchResult:
-    """Only an eval's own trials show an outage, a failing judge or a role that was never called."""
+def _checked_against(joint: SearchResult, side: Side) -> SearchResult:
+    """Return the joint result, withdrawn or qualified if this eval's trials do not support it.
+
+    Only an eval's own trials show an outage, a failing judge or a role that was never called.
+    """
     if joint.chosen is None or joint.ending is not Ending.COMPLETE:
         return joint
     table, name = side.rounds.table, side.problem.name
@@ -73,6 +77,7 @@ def _doubted(joint: SearchResult, side: Side) -> SearchResult:
 
 
 def side_of(joint: SearchResult, side: Side, sides: Sequence[Side]) -> SearchResult:
+    """Return the joint result as one eval sees it, with its own roles and trials."""
     roles, names = joint.problem.space.roles, listed(each.problem.name for each in sides)
     chosen = joint.chosen and side.part(joint.chosen, roles)
     own = replace(

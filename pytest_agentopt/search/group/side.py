@@ -1,4 +1,4 @@
-"""One eval of a search. A group has several, and any other search has one."""
+"""Defines a side, which is one eval of a search. Only a group's search has several."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,6 +8,8 @@ from pytest_agentopt.rounds.rounds import Rounds
 
 
 class Side(NamedTuple):
+    """An eval's problem, with the rounds that run its trials."""
+
     problem: Problem
     rounds: Rounds
 

@@ -21,12 +21,15 @@ from pytest_agentopt.search.group.problem import (
 )
 from pytest_agentopt.search.group.side import Side
 
+# A batch has this many bundles, or as many as have run so far if that is more.
 _FEWEST_AT_ONCE = 40
 _LEAST_COST, _SLACK, _LATENCY = "least cost", "slack", "latency"
-_DIGITS = 11  # Equal scores stay equal, whatever came before them.
+_DIGITS = 11  # Scores are rounded to this, so that floating-point error does not break ties.
 
 
 class JointTrials:
+    """Provides `rounds` for a joint problem, by running each bundle in the evals' own rounds."""
+
     def __init__(self, problem: Problem, sides: Sequence[Side], seed: int) -> None:
         self.rounds = Rounds(problem.space, self._execute)
         self._problem, self._sides = problem, sides
@@ -42,7 +45,7 @@ class JointTrials:
         }
 
     def cells_within(self, stored: Sequence[Iterable[Cell]]) -> list[Cell]:
-        """Those for which every eval has all of its own cells among these."""
+        """Return the joint cells for which every eval's own cells are all among its `stored`."""
         known = list(map(set, stored))
         rows = [{cell.combo for cell in cells} for cells in known]
         return [
@@ -54,7 +57,7 @@ class JointTrials:
         ]
 
     def _execute(self, jobs: Iterator[Job], hand_back: Callable[[Job, Trial], None]) -> None:
-        """A part at a time, so that a run that is cut short has measured every eval alike."""
+        """Run the jobs in batches, so that a run that is cut short has measured all evals alike."""
         while some := list(islice(jobs, max(_FEWEST_AT_ONCE, len(self.rounds.table)))):
             first = some[0]
             phase = self.rounds.of(first.combo).history[-1].phase
@@ -67,7 +70,7 @@ class JointTrials:
             finally:
                 self._pass_on_stops()
                 for job in some:
-                    if trial := self._summed_up(job):
+                    if trial := self._joint_trial(job):
                         hand_back(job, trial)
 
     def _part(self, at: int, combo: Combo) -> Combo:
@@ -77,6 +80,7 @@ class JointTrials:
         return [Cell(self._part(at, combo), each) for each in self._bundles[bundle][at]]
 
     def _pass_on_stops(self) -> None:
+        """Stop in the joint search whatever was refused or is broken in any eval."""
         stops = sum(len(side.rounds.refused) + len(side.rounds.broken) for side in self._sides)
         for at, side in enumerate(self._sides) if stops > self._stops else ():
             self.rounds.refused.update(side.rounds.refused)
@@ -85,8 +89,8 @@ class JointTrials:
                     self.rounds.broken[combo] = why
         self._stops = stops
 
-    def _summed_up(self, job: Job) -> Trial | None:
-        """None unless every eval has run its share."""
+    def _joint_trial(self, job: Job) -> Trial | None:
+        """Return one trial that stands for the bundle, or None if an eval has not run its share."""
         shares = []
         for at, side in enumerate(self._sides):
             part = self._part(at, job.combo)
@@ -103,6 +107,7 @@ class JointTrials:
         score = joint.next_for_all(SCORE, most=1.0)
         least, slack = (joint.next_for_all(each, self._traffic) for each in (_LEAST_COST, _SLACK))
         latency = joint.next_for_all(_LATENCY)
+        # An unknown amount is NaN, which fails each of these comparisons with 0.
         bounds = Bounds(least, least + slack if slack >= 0 else math.inf) if least >= 0 else None
         causes = (trial.unknown_cost for share in shares for trial, _ in share)
         return Trial(
@@ -114,10 +119,11 @@ class JointTrials:
             latency if latency >= 0 else None,
             unknown_cost=next(filter(None, causes), ""),
             cost_bounds=bounds if slack else None,
-            metrics=dict(self._limited(job.combo, joint)),
+            metrics=dict(self._limited_metrics(job.combo, joint)),
         )
 
-    def _limited(self, combo: Combo, joint: "_GroupRow") -> Iterator[tuple[str, float]]:
+    def _limited_metrics(self, combo: Combo, joint: "_GroupRow") -> Iterator[tuple[str, float]]:
+        """Yield each metric that has a limit. If one is unknown, mark the combo as broken."""
         for side, means in zip(self._sides, joint.evals, strict=True):
             for measure in (*means.weights, SLOW):
                 if (name := metric_name(side.problem, measure)) in self._problem.metric_ranges:
@@ -129,7 +135,7 @@ class JointTrials:
 
 
 class _Means:
-    """One eval's, over what a combo has run so far. NaN is unknown."""
+    """One eval's weighted means over what a combo has run so far. NaN means unknown."""
 
     def __init__(self) -> None:
         self.weights: dict[str, float] = {}
@@ -155,6 +161,8 @@ class _Means:
 
 
 class _GroupRow:
+    """One combo's means in each eval, and the values that its joint trials have reported."""
+
     def __init__(self, evals: int) -> None:
         self.evals = [_Means() for _ in range(evals)]
         self._given: dict[str, tuple[int, float]] = {}
@@ -162,14 +170,15 @@ class _GroupRow:
     def next_for_all(
         self, measure: str, weights: Sequence[float] = (), most: float = math.inf
     ) -> float:
+        """Return the next value of a measure that is a weighted mean over the evals."""
         pairs = zip(self.evals, weights or [1 / len(self.evals)] * len(self.evals), strict=True)
         mean = sum(weight * each.of(measure) for each, weight in pairs if weight)
         return self.next(measure, mean, 0.0, most)
 
     def next(self, name: str, mean: float, low: float = -math.inf, high: float = math.inf) -> float:
-        """The value that brings the row's mean to `mean`.
+        """Return the value, from `low` to `high`, that brings the joint row's mean to `mean`.
 
-        That is the bundle's own mean, but for skipped datapoints and for a percentile.
+        That is the bundle's own mean, except with skipped datapoints or for a percentile.
         """
         count, total = self._given.get(name, (0, 0.0))
         value = min(max((count + 1) * mean - total, low), high)  # NaN stays NaN.

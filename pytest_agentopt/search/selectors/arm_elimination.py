@@ -18,6 +18,13 @@ Growth = Annotated[float, Number("a number of 1 or more", 1)]
 
 
 class ArmElimination(EliminatingSelector):
+    """Successive elimination among all combos.
+
+    With `delta` it uses betting bounds, and a comparison of scores makes it miss the right answer
+    with at most that probability. Otherwise it uses `z` standard errors, whose default is set by
+    hand.
+    """
+
     max_combos = 20_000
 
     def __init__(

@@ -1,4 +1,4 @@
-"""What every selector is: a seeded ask/tell object with no pytest, I/O or printing."""
+"""Defines what every selector is: a seeded ask/tell object with no pytest, I/O or printing."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -14,15 +14,21 @@ from pytest_agentopt.core.trial import Cell
 from pytest_agentopt.search.evidence import Evidence, Grid, Observation, paired_standings
 
 ROUND_WIDTH = 20
-"""Cells that a round should have to keep a run busy. Fixed, so concurrency changes no path."""
+"""A round should have this many cells to keep a run busy.
+
+It is fixed, so that concurrency never changes which trials are run.
+"""
 
 
 @dataclass(frozen=True)
 class Setup:
+    """What a selector is given when it starts."""
+
     problem: Problem
     order: tuple[str, ...]  # The ids that the search may use, in the seeded order.
     seed: int
-    propose: Callable[[str, str], str]  # (model, prompt) to the reply.
+    # It takes a model's name and a prompt, and returns the reply.
+    propose: Callable[[str, str], str]
 
 
 @dataclass(frozen=True)
@@ -35,11 +41,16 @@ class Findings:
 
 
 class Selector(ABC):
-    """Write `ask`. Keyword-only arguments of `__init__` are the selector's options."""
+    """The base of all selectors. A subclass needs only to write `ask`.
+
+    The keyword-only arguments of its `__init__` are the selector's options. Once `ask` has no more
+    cells, the loop completes the leader's row. `completing`, `follow_up`, `reconsidered` and
+    `overlooked` let a selector steer that last stage.
+    """
 
     max_combos: ClassVar[int | None] = None
     uses_priors: ClassVar[bool] = False
-    # Whether it is run again, for a combo that can be proven, when its pick cannot be.
+    # If True, and the pick cannot be proven good enough, the search is run again for one that can.
     seeks_proof: ClassVar[bool] = False
 
     def __init__(self, setup: Setup) -> None:
@@ -52,44 +63,45 @@ class Selector(ABC):
 
     @abstractmethod
     def ask(self) -> Iterable[Cell]:
-        """The next round's (combo, datapoint id) pairs. Returning no cells ends the search."""
+        """Return the next round's (combo, datapoint id) pairs, or none to end the search."""
 
     def tell(self, observations: Sequence[Observation]) -> None:
-        """Takes a round's results. They may include cells that were not asked for."""
+        """Take in a round's results. They may include cells that were not asked for."""
         for seen in observations:
             self.evidence.add(seen)
 
     def drop(self, combos: Collection[Combo]) -> None:
-        """These were refused or are broken: they get no more trials and cannot be chosen."""
+        """Take these combos out, so that they get no more trials and cannot be chosen."""
         self.evidence.stopped.update(combos)
 
     def contenders(self) -> Collection[Combo]:
-        """The combos that are still in the race."""
+        """Return the combos that are still in the race."""
         return self.evidence.running(self.space.combos)
 
     def standings(self) -> list[Standing]:
-        """What each measured combo can be relied on to achieve over the whole dataset."""
+        """Return a cautious estimate of each measured combo's means over the whole dataset."""
         return paired_standings(self.evidence.measured())
 
     def leader(self) -> Standing | None:
-        """The combo to choose if the search ended now."""
+        """Return the combo to choose if the search ended now."""
         return self._favouring_contenders(self.standings())
 
     def _favouring_contenders(self, standings: Sequence[Standing]) -> Standing | None:
+        """Choose among the contenders, or among all combos if no contender will do."""
         racing = set(self.contenders())
         among_contenders = self.objective.choose(each for each in standings if each.combo in racing)
         return among_contenders or self.objective.choose(standings)
 
     def completing(self, combo: Combo) -> int:
-        """How far to take the leader's row before thinking again, in datapoints."""
+        """Return how many datapoints to take the leader's row to, before choosing again."""
         return len(self.order)
 
     def follow_up(self) -> Iterable[Cell]:
-        """Like `ask`, but once the leader's row has been taken that far."""
+        """Return more cells to run, now that the leader's row has been taken that far."""
         return ()
 
     def reconsidered(self) -> Standing | None:
-        """Like `leader`, but then: a combo that left the race may be the best after all."""
+        """Return the leader after that. A combo that left the race may be the best after all."""
         return self.objective.choose(self.standings())
 
     def overlooked(self) -> Standing | None:
@@ -103,6 +115,7 @@ class Selector(ABC):
         return self._favouring_contenders(paired_standings(self.evidence.measured(), lean=0))
 
     def findings(self, chosen: Combo | None) -> Findings:
+        """Return the selector's confidence in `chosen`, and anything else for the report."""
         return Findings()
 
 
@@ -113,7 +126,8 @@ class StepwiseSelector(Selector):
     """A selector written as one generator, which resumes once it has been told its round."""
 
     @abstractmethod
-    def steps(self) -> Iterator[Cells]: ...
+    def steps(self) -> Iterator[Cells]:
+        """Yield the cells of each round. Empty rounds are passed over."""
 
     def ask(self) -> Iterable[Cell]:
         return next(self._rounds, ())

@@ -17,13 +17,16 @@ from pytest_agentopt.search.selectors.base import Cells, Setup
 from pytest_agentopt.search.selectors.elimination.base import EliminatingSelector
 from pytest_agentopt.search.selectors.options import Count
 
+# These are set by hand. By default this share of the combos is screened, within this range.
 _USUAL_FRACTION = 0.4
 _USUAL_RANGE = (8, 100)
-_FITS = 5
-_FINAL_Z = 0.8
+_FITS = 5  # After a random third, the rest are chosen in about this many batches.
+_FINAL_Z = 0.8  # This many standard errors eliminate a combo in the final race.
 
 
 class Bayesian(EliminatingSelector):
+    """Bayesian optimisation over one-hot candidates. Each combo gets `screen` datapoints."""
+
     max_combos = 20_000
 
     def __init__(self, setup: Setup, *, combos: Count | None = None, screen: Count = 24) -> None:
@@ -54,6 +57,10 @@ class Bayesian(EliminatingSelector):
         yield from self.eliminate(screened)
 
     def _most_promising(self, untried: Sequence[Combo], count: int) -> list[Combo]:
+        """Return the untried combos with the highest expected improvement.
+
+        With too little to fit, return the first ones, which are in random order.
+        """
         rows = [row for row in self.evidence.measured() if isfinite(self._value(row))]
         values = np.array([self._value(row) for row in rows])
         if count <= 0 or len(untried) <= count or len(set(values)) < 2:
@@ -67,12 +74,18 @@ class Bayesian(EliminatingSelector):
         return [untried[index] for index in np.argsort(-improvements, kind="stable")[:count]]
 
     def _value(self, row: Observations) -> float:
+        """Return the merit to model, less a hand-set penalty of up to 0.5 for each breach."""
         standing = row.standing()
         misses = self.objective.breaches(standing).values()
         return self.objective.merit(standing) - sum(min(miss, 1.0) for miss in misses) / 2
 
 
 def _log_expected_improvement(tried: Floats, values: Floats, untried: Floats, seed: int) -> Floats:
+    """Fit BoTorch's default Gaussian process, and return each untried combo's acquisition value.
+
+    The hyperparameters maximise the marginal likelihood under BoTorch's priors. Improvement is
+    measured from the best value that was observed.
+    """
     with warnings.catch_warnings():
         # They are about BoTorch's own imports and retries, and a user can do nothing with them.
         warnings.simplefilter("ignore")

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
@@ -19,11 +19,19 @@ from pytest_agentopt.search.selectors.elimination.base import widths
 from pytest_agentopt.search.selectors.elimination.race import Race, race_bound
 from pytest_agentopt.search.selectors.options import Positive, Probability, Score
 
+# Both of these are set by hand. Each batch is this many times as large as the last.
 _GROWTH = 1.3
-_CHALLENGED_SHARE = 0.25  # Of the open challengers in each round, so that rounds stay few.
+_CHALLENGED_SHARE = 0.25  # A round takes up this share of the open pairs, so that rounds stay few.
 
 
 class EpsilonLucb(StepwiseSelector):
+    """A batched, paired form of LUCB (lower and upper confidence bounds).
+
+    It samples the leader and the challengers with the highest upper bounds. With `delta` it uses
+    betting bounds, and with probability 1 - delta no combo beats the winner by more than `epsilon`
+    plus the tolerance. The defaults of `epsilon` and `z` are set by hand.
+    """
+
     max_combos = 5_000
 
     def __init__(
@@ -47,6 +55,7 @@ class EpsilonLucb(StepwiseSelector):
             yield self.evidence.next_cells(wanted.items())
 
     def _next_round(self) -> dict[Combo, int]:
+        """Return how many more datapoints each combo needs, for the most hopeful open pairs."""
         standings = self.standings()
         chosen = self.objective.choose(standings)
         leader = chosen.combo if chosen else None
@@ -66,7 +75,11 @@ class EpsilonLucb(StepwiseSelector):
     def _open_questions(
         self, leader: Combo | None, best: Combo | None
     ) -> dict[tuple[Combo, Combo], float]:
-        """Each (challenger, holder) that is not settled, with the challenger's best case."""
+        """Return each unsettled (challenger, holder) pair, with the challenger's upper bound.
+
+        A challenger may beat the leader. With a tolerance, it may also cost less than the leader
+        and be close enough to the best.
+        """
         hopes = {}
         tolerance = self.objective.tolerance
         for combos, race in self._races(leader):
@@ -86,7 +99,10 @@ class EpsilonLucb(StepwiseSelector):
         return hopes
 
     def _races(self, holder: Combo | None) -> Iterator[tuple[list[Combo], Race]]:
-        """The holder, first, with each group that shares as many datapoints with it."""
+        """Yield a race for each group of combos that share equally many datapoints with `holder`.
+
+        The holder has the index 0 in each.
+        """
         groups: dict[int, list[Combo]] = defaultdict(list)
         for combo in self.evidence.running(self.space.combos):
             width = self._shared_width(combo, holder or combo)
@@ -102,7 +118,7 @@ class EpsilonLucb(StepwiseSelector):
     def leader(self) -> Standing | None:
         return self.objective.choose(self.standings())
 
-    def contenders(self) -> Sequence[Combo]:
+    def contenders(self) -> Collection[Combo]:
         if self._challengers is None:
             return super().contenders()
         leader = self.leader()

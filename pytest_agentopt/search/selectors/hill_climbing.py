@@ -13,6 +13,8 @@ Neighbours = Annotated[str, one_of("price", "given")]
 
 
 class HillClimbing(EliminatingSelector):
+    """Local search with random restarts. Each step is a race among a combo and its neighbours."""
+
     def __init__(
         self,
         setup: Setup,
@@ -24,6 +26,7 @@ class HillClimbing(EliminatingSelector):
         super().__init__(setup, z)
         self._restarts = restarts
         prices = self.problem.list_prices if neighbours == "price" else {}
+        # A ladder has one role's candidates in order, so that neighbours are next to each other.
         self._ladders = [
             sorted(labels, key=prices.__getitem__) if prices.keys() >= set(labels) else list(labels)
             for labels in self.space.candidates.values()
@@ -41,6 +44,7 @@ class HillClimbing(EliminatingSelector):
         yield from self.eliminate(list(dict.fromkeys(peaks)))
 
     def _climb(self, here: Combo, peaks: list[Combo]) -> Iterator[Cells]:
+        """Climb from `here`, and add the peak to `peaks` unless the path joins an earlier one."""
         while here not in self._stood_on:
             self._stood_on.add(here)
             # Price is a rough guide to quality, so a peak has to beat the far swaps as well.
@@ -55,6 +59,7 @@ class HillClimbing(EliminatingSelector):
         peaks.append(here)
 
     def _swaps(self, combo: Combo, reach: int) -> Iterator[Combo]:
+        """Yield the combos that differ in one role, by at most `reach` places on its ladder."""
         for role, ladder in enumerate(self._ladders):
             rung = ladder.index(combo[role])
             for label in ladder[max(rung - reach, 0) : rung + reach + 1]:
@@ -63,7 +68,7 @@ class HillClimbing(EliminatingSelector):
                     yield swapped
 
     def _best(self, combos: Sequence[Combo]) -> Combo | None:
-        """Where none meets the constraints, the climb is towards meeting them."""
+        """Return the best combo or, if none meets the constraints, the nearest to meeting them."""
         rows = map(self.evidence.row, self.evidence.running(combos))
         standings = [row.standing() for row in rows if row.scored]
         best = self.objective.choose(standings) or self.objective.nearest(standings)

@@ -50,6 +50,7 @@ class LmProposal(EliminatingSelector):
         )
 
     def _shortlist(self, reply: str) -> list[Combo]:
+        """Return the valid combos in the reply, and note what was wrong with the others."""
         shortlist: dict[Combo, None] = {}
         for entry in _entries(reply[:_MOST_REPLY_CHARACTERS]):
             try:
@@ -85,7 +86,7 @@ class LmProposal(EliminatingSelector):
 
 
 def _entries(reply: str) -> list[dict[str, object]]:
-    """The first JSON list of objects. Models put fences, prose and wrapping objects round it."""
+    """Return the reply's first JSON list of objects, whatever prose or fences surround it."""
     for start in re.finditer(r"\[\s*\{", reply):
         try:
             found, _ = json.JSONDecoder().raw_decode(reply, start.start())

@@ -1,4 +1,4 @@
-"""UCB-E: spends a budget of cells on the combos whose scores could be highest."""
+"""Spends a budget of cells on the combos whose scores could be highest, by UCB-E."""
 
 import heapq
 from collections import Counter
@@ -11,13 +11,17 @@ from pytest_agentopt.search.evidence import Observations
 from pytest_agentopt.search.selectors.base import ROUND_WIDTH, Cells, Setup, StepwiseSelector
 from pytest_agentopt.search.selectors.options import Count, Positive, Share
 
+# These are set by hand. The default budget is this share of all cells, but at least `_LEAST_EACH`
+# for each combo, since a share of a small table is too few.
 _USUAL_FRACTION = 0.17
-_LEAST_EACH = 20  # Cells for each combo in the usual budget: a share of a small table is too few.
-_STEP = 5
-_BREACH_ALLOWANCE = 2.0  # Times 1 / sqrt(trials): the share by which a short row may miss a limit.
+_LEAST_EACH = 20
+_STEP = 5  # A combo is given this many cells at a time.
+_BREACH_ALLOWANCE = 2.0  # A row may miss a limit by a share of about this over sqrt(trials).
 
 
 class MatrixUcb(StepwiseSelector):
+    """Fixed-budget best-arm identification by upper confidence bounds. It gives no guarantee."""
+
     max_combos = 5_000
 
     def __init__(
@@ -55,7 +59,7 @@ class MatrixUcb(StepwiseSelector):
                 return
 
     def _most_hopeful(self, width: int) -> Iterable[tuple[Combo, int]]:
-        """Those whose bounds are highest, while these exceed the best complete row."""
+        """Share out `width` cells by the highest bounds, while those beat every complete row."""
         rows = [self.evidence.row(combo) for combo in self.evidence.running(self.space.combos)]
         if self.objective.tolerance and (leader := self.leader()):
             self._cost_to_beat = leader.cost_usd or 0.0
@@ -73,14 +77,19 @@ class MatrixUcb(StepwiseSelector):
         return bought.items()
 
     def _upper_bound(self, row: Observations, pending: int = 0) -> float:
-        """As it will be after `pending` more cells, if they leave the mean alone."""
+        """Return the row's bound after `pending` more cells, if they leave its mean alone.
+
+        The bound on the score is mean + sqrt(exploration / n), with a finite population correction.
+        A row that clearly breaks a constraint gets minus infinity, and one that is cheaper than the
+        leader gets the tolerance as a bonus.
+        """
         unseen = 1 - (len(row) + pending) / len(self.order)
         if not row.scored:
             return inf if unseen else -inf
-        standing, doubt = row.standing(), sqrt(unseen / (len(row.scored) + pending))
-        hopeful = standing._replace(score=standing.score + sqrt(self._exploration) * doubt)
+        standing, error_scale = row.standing(), sqrt(unseen / (len(row.scored) + pending))
+        hopeful = standing._replace(score=standing.score + sqrt(self._exploration) * error_scale)
         misses = self.objective.breaches(hopeful).values()
-        if any(miss > _BREACH_ALLOWANCE * doubt for miss in misses):
+        if any(miss > _BREACH_ALLOWANCE * error_scale for miss in misses):
             return -inf
         cheaper = standing.cost_usd is not None and standing.cost_usd < self._cost_to_beat
         return self.objective.merit(hopeful) + cheaper * self.objective.tolerance

@@ -1,4 +1,8 @@
-"""A selector's options: its keyword-only arguments, read from values or command-line text."""
+"""Reads a selector's options, which are its keyword-only arguments, from values or text.
+
+An option's annotation says how to read it. A reader raises `ValueError` with the words for what the
+value should have been.
+"""
 
 from collections.abc import Callable, Mapping
 from configparser import ConfigParser
@@ -34,12 +38,15 @@ class Number:
 
 
 def flag(value: object) -> bool:
+    """Read a truth value, such as `true`, `no`, `on` or `0`."""
     if (truth := ConfigParser.BOOLEAN_STATES.get(str(value).strip().casefold())) is None:
         raise ValueError("true or false")
     return truth
 
 
 def one_of(*words: str) -> Callable[[object], str]:
+    """Return a reader that accepts only these words."""
+
     def read(value: object) -> str:
         if (word := str(value).strip().casefold()) not in words:
             raise ValueError(" or ".join(words))
@@ -63,6 +70,7 @@ _READERS: dict[object, Callable[[Any], object]] = {
 
 
 def declared_options(selector: type) -> dict[str, Parameter]:
+    """Return the keyword-only parameters of the selector's class."""
     parameters = signature(selector, eval_str=True).parameters
     return {name: each for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY}
 
@@ -70,7 +78,7 @@ def declared_options(selector: type) -> dict[str, Parameter]:
 def read_options(
     name: str, selector: type, given: Mapping[str, object], shared: Mapping[str, object]
 ) -> dict[str, Any]:
-    """Checks and converts `given`. `shared` has the types of options that every selector takes."""
+    """Check and convert `given`. `shared` has the types of options that every selector takes."""
     declared = declared_options(selector)
     kinds = {**shared, **{key: each.annotation for key, each in declared.items()}}
     options = {}
@@ -91,6 +99,7 @@ def read_options(
 
 
 def _reader(kind: Any) -> Callable[[Any], object]:
+    """Return the function that reads a value for this annotation."""
     if get_origin(kind) in (Union, UnionType):
         return _reader(next(each for each in get_args(kind) if each is not NoneType))
     if get_origin(kind) is Annotated:

@@ -1,4 +1,4 @@
-"""`auto`, spending on every place on the frontier instead of on one winner."""
+"""Runs `auto` so that it settles every place on the Pareto frontier, and not only the winner."""
 
 from pytest_agentopt.search.selectors.auto.selector import Auto
 from pytest_agentopt.search.selectors.base import Setup

@@ -8,6 +8,7 @@ from pytest_agentopt.search.selectors.base import Cells, Setup
 from pytest_agentopt.search.selectors.elimination.base import EliminatingSelector
 from pytest_agentopt.search.selectors.options import Count, Positive, Share
 
+# By default this share of the combos is drawn, up to `_USUAL_MOST`. Both are set by hand.
 _USUAL_FRACTION = 0.5
 _USUAL_MOST = 200
 

@@ -1,4 +1,4 @@
-"""Where each built-in selector is. Every pytest run reads this, so it imports none of them."""
+"""Says where each built-in selector is. Every pytest run reads this, so it imports none."""
 
 BUILT_IN = {
     "auto": "auto.selector:Auto",

@@ -13,11 +13,18 @@ from pytest_agentopt.search.selectors.options import Positive, Probability, Scor
 ABOVE, BELOW, UNDECIDED = "above", "below", "undecided"
 
 _USUAL_THRESHOLD = 0.5
+# Both of these are set by hand. Each batch is this many times as large as the last.
 _GROWTH = 1.5
-_WINNER_Z = 1.0
+_WINNER_Z = 1.0  # This many standard errors eliminate a combo in the final race.
 
 
 class ThresholdSe(EliminatingSelector):
+    """Successive elimination for a thresholding bandit.
+
+    A combo is sampled until its bound clears the threshold on one side. With `delta`, all classes
+    are right with probability 1 - delta. That does not cover the race for the winner.
+    """
+
     max_combos = 20_000
 
     def __init__(
@@ -52,7 +59,7 @@ class ThresholdSe(EliminatingSelector):
         yield from self.eliminate(finalists)
 
     def _classified(self) -> dict[Combo, str]:
-        """A complete row speaks for itself. One that is exactly at the threshold is above."""
+        """Return each combo's class. A complete row goes by its mean, and a tie counts as above."""
         classes = {}
         for combo in self.evidence.running(self.space.combos):
             row = self.evidence.row(combo)

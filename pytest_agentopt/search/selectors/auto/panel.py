@@ -1,4 +1,8 @@
-"""The combos that the model is thinking about, as arrays. Never the whole of a large space."""
+"""Holds the trials of the combos that the model is fitted to, as arrays.
+
+Those combos are the panel. In a large space it has only the most promising ones. A row is one
+combo's results, and a line is the part of a row that runs unbroken from the first datapoint.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -12,11 +16,11 @@ from pytest_agentopt.search.evidence import Observations
 
 
 class Coding:
-    """Numbers each role's candidates, one role after another. Roles with no choice are left out."""
+    """Numbers all candidates, one role after another. Roles with one candidate are left out."""
 
     def __init__(self, space: Space) -> None:
         self._space = space
-        self.numbers: dict[int, dict[str, int]] = {}
+        self.numbers: dict[int, dict[str, int]] = {}  # The keys are a role's index, then a label.
         self.size = 0
         for role, labels in enumerate(space.candidates.values()):
             if len(labels) > 1:
@@ -25,15 +29,17 @@ class Coding:
         self.roles = len(self.numbers)
 
     def of(self, combos: Sequence[Combo]) -> Indices:
+        """Return the numbers of each combo's candidates, with a column for each role."""
         columns = [[numbers[combo[at]] for combo in combos] for at, numbers in self.numbers.items()]
         return np.array(columns, dtype=np.intp).reshape(self.roles, len(combos)).T
 
     @cached_property
     def everything(self) -> Indices:
+        """The numbers of the candidates of every combo in the space."""
         return self.of(self._space.combos)
 
     def indicators(self, codes: Indices) -> Floats:
-        """A line for each combo, with a 1 for each of its candidates."""
+        """Return the one-hot design matrix, which has a 1 for each of a combo's candidates."""
         lines = np.zeros((len(codes), self.size))
         np.put_along_axis(lines, codes, 1.0, axis=1)
         return lines
@@ -43,7 +49,7 @@ class Amount(NamedTuple):
     """A row's cost or latency. The mean is NaN where it is unknown or there is no trial."""
 
     mean: float
-    squares: float  # Of the deviations, relative to the mean.
+    squares: float  # This is the sum of squared deviations, each as a share of the mean.
 
 
 class UnbrokenRun(NamedTuple):
@@ -57,6 +63,7 @@ class UnbrokenRun(NamedTuple):
 
 
 def line_of(row: Observations) -> UnbrokenRun:
+    """Return the row's unbroken run. Its costs and latencies have the means of the whole row."""
     tried = row.unbroken()
     seen = [row.scored[place][2:5] for place in range(tried) if place in row.scored]
     values = np.array(seen, dtype=float).reshape(-1, 3)
@@ -81,7 +88,11 @@ UNTRIED = line_of(Observations(()))
 
 
 class Panel:
-    """Longest line first, so each datapoint has been seen by a leading run of the combos."""
+    """The lines of some combos, as arrays with one entry for each combo.
+
+    The lines must come longest first. A combo has then seen only datapoints that all of those
+    before it have seen too, which `noise` relies on.
+    """
 
     def __init__(
         self, combos: Sequence[Combo], lines: Sequence[UnbrokenRun], coding: Coding, datapoints: int
@@ -92,20 +103,26 @@ class Panel:
         self.roles = coding.roles
         self.codes = coding.of(combos)
         self.indicators = coding.indicators(self.codes)
+        # `sharing[role, i, j]` is 1 if combos i and j have the same candidate in that role. It is
+        # empty if only one role varies, since no two combos then share a candidate.
         by_role = self.codes.T if coding.roles > 1 else self.codes.T[:0]
         self.sharing: Floats = (by_role[:, :, None] == by_role[:, None, :]).astype(float)
+        # `tried` counts a line's datapoints, and `scored` leaves out those that were skipped.
         self.tried = np.array([len(line.scores) for line in lines], dtype=np.intp)
         self.scored = np.array([line.scored for line in lines], dtype=np.intp)
         self.complete: Flags = self.tried == datapoints
+        # `seen` and `scores` have a column for each datapoint. A score that was not seen is 0.
         lengths = np.where(self.scored, self.tried, 0)
         self.seen: Flags = np.arange(self.tried.max()) < lengths[:, None]
         self.scores = np.zeros(self.seen.shape)
         for padded, line in zip(self.scores, lines, strict=True):
             padded[: len(line.scores)] = line.scores
         self.means: Floats = self.scores.sum(axis=1) / np.maximum(self.tried, 1)
+        # This is the variance of a line's mean about its whole row's, for scores of variance 1. It
+        # has the finite population correction, so it is 0 for a complete row.
         self.sampling_variance: Floats = (1 - self.tried / datapoints) / np.maximum(self.scored, 1)
 
     def within_reach(self, means: Floats) -> Floats:
-        """What is unseen lies between 0 and 1, which a Gaussian does not know."""
+        """Clip `means` to what each row can still reach, since unseen scores lie from 0 to 1."""
         share = self.scored / np.maximum(self.scored + self.datapoints - self.tried, 1)
         return np.clip(means, self.means * share, self.means * share + 1 - share)

@@ -1,4 +1,9 @@
-"""Buys the trials that are worth most for their price, until none is worth it."""
+"""The selector `auto` buys the trials that are worth most for their price, until none is.
+
+A trial's worth is its knowledge gradient, and its price is its share of what brute force would
+cost. It is bought if their ratio clears a bar that rises with what has been spent. That stopping
+rule is a heuristic, and its constants are set by hand.
+"""
 
 import heapq
 from collections import Counter
@@ -35,25 +40,31 @@ from pytest_agentopt.search.selectors.options import Positive
 # is at its least reliable and underrates what a trial could reveal.
 _USUAL_SPEND = 0.115
 _USUAL_RETURN = 0.04
-_STEEPNESS = 4
-_HIGHEST_BAR = 6.0  # Times the usual return.
+_STEEPNESS = 4  # The bar rises with this power of what has been spent.
+_HIGHEST_BAR = 6.0  # Spending raises the bar to at most this many times `_USUAL_RETURN`.
 _MOST_COMBOS_PRICED = 200  # A larger space does not make a point of score worth more dollars.
 _LEAST_CELLS_PRICED = 2000  # Nor is a small table worth a wrong answer to save on.
 _TIME_PRICE = 0.02  # Even a free trial takes time: this share of the mean cost.
+# The first round runs about this many combos, on this many datapoints each.
 _OPENING_COMBOS = 120
 _OPENING_DATAPOINTS = 3
+# One step lengthens a row by this share, and by at least `_LEAST_STEP` datapoints.
 _GROWTH = 0.3
 _LEAST_STEP = 3
-_PEERS = 0.5  # A round takes every offer that is at least this good beside the best.
+_PEERS = 0.5  # A round takes every step whose return is over this share of the best return.
+# While steps clear the bar, a round is wide enough to double the trials in this many rounds.
 _MOST_ROUNDS_TO_DOUBLE = 20
-_LEAST_FILLER = 0.3  # The return below which a round is left narrow.
+_LEAST_FILLER = 0.3  # A step with a lower return than this is not bought just to fill a round.
 _STAGE = 0.08  # The share of brute force's cost after which a leader is looked at again.
 # A prior that proves right makes the model reliable sooner, so the bar starts and stays higher.
+# These set the bar's floor and its rise, each in proportion to `Scores.prior_share`.
 _TRUSTED_RETURN = 0.4
 _TRUSTED_RISE = 28.0
 
 
 class Auto(Selector):
+    """Cost-aware Bayesian ranking and selection. A higher `effort` lowers the bar for a trial."""
+
     uses_priors = True
     seeks_proof = True
 
@@ -90,6 +101,7 @@ class Auto(Selector):
         return self.evidence.next_cells(_next_round(posterior, returns))
 
     def follow_up(self) -> Iterable[Cell]:
+        """Return trials of the pick's rivals that have become worth buying as its row grew."""
         if (posterior := self._posterior) is None:
             return ()
         returns = self._returns(posterior)
@@ -100,6 +112,7 @@ class Auto(Selector):
         return self.evidence.next_cells(_next_round(posterior, returns))
 
     def completing(self, combo: Combo) -> int:
+        """Return a length that extends the row by about `_STAGE` of brute force's cost."""
         posterior = self._posterior
         if posterior is None or combo not in posterior.panel.combos:
             return len(self.order)
@@ -109,7 +122,10 @@ class Auto(Selector):
         return self.evidence.row(combo).unbroken() + max(step, ROUND_WIDTH)
 
     def _opening(self) -> list[Cell]:
-        """A first look at every candidate, for its cost above all. It goes on until one scores."""
+        """Return a first look at every candidate, mainly to learn its cost.
+
+        The look is made longer until some combo has a score.
+        """
         self._opened = True
         running = self.evidence.running(self.space.combos)
         count = max([_OPENING_COMBOS, *map(len, self.space.candidates.values())])
@@ -123,7 +139,7 @@ class Auto(Selector):
         return cells
 
     def _returns(self, posterior: Posterior) -> Floats:
-        """What a trial of each combo would gain for its price. At 1 it is just worth buying."""
+        """Return each combo's gain per trial over its price and the bar. 1 is just worth buying."""
         gains = gain_per_trial(posterior, about_the_pick(posterior))
         if self._pareto:
             gains += gain_per_trial(posterior, about_the_frontier(posterior), separate=True)
@@ -135,12 +151,15 @@ class Auto(Selector):
         prices = (relative + _TIME_PRICE) / cells
         spent = max(float(prices @ posterior.panel.scored), 1e-3)
         bar = _USUAL_RETURN * min((spent / _USUAL_SPEND) ** _STEEPNESS / self._effort, _HIGHEST_BAR)
-        trust = posterior.scores.trust
-        bar = max(bar * (1 + _TRUSTED_RISE * trust), _TRUSTED_RETURN * trust)
+        prior_share = posterior.scores.prior_share
+        bar = max(bar * (1 + _TRUSTED_RISE * prior_share), _TRUSTED_RETURN * prior_share)
         return np.asarray(gains / prices / bar * self._effort)
 
     def _ties_and_frontier(self, posterior: Posterior) -> list[Cell]:
-        """Rows to run on for what no expected gain in score shows: ties, and the frontier."""
+        """Return the trials that are needed although no expected gain in score calls for them.
+
+        They complete the frontier, follow up ties with cheaper combos, or check the prior.
+        """
         panel = posterior.panel
         if self._pareto and (members := np.flatnonzero(frontier_members(posterior))).size:
             rows = [panel.combos[index] for index in members.tolist()]
@@ -155,18 +174,22 @@ class Auto(Selector):
         return self.evidence.next_cells(wanted or self._second_looks(posterior))
 
     def _second_looks(self, posterior: Posterior) -> list[tuple[Combo, int]]:
-        """A prior may be right about all but one, so no combo is given up on its word alone."""
+        """Return more trials for combos that the prior ranks low but their own trials do not.
+
+        A prior may be right about all but one, so no combo is given up on its word alone.
+        """
         panel = posterior.panel
-        doubted = panel.indicators @ self._model.hints.lead < 0
+        expected_to_trail = panel.indicators @ self._model.hints.lead < 0
         return [
             (panel.combos[index], ceil(_GROWTH * panel.tried[index]))
-            for index in unbeaten(posterior, doubted)
+            for index in unbeaten(posterior, expected_to_trail)
         ]
 
     def contenders(self) -> Collection[Combo]:
         return super().contenders() if self._racing is None else self.evidence.running(self._racing)
 
     def standings(self) -> list[Standing]:
+        """Return the standings with posterior means as their scores. A score of 0 stays 0."""
         if self._posterior is None:
             return super().standings()
         scores = dict(
@@ -185,7 +208,7 @@ class Auto(Selector):
         return row.standing()._replace(score=float(posterior.score[posterior.pick]))
 
     def overlooked(self) -> None:
-        """Its model already weighs each short row's chance of being the cheapest that will do."""
+        """Return None, as the model already weighs each short row's chance of being the pick."""
 
     def reconsidered(self) -> Standing | None:
         return self.leader()
@@ -206,7 +229,12 @@ class Auto(Selector):
 
 
 def _next_round(posterior: Posterior, returns: Floats) -> list[tuple[Combo, int]]:
-    """The best buys and their peers, then the next best until the round is wide enough."""
+    """Return how many more datapoints to run for each combo.
+
+    Steps are taken greedily by their return: first the best and its peers, and then the next best
+    until the round is wide enough. Each further step of a row is assumed to return `_PEERS` times
+    as much as the one before.
+    """
     panel = posterior.panel
     peer_bar = max(_PEERS * returns.max(), 1.0)
     offers = [(-each, index) for index, each in enumerate(returns.tolist()) if each > 0]

@@ -1,1 +1,1 @@
-"""Dropping the combos that clearly trail, which several selectors share."""
+"""This package drops the combos that clearly trail, for the several selectors that do so."""

@@ -16,19 +16,27 @@ _SLOW_SHARE = 0.05  # `max_latency` limits the 95th percentile.
 
 
 def race_bound(problem: Problem, datapoints: int, delta: float | None, z: float) -> bounds.Bound:
+    """Return the bound for a race among all of the problem's combos."""
     objective = problem.objective
     if delta is not None and objective.weighted:
         raise AgentoptError(
             "delta cannot be guaranteed with cost_weight or latency_weight, as costs and latencies "
             "have no upper limit. Leave out delta, or use tolerance, max_cost or max_latency."
         )
-    # Only a false claim about the right answer, or about the best scorer, can do harm.
+    # Only a false claim about the right answer, or about the best scorer, can do harm. That is one
+    # claim for each other combo, or three with a tolerance, and one more for `min_score`.
     kinds = 3 if objective.tolerance else 1
     claims = kinds * (len(problem.space) - 1) + (objective.min_score is not None)
     return bounds.bound_for(delta, z, claims=claims, datapoints=datapoints)
 
 
 class Race:
+    """Paired tests among `combos` on the first `width` datapoints.
+
+    Each array has one entry for each combo. Merit is the score less the weighted cost and latency.
+    Merits are tested by `bound`, and limits on cost and latency by a normal approximation.
+    """
+
     def __init__(
         self,
         evidence: Evidence,
@@ -50,8 +58,10 @@ class Race:
         self.merits = np.nan_to_num(bounds.row_means(self._merit), nan=-np.inf)
         self.costs = np.nan_to_num(bounds.row_means(self._cost), nan=np.inf)
         scored = np.isfinite(self._score)
-        self.out = np.zeros(len(combos), dtype=bool)  # Clearly breaks a constraint.
-        self.safe = scored.sum(axis=1) >= max(THIN * scored.sum(axis=1).max(), 1)  # Clearly none.
+        # A combo is `out` if it clearly breaks a constraint. It is `safe` if it clearly breaks none
+        # and has enough scores, and only then can it eliminate others.
+        self.out = np.zeros(len(combos), dtype=bool)
+        self.safe = scored.sum(axis=1) >= max(THIN * scored.sum(axis=1).max(), 1)
         if objective.max_cost is not None or objective.cost_weight:
             self.out |= (scored & np.isnan(self._cost)).any(axis=1)
         if objective.needs_latency:
@@ -61,7 +71,7 @@ class Race:
         self.safe &= ~self.out
 
     def _misses(self, min_score: float, evidence: Evidence) -> Flags:
-        """Return those that clearly score under `min_score`.
+        """Return which combos clearly score under `min_score`.
 
         The first datapoints may be hard ones. A whole row, such as the current combo's, shows
         that, so a combo must then fall short in a paired comparison with it too.
@@ -74,23 +84,27 @@ class Race:
         return misses
 
     def _apply_constraints(self, latency: Floats, evidence: Evidence) -> None:
+        """Update `out` and `safe` for each constraint of the objective."""
         objective = self._objective
         if objective.min_score is not None:
             self.out |= self._misses(objective.min_score, evidence)
-            # Otherwise, whatever trails a combo that misses the least score misses it too.
+            # With neither, a combo that trails one that misses `min_score` misses it too.
             if objective.weighted or objective.tolerance:
                 self.safe &= self._bound.above(self._score, objective.min_score - 1e-6, lowest=0)
         if objective.max_cost is not None:
-            slack = self._slack(self._cost, (self.costs / 2) ** 2)
-            self.out |= self.costs > objective.max_cost * (1 + ROUNDING) + slack
-            self.safe &= self.costs + slack <= objective.max_cost * (1 + ROUNDING)
+            # The sum of squares starts with one deviation of half the mean, which is a judgement.
+            margin = self._margin_of_error(self._cost, (self.costs / 2) ** 2)
+            self.out |= self.costs > objective.max_cost * (1 + ROUNDING) + margin
+            self.safe &= self.costs + margin <= objective.max_cost * (1 + ROUNDING)
         if objective.max_latency is not None:
+            # A limit on the 95th percentile is tested as a limit on the share of slow datapoints.
             slow = np.where(np.isnan(latency), np.nan, latency > objective.max_latency)
-            slack = self._slack(slow, 0.5)
-            self.out |= bounds.row_means(slow) - slack > _SLOW_SHARE + 1 / self._datapoints
-            self.safe &= bounds.row_means(slow) + slack <= _SLOW_SHARE
+            margin = self._margin_of_error(slow, 0.5)
+            self.out |= bounds.row_means(slow) - margin > _SLOW_SHARE + 1 / self._datapoints
+            self.safe &= bounds.row_means(slow) + margin <= _SLOW_SHARE
 
-    def _slack(self, values: Floats, prior_squares: Floats | float) -> Floats:
+    def _margin_of_error(self, values: Floats, prior_squares: Floats | float) -> Floats:
+        """Return the bound's `z` standard errors of each mean, and at least a hand-set 2."""
         prior_squares = np.nan_to_num(prior_squares, posinf=0.0)
         return max(self._bound.z, 2.0) * bounds.standard_errors(
             values, self._datapoints, prior_squares
@@ -98,28 +112,29 @@ class Race:
 
     @cached_property
     def best_cases(self) -> Floats:
+        """The upper confidence bound of each combo's merit, by the normal approximation."""
         errors = bounds.standard_errors(self._merit, self._datapoints, prior_squares=0.5)
         return np.nan_to_num(self.merits + self._bound.z * errors, nan=np.inf)
 
     def trailing(self, rival: int, margin: float = 0.0) -> Flags:
-        """Those that are clearly more than `margin` below `rival`."""
+        """Return which combos are clearly more than `margin` below `rival`."""
         return self._bound.above(self._merit[rival] - self._merit, margin)
 
     def matched(self, rival: int, margin: float) -> Flags:
-        """Those that are clearly less than `margin` above `rival`."""
+        """Return which combos are clearly less than `margin` above `rival`."""
         return self._bound.above(self._merit[rival] - self._merit, -margin)
 
     def dearer(self, rival: int) -> Flags:
-        """Those that clearly cost more than `rival`, or cannot win on cost as it is unknown."""
+        """Return which combos clearly cost more than `rival`, or have an unknown cost."""
         if np.isinf(self.costs[rival]):
             return np.zeros(len(self.costs), dtype=bool)
         extra = self._cost - self._cost[rival]
         gaps = bounds.row_means(extra)
-        clear: Flags = (gaps > self._slack(extra, gaps**2)) | np.isinf(self.costs)
+        clear: Flags = (gaps > self._margin_of_error(extra, gaps**2)) | np.isinf(self.costs)
         return clear
 
     def survivors(self) -> Flags:
-        """Those that may yet be the answer, or may yet show that another is not."""
+        """Return which combos may yet be the answer, or may yet show that another is not."""
         tolerance = self._objective.tolerance
         alive = ~self.out
         if not self.safe.any():
@@ -130,8 +145,8 @@ class Race:
         if tolerance:
             alive &= ~(self.trailing(leader) & self.dearer(leader))
             cheapest = int(np.where(alive, self.costs, np.inf).argmin())
-            open_to_doubt = alive & ~(self.matched(cheapest, tolerance) & self.dearer(cheapest))
+            undecided = alive & ~(self.matched(cheapest, tolerance) & self.dearer(cheapest))
             # The others set the bar for the cheapest, so they can only leave all at once.
-            if self.safe[cheapest] and np.flatnonzero(open_to_doubt).tolist() == [cheapest]:
-                return open_to_doubt
+            if self.safe[cheapest] and np.flatnonzero(undecided).tolist() == [cheapest]:
+                return undecided
         return alive
