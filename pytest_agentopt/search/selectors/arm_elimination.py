@@ -18,6 +18,13 @@ Growth = Annotated[float, Number("a number of 1 or more", 1)]
 
 
 class ArmElimination(EliminatingSelector):
+    """Successive elimination among all combos.
+
+    With `delta` it uses betting bounds, and a comparison of scores makes it miss the right answer
+    with at most that probability. Otherwise it uses `z` standard errors, whose default is set by
+    hand.
+    """
+
     max_combos = 20_000
 
     def __init__(
@@ -29,14 +36,14 @@ class ArmElimination(EliminatingSelector):
         z: Positive = 0.9,
         delta: Probability | None = None,
     ) -> None:
-        super().__init__(setup)
+        super().__init__(setup, z)
         self.widths = widths(len(self.order), first_batch, growth)
         self._delta = delta
-        self._bound = race_bound(self.problem, len(self.order), delta, z)
+        self.bound = race_bound(self.problem, len(self.order), delta, z)
         self._finished = False
 
     def steps(self) -> Iterator[Cells]:
-        yield from self.eliminate(self.space.combos, self._bound)
+        yield from self.eliminate(self.space.combos)
         self._finished = True
 
     def findings(self, chosen: Combo | None) -> Findings:

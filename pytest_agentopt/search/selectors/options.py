@@ -1,6 +1,11 @@
-"""A selector's options: its keyword-only arguments, read from values or command-line text."""
+"""Reads a selector's options, which are its keyword-only arguments, from values or text.
+
+An option's annotation says how to read it. A reader raises `ValueError` with the words for what the
+value should have been.
+"""
 
 from collections.abc import Callable, Mapping
+from configparser import ConfigParser
 from dataclasses import dataclass
 from inspect import Parameter, signature
 from math import inf, isfinite, nan
@@ -8,9 +13,6 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
-
-_TRUTHS = {"true": True, "yes": True, "on": True, "1": True}
-_TRUTHS |= {"false": False, "no": False, "off": False, "0": False}
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,15 @@ class Number:
 
 
 def flag(value: object) -> bool:
-    if (truth := _TRUTHS.get(str(value).strip().casefold())) is None:
+    """Read a truth value, such as `true`, `no`, `on` or `0`."""
+    if (truth := ConfigParser.BOOLEAN_STATES.get(str(value).strip().casefold())) is None:
         raise ValueError("true or false")
     return truth
 
 
 def one_of(*words: str) -> Callable[[object], str]:
+    """Return a reader that accepts only these words."""
+
     def read(value: object) -> str:
         if (word := str(value).strip().casefold()) not in words:
             raise ValueError(" or ".join(words))
@@ -65,6 +70,7 @@ _READERS: dict[object, Callable[[Any], object]] = {
 
 
 def declared_options(selector: type) -> dict[str, Parameter]:
+    """Return the keyword-only parameters of the selector's class."""
     parameters = signature(selector, eval_str=True).parameters
     return {name: each for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY}
 
@@ -72,7 +78,7 @@ def declared_options(selector: type) -> dict[str, Parameter]:
 def read_options(
     name: str, selector: type, given: Mapping[str, object], shared: Mapping[str, object]
 ) -> dict[str, Any]:
-    """Checks and converts `given`. `shared` has the types of options that every selector takes."""
+    """Check and convert `given`. `shared` has the types of options that every selector takes."""
     declared = declared_options(selector)
     kinds = {**shared, **{key: each.annotation for key, each in declared.items()}}
     options = {}
@@ -93,6 +99,7 @@ def read_options(
 
 
 def _reader(kind: Any) -> Callable[[Any], object]:
+    """Return the function that reads a value for this annotation."""
     if get_origin(kind) in (Union, UnionType):
         return _reader(next(each for each in get_args(kind) if each is not NoneType))
     if get_origin(kind) is Annotated:
