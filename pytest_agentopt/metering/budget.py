@@ -5,7 +5,7 @@ import threading
 from pytest_agentopt.core.text import decimal
 from pytest_agentopt.metering.stops import BudgetSpent
 
-_ROUNDING_USD = 1e-12  # Ten calls of $0.10 must use up $1, whatever their float sum.
+ROUNDING_USD = 1e-12  # Ten calls of $0.10 must use up $1, whatever their float sum.
 
 
 class Budget:
@@ -28,10 +28,10 @@ class Budget:
 
     def check(self) -> None:
         used_usd = self.spent_usd + self.set_aside_usd
-        if self.limit_usd is None or used_usd < self.limit_usd - _ROUNDING_USD:
+        if self.limit_usd is None or used_usd < self.limit_usd - ROUNDING_USD:
             return
         aside = ""
-        if self.set_aside_usd > _ROUNDING_USD:
+        if self.set_aside_usd > ROUNDING_USD:
             aside = (
                 f", counting ${decimal(self.set_aside_usd, 3)} that unfinished calls, or calls "
                 "with no sure price, may have cost"

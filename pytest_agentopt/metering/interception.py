@@ -185,14 +185,10 @@ def _polled_job(owner: Owner, path: str) -> tuple[str, MeteredCall] | None:
 def _current_owner() -> Owner | None:
     owner = OWNER.get()
     # What a finished trial left running is no longer its own, unless the trial was stopped.
-    if owner and (owner.ledger.stop or (not owner.ledger.closed and _is_on(owner.ledger.run))):
+    if owner and (owner.ledger.stop or (not owner.ledger.closed and owner.ledger.run in _meters)):
         return owner
     innermost = _meters[-1:]
     return Owner(innermost[0].nobody, is_stray=True) if innermost else None
-
-
-def _is_on(run: object) -> bool:
-    return run in _meters
 
 
 def _note_unmetered(owner: Owner, endpoint: str) -> None:

@@ -16,13 +16,14 @@ from typing import NamedTuple, NoReturn, cast
 from pytest_agentopt.core.calls import AGENT, Bounds, Call, Refusal
 from pytest_agentopt.core.text import decimal
 from pytest_agentopt.core.trial import Checked
+from pytest_agentopt.metering.budget import ROUNDING_USD
 from pytest_agentopt.metering.cache.replays import Replays
 from pytest_agentopt.metering.cache.tape import Taped
 from pytest_agentopt.metering.clock import TrialClock
 from pytest_agentopt.metering.run_state import OpenCall, RunState
 from pytest_agentopt.metering.scope import Scope
 from pytest_agentopt.metering.stops import CannotSwap, LimitPassed, Stop, TimedOut
-from pytest_agentopt.metering.swaps import TrialSwaps
+from pytest_agentopt.metering.swaps import TrialSwaps, new_mends_in_words
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.swap.context import APPLIED, TRIAL
 from pytest_agentopt.runtime.swap.matching import Written
@@ -31,7 +32,6 @@ from pytest_agentopt.wire.blame import Fault
 from pytest_agentopt.wire.outcome import CallStatus
 from pytest_agentopt.wire.patches import Setting
 
-_ROUNDING_USD = 1e-12
 NO_CALL = (
     "no model call was seen. If the agent runs in a child process, set children=True on the "
     "marker; otherwise report what it costs with trial.add_cost(usd)."
@@ -325,7 +325,7 @@ class Ledger:
     def _use(self, usd: float) -> None:
         self._used_usd += usd
         limit = self.scope.limits.usd
-        if limit is not None and self._used_usd > limit + _ROUNDING_USD:
+        if limit is not None and self._used_usd > limit + ROUNDING_USD:
             self.stop = self.stop or LimitPassed(
                 f"the trial passed its limit of ${decimal(limit)}: "
                 f"it cost ${decimal(self._used_usd, 4)}"
@@ -340,7 +340,8 @@ class Ledger:
         own = [call for call in self.calls if call.purpose == AGENT]
         inexact = [call for call in own if call.cost_usd is None]
         unseen = {purpose: x for purpose, x in self._unmetered() if purpose not in self._added}
-        self._warnings |= dict.fromkeys(self.swaps.new_mends_in_words() if self.swaps else ())
+        mends = self.swaps.mends if self.swaps else {}
+        self._warnings |= dict.fromkeys(new_mends_in_words(mends, self.scope.mends))
         for purpose in unseen.keys() - {AGENT}:
             self.warn(unseen[purpose])
         unbounded = next((call.message for call in inexact if not call.cost_bounds), "")
@@ -372,7 +373,7 @@ class Ledger:
             own_fault=own_fault.message if own_fault else "",
             unseen=next(iter(unseen.values()), ""),
             started_child=self.started_child and not self._added,
-            mends=self.swaps.mends if self.swaps else {},
+            mends=mends,
             checked=tuple(self.swaps.checked) if self.swaps else (),
         )
 

@@ -45,7 +45,6 @@ class Meter(RunState):
         formats = (*map(_checked, formats), *BUILT_IN, *EMBEDDINGS)
         super().__init__(responses, budget, max_in_flight, formats, (*price_hooks,), on_unowned)
         self.nobody = Ledger(self, Scope())
-        self.unowned = self.nobody.unowned
         self._ledgers: set[Ledger] = set()
         self._gateway: Gateway | None = None
         self._exits: list[ExitStack] = []

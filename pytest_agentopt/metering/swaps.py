@@ -84,17 +84,18 @@ class TrialSwaps:
         }
         return {role: by_model for role, by_model in found.items() if by_model}
 
-    def new_mends_in_words(self) -> Iterator[str]:
-        for role, by_model in self.mends.items():
-            for model, mends in by_model.items():
-                if mends != self._scope.mends.get(role, {}).get(model):
-                    yield (
-                        f"{model} rejected the request of {role}, and took it with "
-                        f"{', '.join(map(str, mends))}. A search or a rebase locks that mend."
-                    )
-
     def role_that_fits(self, written: Written) -> str | None:
         return next((role for role, (x, _) in self.task.roles.items() if written.fits(x)), None)
 
     def _fail(self, problem: str) -> NoReturn:
         self._ledger.halt(CannotSwap(f"{problem} {calls_seen(self._seen)}"))
+
+
+def new_mends_in_words(used: Mends, locked: Mends) -> Iterator[str]:
+    for role, by_model in used.items():
+        for model, mends in by_model.items():
+            if mends != locked.get(role, {}).get(model):
+                yield (
+                    f"{model} rejected the request of {role}, and took it with "
+                    f"{', '.join(map(str, mends))}. A search or a rebase locks that mend."
+                )

@@ -4,7 +4,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -76,17 +76,14 @@ class Database:
             return self._connect().execute(sql, values).rowcount
 
     def write_many(self, sql: str, rows: Sequence[Sequence[object]]) -> None:
-        with self.transaction():
+        with self._using():
             self._connect().executemany(sql, rows)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        with self._using():
-            connection = self._connect()
-            with nullcontext() if connection.in_transaction else connection:
-                if not connection.in_transaction:
-                    connection.execute("BEGIN IMMEDIATE")
-                yield
+        with self._using(), self._connect() as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            yield
 
     def close(self) -> None:
         with self._lock:

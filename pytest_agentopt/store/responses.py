@@ -4,7 +4,6 @@ import json
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from pytest_agentopt.core import real_time
@@ -16,15 +15,12 @@ _MOST_OUTLINES = 2000
 _RETIRED_TABLE = "CREATE TABLE IF NOT EXISTS retired (model TEXT PRIMARY KEY)"
 
 
-class ResponseStore:
+class ResponseStore(Database):
     """Raises `StoreError`."""
-
-    def __init__(self, directory: Path | None, *, only_reads: bool = False) -> None:
-        self._database = Database(directory, only_reads=only_reads)
 
     def get(self, key: bytes, since: float = 0.0) -> tuple[dict[str, Any], bytes] | None:
         """The facts and body stored at or after `since`. A damaged row is a miss."""
-        rows = self._database.read(
+        rows = self.read(
             "SELECT used_at, checksum, CAST(facts AS BLOB), CAST(body AS BLOB) FROM responses"
             " WHERE key = ? AND stored_at >= ?",
             (key, since),
@@ -37,7 +33,7 @@ class ResponseStore:
         now = real_time.timestamp()
         if now - used_at > _USE_NOTED_EVERY_S:
             with suppress(StoreError):  # A full disk is no reason to refuse a replay.
-                self._database.write("UPDATE responses SET used_at = ? WHERE key = ?", (now, key))
+                self.write("UPDATE responses SET used_at = ? WHERE key = ?", (now, key))
         return json.loads(facts), body
 
     def put(
@@ -51,21 +47,19 @@ class ResponseStore:
         text = json.dumps(facts)
         now = real_time.timestamp()
         row = key, sample, now, now, _checksum(text.encode(), body), json.dumps(outline), text, body
-        self._database.write(
-            "INSERT OR REPLACE INTO responses VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row
-        )
+        self.write("INSERT OR REPLACE INTO responses VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def delete(self, key: bytes) -> None:
-        self._database.write("DELETE FROM responses WHERE key = ?", (key,))
+        self.write("DELETE FROM responses WHERE key = ?", (key,))
 
     def rows_by_sample(self) -> dict[str, str]:
         """Each sample's rows, as `outlines` takes them. No index has the samples."""
         sql = "SELECT sample, group_concat(rowid) FROM responses GROUP BY sample"
-        return dict(self._database.read(sql))
+        return dict(self.read(sql))
 
     def outlines(self, rows: str) -> list[dict[str, str]]:
         """What the latest of these requests looked like."""
-        found = self._database.read(
+        found = self.read(
             "SELECT outline FROM responses WHERE rowid IN (SELECT value FROM json_each(?))"
             " ORDER BY rowid DESC LIMIT ?",
             (f"[{rows}]", _MOST_OUTLINES),
@@ -73,20 +67,17 @@ class ResponseStore:
         return [json.loads(outline) for (outline,) in found]
 
     def retired(self) -> set[str]:
-        if not self._database.has_table("retired"):
+        if not self.has_table("retired"):
             return set()
-        return {model for (model,) in self._database.read("SELECT model FROM retired")}
+        return {model for (model,) in self.read("SELECT model FROM retired")}
 
     def set_retired(self, model: str, is_retired: bool) -> None:
-        self._database.write(_RETIRED_TABLE)
+        self.write(_RETIRED_TABLE)
         add, remove = "REPLACE INTO retired VALUES (?)", "DELETE FROM retired WHERE model = ?"
-        self._database.write(add if is_retired else remove, (model,))
+        self.write(add if is_retired else remove, (model,))
 
     def is_empty(self) -> bool:
-        return not self._database.read("SELECT 1 FROM responses LIMIT 1")
-
-    def close(self) -> None:
-        self._database.close()
+        return not self.read("SELECT 1 FROM responses LIMIT 1")
 
 
 def _checksum(facts: bytes, body: bytes) -> int:

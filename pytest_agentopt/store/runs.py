@@ -42,11 +42,8 @@ class Sighting(NamedTuple):
     row: int
 
 
-class RunStore:
+class RunStore(Database):
     """Raises `StoreError`."""
-
-    def __init__(self, directory: Path, *, only_reads: bool = False) -> None:
-        self._database = Database(directory, only_reads=only_reads)
 
     def add(self, facts: Mapping[str, Any], trials: Iterable[Trial]) -> int:
         """Returns how many trials there was no room for. The lowest scores come first."""
@@ -57,26 +54,25 @@ class RunStore:
             if packer.bytes < MAX_BYTES:
                 id_ = json.dumps(trial.rerun_id)  # It may hold surrogates, which SQLite refuses.
                 rows.append((run, _name(trial.rerun_id), id_, trial.score, packer.pack(trial)))
-        database = self._database
-        with database.transaction():
+        with self.transaction():
             for each in _TABLES:
-                database.write(f"CREATE {each}")
-            database.write(
+                self.write(f"CREATE {each}")
+            self.write(
                 "INSERT INTO runs VALUES (?, ?, ?, ?)", (run, now, packer.bytes, json.dumps(facts))
             )
-            database.write_many("INSERT INTO run_trials VALUES (?, ?, ?, ?, ?)", rows)
-            database.write_many(
+            self.write_many("INSERT INTO run_trials VALUES (?, ?, ?, ?, ?)", rows)
+            self.write_many(
                 "INSERT INTO messages VALUES (?, ?, ?) ON CONFLICT (digest) DO UPDATE"
                 " SET used_at = max(used_at, excluded.used_at)",
                 [(digest, now, body) for digest, body in packer.bodies.items()],
             )
-            keep_newest_runs(database, max(MAX_BYTES, packer.bytes))
+            keep_newest_runs(self, max(MAX_BYTES, packer.bytes))
         return len(ordered) - len(rows)
 
     def runs(self) -> list[Run]:
         """Newest first."""
         sql = "SELECT id, time, facts FROM runs ORDER BY time DESC"
-        rows = self._database.read(sql) if self._database.has_table("runs") else []
+        rows = self.read(sql) if self.has_table("runs") else []
         return [Run(id_, time, json.loads(facts)) for id_, time, facts in rows]
 
     def sightings(self, trial_id: str, *, any_ending: bool = False) -> list[Sighting]:
@@ -85,7 +81,7 @@ class RunStore:
         name = _name(trial_id)
         last = f"{name[:-1]}\x7f" if any_ending else name
         sql = "SELECT run, id, score, rowid FROM run_trials WHERE name BETWEEN ? AND ?"
-        rows = self._database.read(sql, (name[:-1] if any_ending else name, last)) if runs else []
+        rows = self.read(sql, (name[:-1] if any_ending else name, last)) if runs else []
         found = [
             Sighting(runs[run], json.loads(id_), *rest) for run, id_, *rest in rows if run in runs
         ]
@@ -95,13 +91,11 @@ class RunStore:
         return sorted(found, key=lambda each: -each.run.time)
 
     def load(self, sighting: Sighting) -> Trial:
-        [(facts,)] = self._database.read(
-            "SELECT facts FROM run_trials WHERE rowid = ?", (sighting.row,)
-        )
+        [(facts,)] = self.read("SELECT facts FROM run_trials WHERE rowid = ?", (sighting.row,))
         combo, datapoint, end, cost, latency, repeat, output, message, calls = _read(facts)
         digests = json.dumps(list({x for call in calls for x in call[-1] or () if x}))
         sql = "SELECT digest, body FROM messages WHERE digest IN (SELECT value FROM json_each(?))"
-        said = {digest: _message(body) for digest, body in self._database.read(sql, (digests,))}
+        said = {digest: _message(body) for digest, body in self.read(sql, (digests,))}
         return Trial(
             *(tuple(combo), datapoint, End(end), sighting.score, cost, latency),
             repeat=repeat,
@@ -110,9 +104,6 @@ class RunStore:
             message=message,
             calls=tuple(_call(each, said) for each in calls),
         )
-
-    def close(self) -> None:
-        self._database.close()
 
 
 def keep_newest_runs(database: Database, most_bytes: float, since: float = 0.0) -> int:

@@ -23,14 +23,14 @@ class StoredTrial(NamedTuple):
     latency_s: float | None
 
 
-class TrialStore:
+class TrialStore(Database):
     """Keeps the latest result of each trial in each space. Raises `StoreError`.
 
     Writes go in batches. A killed run loses the last, which its replies can give back for free.
     """
 
     def __init__(self, directory: Path, *, only_reads: bool = False) -> None:
-        self._database = Database(directory, only_reads=only_reads)
+        super().__init__(directory, only_reads=only_reads)
         self._unwritten: list[tuple[object, ...]] = []
         self._written_at = real_time.monotonic()
 
@@ -46,13 +46,14 @@ class TrialStore:
         rows, self._unwritten = self._unwritten, []
         if rows:
             sql = "INSERT OR REPLACE INTO trials VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
-            self._database.write_many(sql, rows)
+            with self.transaction():
+                self.write_many(sql, rows)
         self._written_at = real_time.monotonic()
 
     def load(self, eval_name: str) -> list[StoredTrial]:
         """Oldest first."""
         self.flush()
-        rows = self._database.read(
+        rows = self.read(
             "SELECT space_key, combo, datapoint, repeat, score, cost_usd, latency_s"
             " FROM trials WHERE eval = ? ORDER BY stored_at",
             (eval_name,),
@@ -64,17 +65,17 @@ class TrialStore:
 
     def record_grading(self, eval_name: str, usd: float) -> None:
         """What judges and checks added to a trial, on average, in the eval's latest run."""
-        self._database.write(_GRADING_TABLE)
-        self._database.write("INSERT OR REPLACE INTO grading VALUES (?, ?)", (eval_name, usd))
+        self.write(_GRADING_TABLE)
+        self.write("INSERT OR REPLACE INTO grading VALUES (?, ?)", (eval_name, usd))
 
     def grading_usd(self, eval_name: str) -> float | None:
-        if not self._database.has_table("grading"):
+        if not self.has_table("grading"):
             return None
-        rows = self._database.read("SELECT usd FROM grading WHERE eval = ?", (eval_name,))
+        rows = self.read("SELECT usd FROM grading WHERE eval = ?", (eval_name,))
         return rows[0][0] if rows else None
 
     def close(self) -> None:
         try:
             self.flush()
         finally:
-            self._database.close()
+            super().close()

@@ -24,7 +24,8 @@ def size_of(directory: Path) -> Size:
     with closing(Database(directory)) as database:
         rows = database.read("SELECT (SELECT count(*) FROM responses), count(*) FROM trials")
     responses, trials = rows[0] if rows else (0, 0)
-    return Size(responses, trials, _bytes_on_disk(directory))
+    files = directory.glob(f"{FILE_NAME}*")
+    return Size(responses, trials, sum(each.stat().st_size for each in files))
 
 
 def prune(directory: Path, *, days: float | None = None, max_bytes: int | None = None) -> None:
@@ -75,7 +76,3 @@ def _compact(database: Database) -> int:
         "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
     )
     return int(size)
-
-
-def _bytes_on_disk(directory: Path) -> int:
-    return sum(each.stat().st_size for each in directory.glob(f"{FILE_NAME}*"))

@@ -97,7 +97,7 @@ def test_a_worker_that_outlives_its_trial_is_reported_not_guessed(ask, start):
 
 def test_shared_setup_is_spend_and_is_cached(server, ask, start):
     def set_up(meter):
-        with meter.unowned():
+        with meter.nobody.unowned():
             ask()
 
     first = start()

@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from pytest_agentopt.metering.cache.prefixes import Parts
 from pytest_agentopt.metering.cache.request_key import Fingerprint
 from pytest_agentopt.metering.cache.responses import Cache
-from pytest_agentopt.store.database import StoreError
 from pytest_agentopt.wire.formats.registry import Recognised
 from pytest_agentopt.wire.outcome import Recording, outcome_of
 from pytest_agentopt.wire.reply import Reply
@@ -77,7 +75,7 @@ class Replays:
     def forget_slowest(self) -> None:
         """Or one slow spell at the provider would put this trial past its limit in every run."""
         if self._slowest:
-            self._forget(self._slowest[1])
+            self.cache.forget(self._slowest[1])
 
     def forget_if_stale(self, request: bytes, rejection: str) -> bool:
         """Whether the request was rejected for something that only a replay put into it.
@@ -92,7 +90,7 @@ class Replays:
         if not any(each in bodies for each in named or ids):
             return False
         for key in list(self._replayed):
-            self._forget(key)
+            self.cache.forget(key)
         return True
 
     def why_none(self, fingerprint: Fingerprint, parts: Parts) -> str:
@@ -113,10 +111,6 @@ class Replays:
         stored = [old for old in earlier if all(old.get(name) == new[name] for name in _ADDRESS)]
         changes = _changes_from_nearest(new, stored)
         return _describe(changes, parts) if changes else ""
-
-    def _forget(self, key: bytes) -> None:
-        with suppress(StoreError):  # The next write will say what is wrong with the store.
-            self.cache.forget(key)
 
 
 def _changes_from_nearest(new: Outline, stored: Iterable[Outline]) -> list[str] | None:

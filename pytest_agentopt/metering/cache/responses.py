@@ -51,7 +51,8 @@ class Cache:
 
     def forget(self, key: bytes) -> None:
         if self.mode != "only":
-            self._responses.delete(key)
+            with suppress(StoreError):  # The next write will say what is wrong with the store.
+                self._responses.delete(key)
 
     def is_retired(self, host: str, model: str) -> bool:
         """Its stored replies are then no evidence that it works."""

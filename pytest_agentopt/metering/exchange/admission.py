@@ -26,32 +26,28 @@ class Admission:
         self._call = call
         self._ledger = call.ledger
         self._run = call.run
-        self._key = call.key
         self._first_send: FirstSend | None = None
         self._poll_s = _FIRST_POLL_S
         self._next_sweep_at = 0.0
 
     def run(self) -> Generator[float, None, Recording | None]:
         """Returns the reply to replay, or None once the request may be sent."""
-        if playback := self._ledger.scope.playback:
-            call = self._call
-            request, model = call.fingerprint.whole, call.found.model
-            if recording := playback.find(request, model, call.parts):
+        call, scope, model = self._call, self._ledger.scope, self._call.found.model
+        if scope.playback:
+            if recording := scope.playback.find(call.fingerprint.whole, model, call.parts):
                 return recording
             raise CacheMiss("the trial did not make this request before")
-        if (earlier := self._ledger.scope.reproduction) and self._key:
-            call, messages = self._call, messages_in(self._call.request.body)
-            if recording := earlier.find(
-                self._run.cache, call.found.model, fields_of(call), messages
-            ):
+        if scope.reproduction and call.key:
+            fields, messages = fields_of(call), messages_in(call.request.body)
+            if recording := scope.reproduction.find(self._run.cache, model, fields, messages):
                 return recording
-        if self._ledger.scope.replay_only or self._run.cache.mode == "only":
-            if self._key and (recording := self._recall()):
+        if scope.replay_only or self._run.cache.mode == "only":
+            if call.key and (recording := self._recall()):
                 return recording
             raise CacheMiss(self._explain_miss())
-        if self._key and (recording := (yield from self._share(self._key))):
-            return recording
-        if self._key:
+        if call.key:
+            if recording := (yield from self._share(call.key)):
+                return recording
             self._look_into_miss()
         yield from self._let_the_prefix_warm()
         yield from self._queue()
@@ -63,8 +59,8 @@ class Admission:
 
     def release(self) -> None:
         self.answered()
-        if self._key:
-            self._run.release(self._key, self._call)
+        if self._call.key:
+            self._run.release(self._call.key, self._call)
         self._call.release_places()
 
     def _recall(self) -> Recording | None:
@@ -92,8 +88,7 @@ class Admission:
         call, run, sample = self._call, self._run, self._ledger.scope.sample
         if self._ledger.replays.were_stored and sample not in run.explained:
             run.explained.add(sample)
-            replays = self._ledger.replays
-            call.not_replayed = replays.what_changed(call.fingerprint, call.parts)
+            call.not_replayed = self._ledger.replays.what_changed(call.fingerprint, call.parts)
 
     def _let_the_prefix_warm(self) -> Iterator[float]:
         call, warming = self._call, self._run.warming
@@ -153,7 +148,7 @@ class Admission:
             return "the call is not in the cache"  # Expected, and too common to look into.
         if call.mock:
             why = f"calls under {call.mock} are never cached"
-        elif self._key is None:
+        elif call.key is None:
             why = "it depends on state that the provider holds"
         elif self._run.cache.is_retired(call.request.host, call.found.model):
             why = "the provider has since said that there is no such model"

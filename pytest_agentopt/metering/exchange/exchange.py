@@ -6,7 +6,6 @@ from contextlib import closing, contextmanager
 from contextvars import ContextVar
 
 from pytest_agentopt.core import real_time
-from pytest_agentopt.core.calls import AGENT
 from pytest_agentopt.metering.exchange.admission import Admission
 from pytest_agentopt.metering.exchange.recording import keep, put_on_tape
 from pytest_agentopt.metering.exchange.settlement import settle
@@ -167,7 +166,7 @@ class MeteredCall(CallState):
     def _open(self) -> None:
         ledger, request = self.ledger, self.fingerprint.whole
         with ledger.lock:
-            ledger.count_call(self.owner.purpose == AGENT)
+            ledger.count_call(self.owner.is_agent)
             self.occurrence = ledger.take_occurrence(request)
             cached = self.run.cache.mode != "off" and not (self.mock or ledger.scope.live)
             if cached and self.format.cacheable(self.request):
@@ -266,7 +265,7 @@ class MeteredCall(CallState):
             del ledger.open_calls[self]
             if not answered:
                 ledger.return_occurrence(self.fingerprint.whole, self.occurrence)
-            if not counted and self.owner.purpose == AGENT:
+            if not counted and self.owner.is_agent:
                 ledger.count_call(-1)
         if self.timed:
             ledger.clock.end_call(self, end)

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from functools import lru_cache, partial
 
 from pytest_agentopt.core import real_time
-from pytest_agentopt.core.calls import AGENT, JUDGE, LOST, Call, Refusal, Unowned
+from pytest_agentopt.core.calls import JUDGE, LOST, Call, Refusal, Unowned
 from pytest_agentopt.metering.exchange.state import CallState
 from pytest_agentopt.metering.exchange.transcript import conversation_of, fields_of
 from pytest_agentopt.metering.ledger import Setback
@@ -56,7 +56,7 @@ def _describe(exchange: CallState, outcome: Outcome, quote: Quote) -> Call:
     owner, ledger, request = exchange.owner, exchange.ledger, exchange.request
     model = exchange.route.model or outcome.model
     roles = _roles(exchange, outcome.model)
-    is_aside = owner.purpose != AGENT or exchange.format in EMBEDDINGS
+    is_aside = not owner.is_agent or exchange.format in EMBEDDINGS
     if ledger.scope.roles and not roles and not is_aside:
         ledger.warn(
             f"the agent called {model!r}, which is not in its combo. If that model should vary, "
@@ -128,14 +128,9 @@ def _price(exchange: CallState, outcome: Outcome) -> Quote:
 
 def _quote(exchange: CallState, outcome: Outcome, model: str, usage: Usage) -> Quote:
     # Today's list, at the time of day when the call was made: some providers charge less at night.
-    when = _at(real_time.timestamp() // _DAY_S * _DAY_S + outcome.sent_at % _DAY_S // 60 * 60)
-    hooks = exchange.run.price_hooks
-    return exchange.prices.quote(exchange.route, model, usage, when, hooks)
-
-
-@lru_cache(maxsize=64)
-def _at(timestamp: float) -> datetime:
-    return datetime.fromtimestamp(timestamp, UTC)
+    minute = real_time.timestamp() // _DAY_S * _DAY_S + outcome.sent_at % _DAY_S // 60 * 60
+    when = datetime.fromtimestamp(minute, UTC)
+    return exchange.prices.quote(exchange.route, model, usage, when, exchange.run.price_hooks)
 
 
 def _against_the_trials_limit(exchange: CallState, outcome: Outcome, quote: Quote) -> float:
@@ -163,7 +158,7 @@ def _roles(exchange: CallState, reported: str) -> tuple[str, ...]:
     scope, owner, model = exchange.ledger.scope, exchange.owner, exchange.route.model
     if exchange.swapped and exchange.swapped.role:
         return (exchange.swapped.role,)
-    if owner.purpose != AGENT or not scope.roles:
+    if not owner.is_agent or not scope.roles:
         return ()
     roles = _naming(tuple(scope.roles.items()), model, reported)
     if not roles and exchange.format not in EMBEDDINGS:

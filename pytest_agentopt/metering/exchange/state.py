@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
 from pytest_agentopt.core import real_time
-from pytest_agentopt.core.calls import AGENT, Call
+from pytest_agentopt.core.calls import Call
 from pytest_agentopt.metering.cache.request_key import Fingerprint, parts_of
 from pytest_agentopt.metering.exchange.stopwatch import Stopwatch
 from pytest_agentopt.metering.ledger import Owner
@@ -56,7 +56,7 @@ class CallState(ABC):
             datapoint=ledger.scope.sample.rpartition("#")[0],
         )
         self.retries = [s for s in ledger.setbacks if s.prompt == self.fingerprint.prompt]
-        self.timed = owner.purpose == AGENT and ledger.clock.is_timing
+        self.timed = owner.is_agent and ledger.clock.is_timing
         self.watch = Stopwatch(ledger.clock.now if self.timed else real_time.perf_counter)
         self._thread = threading.get_ident()
         self.blocked_thread: int | None = self._thread  # None if it waits as a task.

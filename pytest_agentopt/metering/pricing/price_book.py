@@ -99,9 +99,10 @@ class PriceBook:
         replaced = not same and (route.has_fallbacks or bool(asked_entry and entry))
         # Only Bedrock's URL has the region's price.
         by_request = route.seller == "aws" and asked_entry is not None
-        names = [asked, reported, undated(reported)] if same or by_request else [reported]
-        if not (same or by_request):
-            names += [undated(reported), *([] if replaced else [asked])]
+        if same or by_request:
+            names = [asked, reported, undated(reported)]
+        else:
+            names = [reported, undated(reported), *([] if replaced else [asked])]
         try:
             own = self._own_price(list(dict.fromkeys(names)), route, hooks)
         except AgentoptError as error:

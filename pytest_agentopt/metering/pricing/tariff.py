@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pytest_agentopt.core import real_time
 from pytest_agentopt.core.calls import Bounds, Rates
 from pytest_agentopt.metering.pricing.price_list import Entry
-from pytest_agentopt.metering.pricing.user_prices import EXTRAS, can_give
+from pytest_agentopt.metering.pricing.user_prices import EXTRAS, TIERS
 from pytest_agentopt.wire.formats.base import Usage
 
 # What a budget counts for a part that has no price. No listed model is dearer.
@@ -134,7 +134,7 @@ class Tariff:
 def _unlisted_tier(tier: str, standard_usd: float) -> _Gap:
     example = _FLEX_SHARE if tier == "flex" else 2
     fix = f' In its `prices`, give the tier as a multiple of the token rates: "{tier}": {example}'
-    what, fix = f"the {tier} tier", fix if can_give(tier) else ""
+    what, fix = f"the {tier} tier", fix if tier in TIERS else ""
     if tier == "flex":
         rest = standard_usd * (1 - _FLEX_SHARE)
         return _Gap(what, fix, rest, rest)

@@ -23,8 +23,8 @@ EXTRAS = {
 """What is not billed as text: each count's name, and that of its rate."""
 
 _TOKEN_RATES = ("input", "output", "cache_read", "cache_write")
-_TIERS = ("flex", "priority", "fast", "ultrafast", "optimized", "reserved", "us", "eu")
-_NAMES = (*_TOKEN_RATES, *EXTRAS.values(), *_TIERS)
+TIERS = ("flex", "priority", "fast", "ultrafast", "optimized", "reserved", "us", "eu")
+_NAMES = (*_TOKEN_RATES, *EXTRAS.values(), *TIERS)
 _ALIASES = {"cached_input": "cache_read", "cached": "cache_read"}
 _LEAST_LIKELY_RATE = 0.001  # Above any model's price per token, and below any per million.
 
@@ -59,7 +59,3 @@ def read_price(where: str, given: object) -> OwnPrice:
         if name not in tokens:
             raise AgentoptError(f"{where} has no {name!r} rate. Give 0 if it is free.")
     return OwnPrice(Rates(where, **tokens), rates)
-
-
-def can_give(tier: str) -> bool:
-    return tier in _TIERS

@@ -187,7 +187,7 @@ def test_a_damaged_reply_is_bought_again(server, ask, start, store):
 
 def test_a_full_disk_stops_all_spending(server, ask, meter):
     run_trial(meter, ask)
-    meter.cache._responses._database.read("PRAGMA max_page_count = 1")
+    meter.cache._responses.read("PRAGMA max_page_count = 1")
     usage = {"prompt_tokens": 1000, "completion_tokens": 0}
     server.script = lambda answer: answer.json(answered(usage, "x" * 50_000))
 
