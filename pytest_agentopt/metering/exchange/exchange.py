@@ -30,6 +30,7 @@ class MeteredCall(CallState):
         self.asks_for_usage = False
         self._finished = False
         self._resent = False
+        self.admission = Admission(self)
         self._open()
 
     def admit(self) -> Recording | None:
@@ -171,7 +172,6 @@ class MeteredCall(CallState):
             cached = self.run.cache.mode != "off" and not (self.mock or ledger.scope.live)
             if cached and self.format.cacheable(self.request):
                 self.key = self.fingerprint.key(ledger.scope.sample, self.occurrence)
-            self.admission = Admission(self)
             retry_of = ledger.retry_from.pop(request, None) if self.retries else None
             self._start = ledger.clock.begin_call(retry_of) if self.timed else 0.0
             ledger.open_calls[self] = None

@@ -239,6 +239,22 @@ def test_a_background_response_is_charged_once_when_a_poll_sees_it_end(server, a
         assert meter.budget.set_aside_usd == bill.cost_bounds.high > 0.0025
 
 
+def test_a_background_response_may_be_polled_as_a_stream(server, ask, meter):
+    url, job = server.url + RESPONSES, {"id": "resp_1", "model": "gpt-4o"}
+    events = [
+        {"type": "response.output_text.delta", "delta": "yes"},
+        {"type": "response.completed", "response": job | response()},
+    ]
+
+    def agent():
+        ask.client.post(url, json={"model": "gpt-4o", "input": "hi", "background": True})
+        server.always(chunks=list(map(sse, events)), headers={"content-type": SSE})
+        assert "response.completed" in ask.client.get(f"{url}/resp_1?stream=true").text
+
+    server.script = lambda answer: answer.json(job | {"status": "queued"})
+    assert run_trial(meter, agent).cost_usd == pytest.approx(0.0025)
+
+
 @pytest.mark.parametrize(
     ("provider", "flavor"),
     [("openai", "chat"), ("openai", "responses"), ("anthropic", "default"), ("aws", "default")],
