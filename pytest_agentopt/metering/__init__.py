@@ -1,1 +1,1 @@
-"""Sees the HTTP calls of an agent, and gives each an owner, a price and a latency."""
+"""The meter sees the HTTP calls of an agent, and gives each an owner, a price and a latency."""

@@ -1,4 +1,4 @@
-"""The cap on what a run may spend."""
+"""Holds a run to the cap on what it may spend."""
 
 import threading
 
@@ -9,7 +9,11 @@ ROUNDING_USD = 1e-12  # Ten calls of $0.10 must use up $1, whatever their float 
 
 
 class Budget:
-    """Checked before each paid call and charged after it, so only calls in flight overshoot."""
+    """What a run may spend, and what it has spent.
+
+    It is checked before each paid call and charged afterwards, so only the calls that are in flight
+    can take a run past it.
+    """
 
     def __init__(self, limit_usd: float | None = None) -> None:
         self.limit_usd = limit_usd
@@ -22,11 +26,12 @@ class Budget:
             self.spent_usd += usd
 
     def set_aside(self, usd: float) -> None:
-        """Counts what a call may have cost beyond what is known. A negative amount frees it."""
+        """Count what a call may have cost beyond what is known. A negative amount frees it."""
         with self._lock:
             self.set_aside_usd += usd
 
     def check(self) -> None:
+        """Raise `BudgetSpent` if what is spent and set aside has reached the limit."""
         used_usd = self.spent_usd + self.set_aside_usd
         if self.limit_usd is None or used_usd < self.limit_usd - ROUNDING_USD:
             return

@@ -28,11 +28,15 @@ PURPOSE = "check:candidates"
 _ENOUGH_MODELS = 3
 _MOST_REQUESTS = 10  # For one role.
 _LIST_TIMEOUT_S = 10
+# These queries get a provider's whole list of models in one page.
 _WHOLE_LIST = {"anthropic": {"limit": "1000"}, "google": {"pageSize": "1000"}}
 
 
 def run(check: CandidateCheck, request: Outgoing, written: Written) -> Steps[list[Checked]]:
-    """Take the first model of each size that works, until there are enough."""
+    """Try the versions of each size of model until one works, and return every result.
+
+    This stops once enough models work, or once it has made too many requests.
+    """
     listed, requests, found = _listed_models(written), 0, list[Checked]()
     for versions in check.by_size:
         for name in versions:
@@ -50,6 +54,7 @@ def run(check: CandidateCheck, request: Outgoing, written: Written) -> Steps[lis
 
 
 def _why_it_fails(name: str, role: str, request: Outgoing, written: Written) -> Steps[str]:
+    """Send the role's request to this model. Return what went wrong, or "" if it answered."""
     if not written.format.cacheable(written.request):
         return "it was not tried, because the provider would keep the request in a conversation"
     task = Task("", {}, (), _refuse)
@@ -74,6 +79,7 @@ def _refuse(problem: str) -> NoReturn:
 
 
 def _why_not_listed(name: str, listed: Mapping[str, Any] | None) -> str:
+    """Return why the provider's list rules this model out, or "" if it does not."""
     if listed is None:
         return ""
     if _base_name(name) not in listed:
@@ -83,7 +89,10 @@ def _why_not_listed(name: str, listed: Mapping[str, Any] | None) -> str:
 
 
 def _listed_models(written: Written) -> dict[str, Any] | None:
-    """Return the date of each model's shutdown, if it has one. None if the host gives no list."""
+    """Return the host's models, each with its shutdown date or None.
+
+    If the host gives no usable list, return None.
+    """
     import httpx  # It is slow to import, and only discovery needs it here.
 
     request, url = written.request, urlsplit(written.request.url)

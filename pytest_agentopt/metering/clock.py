@@ -1,6 +1,7 @@
-"""A trial's latency as production would see it: without our waits, and with replays at full length.
+"""Measures a trial's latency as production would see it.
 
-The clock runs in real time, and is set at the end of each call to when that call would have ended.
+Our own waits are left out, and a replay counts at its recorded length. The clock runs in real time,
+and at the end of each call it is set to when that call would have ended.
 """
 
 import math
@@ -10,15 +11,15 @@ from collections.abc import Callable, Iterator
 from pytest_agentopt.core.real_time import perf_counter
 
 _POLL_S = 0.005
-# How long a replay leaves for the trial to start a call beside it: if something could, and if a
-# thread is known to be at work.
+# A replay waits this long for the trial to start a parallel call. The first applies if another
+# task or thread could start one, and the second if a thread is known to be at work.
 _QUIET_S = 0.03
 _BUSY_QUIET_S = 0.25
 _RETRY_SLACK_S = 1.0  # An SDK adds a pause of its own.
 
 
 class _While:
-    """Counts one up for the length of a `with` block, more cheaply than `contextmanager`."""
+    """Adds one to a count for the length of a `with` block, more cheaply than `contextmanager`."""
 
     __slots__ = ("_count",)
 
@@ -33,23 +34,26 @@ class _While:
 
 
 class TrialClock:
-    """Reading it takes no lock, so a signal handler may."""
+    """One trial's clock, in seconds. Reading it takes no lock, so a signal handler may do so."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._shown: tuple[float, float | None] = 0.0, None  # A time and, if it runs, since when.
-        self._reached = 0.0  # It is never set back past something that has happened.
+        # This is a reading, and the real time of that reading if the clock is running.
+        self._shown: tuple[float, float | None] = 0.0, None
+        self._reached = 0.0  # The clock is never set back past this, as something happened then.
         self._timers = 0
         self._pauses = 0
         self._calls = 0
         self._queued = 0
         self._excused_until = 0.0
-        self._waits: tuple[float, float | None] = 0.0, None  # Past ones, and this one's start.
-        self._leads: dict[object, float] = {}  # By call sent: its own time less real time.
-        self._due: list[float] = []
+        # This is the sum of past waits, and the start of the present one.
+        self._waits: tuple[float, float | None] = 0.0, None
+        # For each call that had to queue, this is its own time minus real time.
+        self._leads: dict[object, float] = {}
+        self._due: list[float] = []  # These are the times at which the waiting replays end.
         self._branches = 0
-        self._held_branches = 0
-        self._stirred_at = 0.0
+        self._held_branches = 0  # These branches are waiting for a replay.
+        self._last_activity_at = 0.0  # A call or a branch last began or ended at this real time.
 
     @property
     def is_timing(self) -> bool:
@@ -57,7 +61,7 @@ class TrialClock:
 
     @property
     def elapsed_s(self) -> float:
-        """Like `now`, but without the waits of calls that are still open."""
+        """Return the time as `now` does, but without the waits of calls that are still open."""
         excused = self._timers and perf_counter() < self._excused_until
         if self._queued or excused:
             return self._reached
@@ -76,29 +80,33 @@ class TrialClock:
         return moment if since is None else moment + perf_counter() - since
 
     def timing(self) -> _While:
+        """Run the clock inside the block."""
         return _While(self._time)
 
     def paused(self) -> _While:
+        """Stop the clock inside the block."""
         return _While(self._pause)
 
     def waiting(self) -> _While:
+        """Count the block as time spent in one of our queues."""
         return _While(self._queue)
 
     def branching(self) -> _While:
+        """Count the block as a branch. See `branch`."""
         return _While(self.branch)
 
     def excuse(self, seconds: float) -> None:
-        """The provider has told the agent to wait. Its retry will set the clock back."""
+        """Note that the provider told the agent to wait. The retry will set the clock back."""
         with self._lock:
             self._waits = self._waits[0] + seconds, self._waits[1]
             until = perf_counter() + seconds + _RETRY_SLACK_S
             self._excused_until = max(self._excused_until, until)
 
     def begin_call(self, retry_of: float | None) -> float:
-        """Returns the call's start. A retry starts when its last try ended, not after the pause."""
+        """Return the call's start. A retry starts when its last try ended, not after the pause."""
         with self._lock:
             self._calls += 1
-            self._stirred_at = perf_counter()
+            self._last_activity_at = perf_counter()
             if retry_of is not None:
                 self._excused_until = 0.0
                 self.set(retry_of)
@@ -108,38 +116,40 @@ class TrialClock:
             return start
 
     def send_call(self, call: object, start: float) -> None:
+        """Note that a call has left our queues, so that `elapsed_s` can leave its wait out."""
         if self.now() - start > _POLL_S:
             self._leads[call] = start - perf_counter()
 
     def end_call(self, call: object, end: float | None) -> None:
         with self._lock:
             self._calls -= 1
-            self._stirred_at = perf_counter()
+            self._last_activity_at = perf_counter()
             if end is not None:
                 self.set(end)
             self._leads.pop(call, None)
 
     def set(self, moment: float) -> None:
+        """Set the clock to `moment`, or to the latest thing that has happened if that is later."""
         with self._lock:
             self._reached = max(moment, self._reached)
             self._show(self._reached)
 
     def rewind(self, moment: float) -> None:
-        """Unlike `set`, leaves an open call free to set the clock further back."""
+        """Set the clock as `set` does, but leave an open call free to set it further back."""
         with self._lock:
             self._show(max(moment, self._reached))
 
     def branch(self, change: int) -> None:
-        """Counts the threads, pool jobs and child processes that may yet make a call."""
+        """Count the threads, pool jobs and child processes that may yet make a call."""
         with self._lock:
             self._branches += change
-            self._stirred_at = perf_counter()
+            self._last_activity_at = perf_counter()
 
     def hold_replay(self, due: float, *, in_branch: bool, has_siblings: bool) -> Iterator[float]:
-        """Yields sleeps until the clock may jump to `due`.
+        """Yield the seconds to sleep until the clock may jump to `due`, when a replay ends.
 
-        Waiting the whole time would be exact. A replay that returned at once would make parallel
-        calls look serial. So it jumps when nothing else in the trial seems to be going on.
+        Waiting the whole time would be exact but slow, and returning at once would make parallel
+        calls look serial. So the clock jumps when nothing else in the trial seems to be going on.
         """
         with self._lock:
             self._due.append(due)
@@ -161,7 +171,7 @@ class TrialClock:
                 quiet_s = _BUSY_QUIET_S
             else:
                 quiet_s = _QUIET_S if self._branches or has_siblings else 0.0
-            return min(left, self._stirred_at + quiet_s - perf_counter())
+            return min(left, self._last_activity_at + quiet_s - perf_counter())
 
     def _time(self, change: int) -> None:
         with self._lock:

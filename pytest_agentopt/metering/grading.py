@@ -1,4 +1,4 @@
-"""A trial's judges and checks: the time they take, and whether they left it without a grade."""
+"""Tracks a trial's judges and checks: their time, and whether they left it without a grade."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,9 +13,11 @@ _MISREADS = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError
 
 
 class Grading:
+    """The state of one trial's judges and checks."""
+
     def __init__(self, ledger: Ledger) -> None:
         self.has_a_judge = False
-        self.unusable_grade = ""
+        self.unusable_grade = ""  # It says what was wrong with the latest grade.
         self._ledger = ledger
         self._since: float | None = None
         self._earlier_s = 0.0
@@ -23,7 +25,7 @@ class Grading:
 
     @property
     def running_s(self) -> float:
-        """How long the judge or check that is now running has taken."""
+        """Return how long the judge or check that is now running has taken."""
         since = self._since
         return 0.0 if since is None else real_time.monotonic() - since
 
@@ -37,6 +39,7 @@ class Grading:
 
     @contextmanager
     def of(self, purpose: str) -> Iterator[None]:
+        """Run the block as a judge or a check, and remember what a judge raises."""
         self._since = real_time.monotonic()
         self.has_a_judge |= purpose == JUDGE
         try:
@@ -49,13 +52,13 @@ class Grading:
             self._earlier_s, self._since = self.total_s, None
 
     def ran_out_of_time(self, bill: Bill) -> bool:
-        """Whether a trial was timed out while it was graded, with the agent within its limit."""
+        """Return whether the trial timed out in grading, with the agent within its limit."""
         in_time = bill.latency_s <= (self._ledger.scope.limits.seconds or bill.latency_s)
         was_grading = self._since is not None or self._raised is not None
         return isinstance(bill.stop, TimedOut) and was_grading and in_time
 
     def explains(self, crash: BaseException, bill: Bill) -> bool:
-        """Whether it came from a judge, or from reading what the judge has just said."""
+        """Return whether a crash came from a judge, or from reading what a judge has just said."""
         if crash is self._raised:
             return True
         purposes = [call.purpose for call in bill.calls]

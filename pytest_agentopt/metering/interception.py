@@ -1,4 +1,4 @@
-"""The process's one set of patches, and the way from a patched method to the right meter."""
+"""Installs the process's one set of patches, and leads each patched call to the right meter."""
 
 import os
 import threading
@@ -41,6 +41,8 @@ _PATCHERS = {
 
 
 class _ActiveMeter(Protocol):
+    """What this module needs of a `Meter`, which it cannot import without a circle."""
+
     nobody: Ledger
 
     def note_stray(self, stray: Written) -> None: ...
@@ -50,10 +52,11 @@ _lock = threading.RLock()
 _meters: list[_ActiveMeter] = []
 _abandoned: set[Ledger] = set()
 _patches: Patches | None = None
-_parents_count = ""  # In a `multiprocessing` worker, the file in which to count its calls.
+_parents_count = ""  # In a `multiprocessing` worker, calls are counted in this file.
 
 
 def attach(meter: _ActiveMeter) -> None:
+    """Send calls with no owner to this meter, and install the patches if they are off."""
     with _lock:
         _meters.append(meter)
         _update_patches()
@@ -67,7 +70,7 @@ def detach(meter: _ActiveMeter) -> None:
 
 
 def watch_while_running(ledger: Ledger) -> None:
-    """Keeps the patches on for an abandoned trial's thread, which could otherwise spend again."""
+    """Keep the patches on for an abandoned trial's thread, which could otherwise spend again."""
     with _lock:
         if ledger.is_running:
             _abandoned.add(ledger)
@@ -77,6 +80,8 @@ def watch_while_running(ledger: Ledger) -> None:
 
 
 class _MeteringListener:
+    """The meter's side of `wire.transports.base.Listener`, which describes its methods."""
+
     being_sent = staticmethod(SENDING.get)
 
     def watches(self, method: str, url: str) -> bool:
@@ -123,7 +128,7 @@ class _MeteringListener:
 
 
 def _is_paid(url: str) -> bool:
-    """A provider's endpoint is taken to cost money unless it is known to be free."""
+    """Return whether a POST costs money. At a provider it does, unless it is known to be free."""
     # These two patterns in the price list also take the hosts of storage and of users' own apps.
     is_shared = provider_at(url) in (None, "modal") or (
         ".googleapis.com" in url and "generativelanguage." not in url and "aiplatform." not in url
@@ -132,6 +137,7 @@ def _is_paid(url: str) -> bool:
 
 
 def _note_other_post(owner: Owner, url: str) -> None:
+    """Note a POST that is no model call that we can read, in case it is paid for."""
     parts = urlsplit(url)
     host, path = parts.netloc.rpartition("@")[2], owner.ledger.run.redact(parts.path)
     if _is_paid(url):
@@ -152,6 +158,7 @@ class _CountingJob:
 
 
 def _count_calls(path: str, job: Callable[..., Any] | None) -> Callable[..., Any] | None:
+    """Start counting this worker's model calls in `path`, and return `job` unchanged."""
     global _parents_count
     with _lock:
         _parents_count = path
@@ -168,7 +175,10 @@ def _on_job(job: Any) -> Any:
 
 
 def _on_process(process: Any) -> None:
-    """A spawned process unpickles this attribute. A fork learns the path in `_leave_to_parent`."""
+    """Have a new process count its model calls, and note that the trial started a child.
+
+    A spawned process unpickles the attribute. A fork learns the path in `_leave_to_parent`.
+    """
     if path := _count_path():
         process.agentopt_counted = _CountingJob(path)
     if owner := OWNER.get():
@@ -176,6 +186,7 @@ def _on_process(process: Any) -> None:
 
 
 def _polled_job(owner: Owner, path: str) -> tuple[str, MeteredCall] | None:
+    """Return the id and the call of the background response that this URL asks about, if any."""
     background = owner.ledger.run.background
     job_id = path.removesuffix("/cancel").rpartition("/")[2] if background else ""
     job = background.get(job_id)
@@ -183,6 +194,7 @@ def _polled_job(owner: Owner, path: str) -> tuple[str, MeteredCall] | None:
 
 
 def _current_owner() -> Owner | None:
+    """Return the owner of a call made here and now, or None if no meter is on."""
     owner = OWNER.get()
     # What a finished trial left running is no longer its own, unless the trial was stopped.
     if owner and (owner.ledger.stop or (not owner.ledger.closed and owner.ledger.run in _meters)):
@@ -192,6 +204,7 @@ def _current_owner() -> Owner | None:
 
 
 def _note_unmetered(owner: Owner, endpoint: str) -> None:
+    """Note a paid call whose cost cannot be read, or stop the trial if it may not spend."""
     ledger = owner.ledger
     ledger.check()
     if ledger.scope.replay_only or ledger.run.cache.mode == "only":
@@ -204,6 +217,7 @@ def _note_unmetered(owner: Owner, endpoint: str) -> None:
 
 
 def _update_patches() -> None:
+    """Install or remove the patches, according to whether anything still needs them."""
     global _patches
     is_needed = _meters or _abandoned or _parents_count
     if is_needed and _patches is None:
@@ -216,7 +230,7 @@ def _update_patches() -> None:
 
 
 def _leave_to_parent() -> None:
-    """A forked child must not use its parent's SQLite connection, locks or ledgers."""
+    """Reset a forked child, which must not use its parent's SQLite connection, locks or ledgers."""
     global _lock, _parents_count
     _lock = threading.RLock()
     _parents_count = _meters[-1].nobody.run.workers.path_so_far if _meters else _parents_count

@@ -1,4 +1,4 @@
-"""One trial's account: whose calls are its own, what it may use, and its bill."""
+"""Keeps one trial's account: which calls are its own, what it may use, and its bill."""
 
 from __future__ import annotations
 
@@ -47,6 +47,7 @@ _OUTLIVES_ITS_TRIAL = (
 
 
 def not_metered(endpoint: str) -> str:
+    """Return the message for a paid endpoint whose cost the meter cannot read."""
     return f"calls to {endpoint} are not metered. Report their cost with trial.add_cost(usd)."
 
 
@@ -55,27 +56,30 @@ class Bill:
     """Everything that metering knows about one finished trial."""
 
     calls: tuple[Call, ...] = ()
-    cost_usd: float | None = None  # The agent's calls and `add_cost`.
-    spent_usd: float = 0.0  # The known part of what was paid, judges included.
-    unknown_cost: str = ""  # Why `cost_usd` is None, and the fix.
-    latency_s: float = 0.0  # Without judges and our own waits; replays count as recorded.
-    failure: str = ""  # A provider failure that the agent did not recover from.
-    refusal: Refusal | None = None  # Likewise.
-    judge_failure: str = ""  # Why a judge's call got no answer, if it never did.
-    stop: Stop | None = None  # Kept even if the agent swallowed it.
+    cost_usd: float | None = None  # This covers the agent's calls and `add_cost`.
+    spent_usd: float = 0.0  # This is the known part of what was paid, judges included.
+    unknown_cost: str = ""  # It says why `cost_usd` is None, and gives the fix.
+    latency_s: float = 0.0  # It leaves out judges and our own waits. Replays count as recorded.
+    failure: str = ""  # This is a provider's failure that the agent did not recover from.
+    refusal: Refusal | None = None  # This is a refusal that the agent did not recover from.
+    judge_failure: str = ""  # It says why a judge's call never got an answer.
+    stop: Stop | None = None  # It is kept even if the agent swallowed it.
     warnings: tuple[str, ...] = ()
-    added_usd: Mapping[str, float] = field(default_factory=dict)  # `add_cost`, by purpose.
+    added_usd: Mapping[str, float] = field(default_factory=dict)  # This sums `add_cost` by purpose.
     cost_bounds: Bounds | None = None
-    failed_models: frozenset[str] = frozenset()  # Those of `failure` and `refusal`.
-    own_fault: str = ""  # A call that the eval's own code kept from working, not recovered from.
-    unseen: str = ""  # A sign that it paid for calls that were not metered.
-    started_child: bool = False  # One that is not metered.
+    failed_models: frozenset[str] = frozenset()  # These models had a call fail for good.
+    own_fault: str = ""  # It says how the eval's own code broke a call that was never answered.
+    unseen: str = ""  # It describes a sign that the trial paid for calls that were not metered.
+    started_child: bool = False  # Whether it started a process that is not metered.
     mends: Mends = field(default_factory=dict)
     checked: tuple[Checked, ...] = ()
 
 
 class Setback(NamedTuple):
-    """A call that failed through no fault of the agent, until it gets that prompt answered."""
+    """A call that failed through no fault of the agent.
+
+    It is dropped from the ledger once a later call gets the same prompt answered.
+    """
 
     prompt: str
     model: str
@@ -86,13 +90,13 @@ class Setback(NamedTuple):
 
 
 class Owner(NamedTuple):
-    """Whose the running code is."""
+    """The trial that the running code belongs to, and the role and purpose of its calls."""
 
     ledger: Ledger
     role: str | None = None
     purpose: str = AGENT
-    in_branch: bool = False  # In a thread that the trial's clock counts.
-    is_stray: bool = False
+    in_branch: bool = False  # Whether the code runs in a thread that the trial's clock counts.
+    is_stray: bool = False  # Whether the code is outside every trial and every `unowned` block.
 
     @property
     def eval_name(self) -> str:
@@ -107,11 +111,13 @@ class Owner(NamedTuple):
         return self.ledger.swaps if self.is_agent else None
 
 
-OWNER = cast("ContextVar[Owner | None]", TRIAL)  # One variable, which swaps read too.
+OWNER = cast("ContextVar[Owner | None]", TRIAL)  # Swaps read the same variable.
 owned_by = partial(Setting, OWNER)
 
 
 class Ledger:
+    """Collects one trial's calls, enforces its limits, and draws up its `Bill` when it closes."""
+
     def __init__(
         self,
         run: RunState,
@@ -120,32 +126,37 @@ class Ledger:
         on_close: Callable[[Ledger], None] = lambda ledger: None,
         on_abandon: Callable[[Ledger], None] = lambda ledger: None,
     ) -> None:
-        """`nobody` is the ledger for calls with no owner. Without one, this is it."""
+        """`nobody` is the ledger for calls with no owner. If it is None, this is that ledger."""
         self.run = run
         self.scope = scope
         self.nobody = nobody or self
-        # Gives a child process an environment whose calls are metered, if the scope asks for that.
+        # This gives a child process an environment in which its calls are metered, if the scope
+        # asks for that.
         self.redirect: Callable[..., dict[str, str]] | None = None
         self.clock = TrialClock()
         self.stop: Stop | None = None
         self.abandoned = False
         self.closed = False
-        self.lock = threading.RLock()  # Re-entrant: the garbage collector closes streams.
+        # It is re-entrant, because the garbage collector closes streams.
+        self.lock = threading.RLock()
         self.calls: list[Call] = []
         self.tape: list[Taped] = []
         self.open_calls: dict[OpenCall, None] = {}
         self.setbacks: list[Setback] = []
-        self.retry_from: dict[str, float] = {}  # By request: the clock when its last try failed.
-        self.unmetered: dict[str, str] = {}  # By purpose: a paid call whose cost cannot be read.
-        # By host and purpose: a request that is paid for if that host turns out to serve models.
+        # This has the trial's time at which each request's last try failed.
+        self.retry_from: dict[str, float] = {}
+        # For each purpose, this tells of a paid call whose cost cannot be read.
+        self.unmetered: dict[str, str] = {}
+        # These are the paths of other POST requests, by host and purpose. They count as paid if
+        # that host turns out to serve models.
         self.other_posts: dict[tuple[str, str], str] = {}
         self.started_child = False
-        self.judge_unanswered = ""  # Why the latest call of a judge was rejected or blank.
+        self.judge_unanswered = ""  # It says why a judge's latest call was rejected or blank.
         self.replays = Replays(run.cache, scope.sample, scope.limits.seconds)
         has_swaps = scope.swaps or scope.notes_what_is_asked
         self.swaps = TrialSwaps(self) if has_swaps else None
         self._worker_calls_before = run.workers.count
-        self._stray = ""  # Why a call that may be this trial's is on no bill.
+        self._stray = ""  # It says why a call that may be this trial's is on no bill.
         self._on_close = on_close
         self._on_abandon = on_abandon
         self._asked_of_frameworks: set[int] = set()
@@ -153,20 +164,20 @@ class Ledger:
         self._warnings: dict[str, None] = {}
         self._added: dict[str, float] = {}
         self._spent_usd = 0.0
-        self._used_usd = 0.0
+        self._used_usd = 0.0  # This counts towards the limit, and includes replays.
         self._used_calls = 0
-        self._untimed_s = 0.0
+        self._untimed_s = 0.0  # This is the latency of calls made while the clock was off.
         self._entered = 0
         self._bill: Bill | None = None
 
     @property
     def elapsed_s(self) -> float:
-        """The latency so far, by which to enforce a deadline. Safe in a signal handler."""
+        """Return the latency so far, for enforcing a deadline. It is safe in a signal handler."""
         return self.clock.elapsed_s + self._untimed_s
 
     @property
     def waited_s(self) -> float:
-        """Real time in our queues so far, and what providers have told the agent to wait."""
+        """Return the real time spent in our queues, plus the waits that providers asked for."""
         return self.clock.waited_s
 
     @property
@@ -175,6 +186,7 @@ class Ledger:
 
     @contextmanager
     def owning(self) -> Iterator[None]:
+        """Make this trial the owner of the calls inside the block."""
         with self.lock:
             self._entered += 1
         try:
@@ -188,16 +200,18 @@ class Ledger:
 
     @contextmanager
     def unowned(self) -> Iterator[None]:
-        """For work that serves many trials, such as a wide-scoped fixture."""
+        """Keep the block's calls and time off every trial, as for a wide-scoped fixture."""
         owner = OWNER.get()
         with owner.ledger.clock.paused() if owner else nullcontext(), owned_by(Owner(self.nobody)):
             yield
 
     def timing(self) -> AbstractContextManager[None]:
+        """Count the time inside the block as the trial's latency."""
         return self.clock.timing()
 
     @contextmanager
     def purpose(self, purpose: str) -> Iterator[None]:
+        """Charge the block's calls to a judge or a check. They are neither swapped nor timed."""
         owner = self._owner()._replace(purpose=purpose)
         with owned_by(owner), Setting(APPLIED, ()), self.clock.paused():
             yield
@@ -206,6 +220,7 @@ class Ledger:
         return owned_by(self._owner()._replace(role=name))
 
     def add_cost(self, usd: float) -> None:
+        """Add a cost that HTTP does not show, and raise a `Stop` if the trial may not go on."""
         is_number = isinstance(usd, Number) and not isinstance(usd, bool | complex)
         if not is_number or not 0 <= float(usd) < math.inf:
             raise AgentoptError(f"trial.add_cost needs a number of USD, 0 or more, not {usd!r}")
@@ -224,11 +239,13 @@ class Ledger:
                     self._use(usd)
 
     def abandon(self, stop: Stop) -> None:
+        """Give up on a trial whose code may still be running. Its next call raises a `Stop`."""
         self.stop = self.stop or stop
         self.abandoned = True
         self._on_abandon(self)
 
     def close(self) -> Bill:
+        """End the trial, and return its bill. Calling this again returns the same bill."""
         if self._bill is None:
             for exchange in list(self.open_calls):
                 exchange.outlive_trial()
@@ -246,14 +263,15 @@ class Ledger:
     def warn(self, message: str) -> None:
         self._warnings[message] = None
 
-    def suspect(self, stray: Written) -> None:
-        """Hear of a call with no owner. It may have been made for this trial."""
+    def note_stray(self, stray: Written) -> None:
+        """Note a call with no owner. It may have been made for this trial."""
         self._stray = f"a call to {stray.model!r} had no owner. It {_OUTLIVES_ITS_TRIAL}"
         if self.swaps and (role := self.swaps.role_that_fits(stray)):
             why = f"a call of {role!r} could not be given its candidate. It {_OUTLIVES_ITS_TRIAL}"
             self.stop = self.stop or CannotSwap(why)
 
     def forget_rejection(self, role: str) -> None:
+        """Take this role's latest rejected call off the bill, because it will be sent mended."""
         with self.lock:
             own = (x for x in self.calls[::-1] if x.status is CallStatus.REJECTED)
             if rejected := next((call for call in own if role in call.roles), None):
@@ -261,19 +279,23 @@ class Ledger:
                 self.count_call(-1)
 
     def halt(self, stop: Stop) -> NoReturn:
+        """Raise the trial's first `Stop`, which is `stop` unless there was an earlier one."""
         self.stop = self.stop or stop
         raise self.stop.with_traceback(None)
 
     def stop_the_run(self, stop: Stop) -> None:
+        """Stop this trial, and every later paid call of the run."""
         self.run.cannot_spend = self.run.cannot_spend or stop
         self.stop = self.stop or self.run.cannot_spend
 
     def check(self) -> None:
+        """Raise the trial's `Stop`, if it has been stopped or has run out of time."""
         self._check_seconds()
         if self.stop:
             self.halt(self.stop)
 
     def count_call(self, change: int) -> None:
+        """Add `change` to the number of calls, or stop the trial if that would pass its limit."""
         limit = self.scope.limits.calls
         with self.lock:
             if limit is not None and self._used_calls + change > limit:
@@ -281,14 +303,14 @@ class Ledger:
             self._used_calls += change
 
     def first_asks(self, request: int) -> bool:
-        """Whether this is the first time that the trial asks a framework's cache for this."""
+        """Return whether the trial is asking a framework's cache for this for the first time."""
         with self.lock:
             is_first = request not in self._asked_of_frameworks
             self._asked_of_frameworks.add(request)
             return is_first
 
     def take_occurrence(self, request: str) -> int:
-        """Numbers a trial's identical requests, so that each is a sample of its own."""
+        """Number a trial's identical requests, so that each gets a reply of its own."""
         with self.lock:
             free = self._free_occurrences.setdefault(request, [0])
             if len(free) == 1:  # The last stands for all that were never taken.
@@ -296,14 +318,14 @@ class Ledger:
             return free.pop(0)
 
     def return_occurrence(self, request: str, occurrence: int) -> None:
-        """A retry takes the failed call's number, which is where a later run will look."""
+        """Free a failed call's number for its retry, because a later run will look there."""
         with self.lock:
             insort(self._free_occurrences[request], occurrence)
 
     def enter(
         self, call: Call, spent_usd: float, used_usd: float, *, timed: bool, replacing: Call | None
     ) -> bool:
-        """Returns False if the bill has been drawn up without this call."""
+        """Add a finished call. Return False if the bill has already been drawn up without it."""
         with self.lock:
             if self.closed:
                 return False
@@ -323,6 +345,7 @@ class Ledger:
         return owner if owner and owner.ledger is self else Owner(self)
 
     def _use(self, usd: float) -> None:
+        """Count `usd` towards the trial's limit, and mark the trial as stopped past that."""
         self._used_usd += usd
         limit = self.scope.limits.usd
         if limit is not None and self._used_usd > limit + ROUNDING_USD:
@@ -337,6 +360,7 @@ class Ledger:
             self.stop = self.stop or TimedOut(f"the trial passed its limit of {limit:g} s")
 
     def _total(self) -> Bill:
+        """Draw up the bill. The cost is None if any part of the agent's cost is not known."""
         own = [call for call in self.calls if call.purpose == AGENT]
         inexact = [call for call in own if call.cost_usd is None]
         unseen = {purpose: x for purpose, x in self._unmetered() if purpose not in self._added}

@@ -1,4 +1,4 @@
-"""The meter: while it is on, every call to a model gets an owner, a price and a latency."""
+"""Defines the meter. While it is on, every call to a model gets an owner, a price and a latency."""
 
 from __future__ import annotations
 
@@ -27,7 +27,10 @@ if TYPE_CHECKING:
 
 
 class Meter(RunState):
-    """Thread-safe. Without `store_dir`, replies are shared within the run and then forgotten."""
+    """Meters the process's model calls inside a `with` block. It is thread-safe.
+
+    Without `store_dir`, replies are shared within the run and then forgotten.
+    """
 
     def __init__(
         self,
@@ -44,10 +47,10 @@ class Meter(RunState):
         responses, budget = Cache(store_dir, cache), budget or Budget()
         formats = (*map(_checked, formats), *BUILT_IN, *EMBEDDINGS)
         super().__init__(responses, budget, max_in_flight, formats, (*price_hooks,), on_unowned)
-        self.nobody = Ledger(self, Scope())
+        self.nobody = Ledger(self, Scope())  # This ledger takes the calls that no trial owns.
         self._ledgers: set[Ledger] = set()
         self._gateway: Gateway | None = None
-        self._exits: list[ExitStack] = []
+        self._exits: list[ExitStack] = []  # There is one for each nested `with` block.
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -64,6 +67,7 @@ class Meter(RunState):
         self._exits.pop().close()
 
     def open(self, scope: Scope) -> Ledger:
+        """Return a new ledger for one trial. The caller must close it."""
         ledger = Ledger(self, scope, self.nobody, self._forget, interception.watch_while_running)
         if scope.children:
             ledger.redirect = self._started_gateway().redirect
@@ -72,9 +76,10 @@ class Meter(RunState):
         return ledger
 
     def note_stray(self, stray: Written) -> None:
+        """Tell every running trial of a call with no owner, since it may belong to any of them."""
         for ledger in list(self._ledgers):
             if ledger.clock.is_timing:
-                ledger.suspect(stray)
+                ledger.note_stray(stray)
 
     def _started_gateway(self) -> Gateway:
         from pytest_agentopt.wire.gateway import Gateway  # It imports httpx.

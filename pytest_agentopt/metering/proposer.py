@@ -17,7 +17,7 @@ _MOST_OUTPUT_TOKENS = 4096
 
 
 def ask_model(meter: Meter, prices: PriceBook, model: str, prompt: str) -> tuple[str, float]:
-    """Returns the reply and the USD spent. Raises `AgentoptError` or a `Stop`.
+    """Return the model's reply and the USD spent, or raise `AgentoptError` or a `Stop`.
 
     The provider comes from the model's name, and its key and base URL from its SDK's variables.
     """
@@ -38,6 +38,7 @@ def ask_model(meter: Meter, prices: PriceBook, model: str, prompt: str) -> tuple
 
 
 def _request(model: str, prompt: str) -> tuple[str, dict[str, str], dict[str, object]]:
+    """Return the URL, headers and body that ask this model."""
     env = os.environ.get
     messages = [{"role": "user", "content": prompt}]
     name = model.lower()
@@ -81,6 +82,7 @@ def _why(bill: Bill) -> str:
 
 
 def _text(reply: dict[str, list[object]]) -> str:
+    """Return the text of a reply from OpenAI, Gemini or Anthropic."""
     if choices := reply.get("choices"):
         return str(dig(choices[0], "message", "content") or "")
     candidates = reply.get("candidates")
@@ -91,7 +93,7 @@ def _text(reply: dict[str, list[object]]) -> str:
 def ask_client(
     client: Any, meter: Meter, prices: PriceBook, model: str, prompt: str
 ) -> tuple[str, float]:
-    """`ask_model`, through the user's `openai` client."""
+    """Do as `ask_model` does, but through the user's `openai` client."""
     messages = [{"role": "user", "content": prompt}]
     with closing(meter.open(Scope(prices=prices, sample="proposer"))) as ledger, ledger.owning():
         reply = client.chat.completions.create(model=model, messages=messages)

@@ -1,4 +1,4 @@
-"""What makes a call wait: a limit on calls in flight, a back-off, or a cold prompt cache."""
+"""Decides when a call must wait: for a limit on calls in flight, a back-off or a prompt cache."""
 
 import re
 import threading
@@ -14,16 +14,17 @@ from pytest_agentopt.core.calls import Prefixes
 from pytest_agentopt.metering.cache.prefixes import CACHEABLE_CHARS, chars_within
 from pytest_agentopt.runtime.errors import AgentoptError
 
-THROTTLING = (429, 503, 529)
+THROTTLING = (429, 503, 529)  # These HTTP statuses ask the client to slow down.
 
-# Short, because the SDK and the round both pause too, and one model's 429s hold up its neighbours.
+# The pauses are short, because the SDK and the round both pause too, and because one model's 429s
+# hold up every model on its host.
 _FIRST_PAUSE_S = 0.02
 _LONGEST_PAUSE_S = 0.25
 _LONGEST_RETRY_AFTER_S = 120.0
 _GEMINI_DELAY = re.compile(rb'"retryDelay":\s*"([\d.]+)s"')
 # A provider has cached a prompt by the time it begins to answer, which only a stream shows.
 _LONGEST_WAIT_S = 3.0
-_MOST_MARKS = 50_000
+_MOST_MARKS = 50_000  # Past this many, `Warming` forgets every prefix, to bound its memory.
 
 
 class InFlight:
@@ -41,7 +42,7 @@ class InFlight:
         self._lock = threading.RLock()
 
     def acquire(self, names: Sequence[str]) -> bool:
-        """Takes a place under all of these keys of `limits`, or under none. Does not wait."""
+        """Take a place under all of these names or under none, and return whether it got them."""
         with self._lock:
             if any(self._open[name] >= self.limits[name] for name in names):
                 return False
@@ -54,7 +55,7 @@ class InFlight:
 
 
 class Backoff:
-    """Holds back every call to a host that has asked for less."""
+    """Holds back every call to a host that has asked the client to slow down."""
 
     def __init__(self) -> None:
         self._until: dict[str, float] = {}
@@ -65,7 +66,10 @@ class Backoff:
         return self._until.get(host, 0.0) - real_time.monotonic()
 
     def throttled(self, host: str, retry_after_s: float | None) -> float:
-        """Returns the pause."""
+        """Hold this host's calls back, and return for how many seconds.
+
+        The pause is what the provider asked for. Otherwise it doubles until a call is served.
+        """
         with self._lock:
             pause = self._pause.get(host, _FIRST_PAUSE_S)
             self._pause[host] = min(2 * pause, _LONGEST_PAUSE_S)
@@ -79,6 +83,7 @@ class Backoff:
 
 
 def retry_after_s(headers: Mapping[str, str], body: bytes) -> float | None:
+    """Return the seconds that a reply asks the client to wait, or None if it does not say."""
     with suppress(KeyError, ValueError):
         return max(0.0, float(headers["retry-after-ms"]) / 1000)
     with suppress(KeyError, ValueError):
@@ -93,9 +98,11 @@ def retry_after_s(headers: Mapping[str, str], body: bytes) -> float | None:
 
 @dataclass(slots=True, eq=False)
 class FirstSend:
+    """The first call to send a part of a prompt, which puts that part in the provider's cache."""
+
     trial: object
-    new_from: int  # Where the part that no call had sent begins.
-    warm_at: float
+    new_from: int  # The part that no call had sent begins at this character.
+    warm_at: float  # Other calls stop waiting for it at this monotonic time.
 
     def answered(self) -> None:
         self.warm_at, self.trial = 0.0, None
@@ -109,7 +116,10 @@ class Warming:
         self._lock = threading.RLock()
 
     def claim(self, prefixes: Prefixes, trial: object) -> FirstSend | None:
-        """None while another trial's call is the first to send much of this prompt."""
+        """Note that this prompt is being sent, or return None if it should wait.
+
+        It should wait while another trial's call is the first to send a long part of it.
+        """
         marks, now = prefixes.marks, real_time.monotonic()
         with self._lock:
             sent = bisect_left(marks, True, key=lambda mark: mark not in self._first)

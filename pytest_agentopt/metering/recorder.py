@@ -1,4 +1,4 @@
-"""The `trial` fixture, and the rule for what a trial's end means."""
+"""Implements the `trial` fixture, and decides what a trial's end means."""
 
 import hashlib
 import math
@@ -16,8 +16,8 @@ from pytest_agentopt.metering.ledger import Bill, Ledger
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.wire.blame import SHARED_CLIENT_FIX, is_on_the_wrong_loop
 
-MAX_TEXT = 4000
-_ROUNDING = 1e-5  # Enough for a cosine in single precision.
+MAX_TEXT = 4000  # Reports keep this many characters of an output or a message.
+_ROUNDING = 1e-5  # A grade may be this far outside 0 to 1, as a cosine in single precision can.
 
 _STOP_ENDS = {
     stops.BudgetSpent: End.OUT_OF_BUDGET,
@@ -49,12 +49,12 @@ class TrialRecorder:
         self.grading = Grading(ledger)
 
     def score(self, grade: SupportsFloat) -> None:
-        """Grades the trial from 0 to 1, in place of pass or fail."""
+        """Grade the trial from 0 to 1, in place of pass or fail."""
         rule = "trial.score takes a finite number from 0 to 1"
         self.take_grade(grade, rule, self.grading.has_a_judge)
 
     def metric(self, name: str, value: SupportsFloat) -> None:
-        """Records a number of your own, for the reports and the gate."""
+        """Record a number of your own, for the reports and the gate."""
         if _is_nan(value):
             self._ledger.warn(f"the metric {name!r} was NaN, and is left out.")
             self._lost_metrics.add(str(name))
@@ -62,18 +62,18 @@ class TrialRecorder:
             self._metrics[str(name)] = self._number(f"trial.metric({name!r})", value)
 
     def output(self, text: object) -> None:
-        """Keeps the agent's output for the report."""
+        """Keep the agent's output for the report."""
         self._output = str(text)
 
     def answer(self, text: object) -> None:
-        """Gives the final answer, by which a cascade sees whether two combos agree."""
+        """Give the final answer, by which a cascade sees whether two combos agree."""
         self._answer = "" if text is None else str(text)
 
     def check(self, name: str, verdict: SupportsFloat | Callable[[], Any]) -> Any:
-        """Records what a cascade's check says: true or false, or a confidence.
+        """Record what a cascade's check says: true or false, or a confidence.
 
-        Given a function, calls it and charges its model calls to the check. If it is async,
-        await the result.
+        Given a function, this calls it and charges its model calls to the check. If the function is
+        async, await the result.
         """
         if callable(verdict):
             with self.grading.of(f"check:{name}"):
@@ -84,22 +84,29 @@ class TrialRecorder:
         return verdict
 
     def judge(self) -> AbstractContextManager[None]:
-        """Calls inside it are spend, but neither they nor its errors count against the agent."""
+        """Mark a block as grading.
+
+        Its calls count as spend, but neither they nor its errors count against the agent.
+        """
         return self.grading.of(JUDGE)
 
     def role(self, name: str) -> AbstractContextManager[None]:
-        """Calls inside it belong to this role."""
+        """Give the calls inside the block to this role."""
         return self._ledger.role(name)
 
     def add_cost(self, usd: SupportsFloat) -> None:
-        """Adds a cost that HTTP cannot show."""
+        """Add a cost that HTTP cannot show."""
         amount = self._number("trial.add_cost", usd)
         if amount < 0:
             raise self.misuse(f"trial.add_cost takes USD of 0 or more, not {usd!r}")
         self._ledger.add_cost(amount)
 
     def take_grade(self, grade: object, rule: str, is_a_judges: bool) -> float | None:
-        """Nonsense from a judge spoils one trial. From the eval's own code, it is a mistake."""
+        """Set the score, and return it, or None if the grade is unusable.
+
+        A NaN, or a judge's unusable grade, leaves this one trial ungraded. Any other unusable grade
+        is a mistake in the eval, and raises an error that states `rule`.
+        """
         number = _as_float(grade)
         if number is not None and -_ROUNDING <= number <= 1 + _ROUNDING:
             self._score, self.grading.unusable_grade = min(max(0.0, number), 1.0), ""
@@ -110,12 +117,18 @@ class TrialRecorder:
         return self._score
 
     def misuse(self, message: str) -> AgentoptError:
-        """Marks the eval itself as wrong, which ends the run even if the error is swallowed."""
+        """Return an error to raise, and mark the eval as wrong.
+
+        That ends the run even if the error is swallowed.
+        """
         self._misuse = self._misuse or message
         return AgentoptError(message)
 
     def finish(self, error: BaseException | None, end: End | None = None) -> Trial:
-        """Closes the ledger. `end` is for ends that only the caller can tell from the error."""
+        """Close the ledger, and return the finished trial.
+
+        Give `end` where only the caller can tell what the error means.
+        """
         bill = self._ledger.close()
         end, cause, message = self._final_end(bill, error, end or _end_of(error))
         scores = {End.PASSED: 1.0, End.WRONG: 0.0}
@@ -156,6 +169,10 @@ class TrialRecorder:
         )
 
     def _final_end(self, bill: Bill, error: BaseException | None, end: End) -> tuple[End, str, str]:
+        """Return how the trial ended, a short cause and a message.
+
+        The order of the tests decides who is blamed when several things went wrong.
+        """
         if end is End.INTERRUPTED:
             return end, "", "interrupted"
         if self._misuse:
@@ -190,6 +207,7 @@ class TrialRecorder:
     def _why_ungraded(
         self, bill: Bill, error: BaseException | None, end: End
     ) -> tuple[str, str] | None:
+        """Return a cause and a message if grading failed, and otherwise None."""
         if bill.judge_failure and end in (End.PASSED, End.WRONG, End.AGENT_ERROR):
             return bill.judge_failure.partition(":")[0], f"the judge got {bill.judge_failure}"
         if error and end is End.AGENT_ERROR and self.grading.explains(error, bill):
@@ -199,6 +217,7 @@ class TrialRecorder:
         return None
 
     def _others_are_answered(self, bill: Bill) -> bool:
+        """Return whether every model that failed here has just answered other requests."""
         return bool(bill.failed_models) and bill.failed_models <= self._job.answering
 
     def _for_report(self, text: str) -> str:
@@ -241,6 +260,7 @@ def _end_of(error: BaseException | None) -> End:
 
 
 def _check(bill: Bill, name: str, value: float) -> Check:
+    """Return a check's value, with the cost and latency of its calls."""
     calls = [call for call in bill.calls if call.purpose == f"check:{name}"]
     costs = [call.cost_usd for call in calls if call.cost_usd is not None]
     added = bill.added_usd.get(f"check:{name}", 0.0)

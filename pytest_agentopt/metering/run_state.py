@@ -1,4 +1,4 @@
-"""What all the calls of a run share: the cache, the budget, and what providers have said."""
+"""Holds what all the calls of a run share: the cache, the budget, and what providers have said."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -31,7 +31,7 @@ class OpenCall(Protocol):
 
 @dataclass(eq=False)
 class RunState:
-    """Thread-safe."""
+    """The part of the meter that calls and ledgers use. It is thread-safe."""
 
     cache: Cache
     budget: Budget
@@ -41,30 +41,33 @@ class RunState:
     on_unowned: Callable[[Call], None] | None
 
     def __post_init__(self) -> None:
-        self.unused_limits = set(self.in_flight.limits)  # Names that no call has matched yet.
-        self.prices = PriceBook()  # For calls with no owner: those of the latest trial.
+        self.unused_limits = set(self.in_flight.limits)  # No call has matched these names yet.
+        self.prices = PriceBook()  # The latest trial's prices serve for calls with no owner.
         self.spent_usd = 0.0
-        self.cannot_spend: Stop | None = None
+        self.cannot_spend: Stop | None = None  # Once this is set, it stops every paid call.
         self.backoff = Backoff()
         self.credentials = Credentials()
-        self.payers: dict[bytes, OpenCall] = {}  # By key: the call that is paying for a request.
-        self.holders: set[OpenCall] = set()  # The calls that have a place under `in_flight`.
-        self.background: dict[str, OpenCall] = {}  # By id: responses whose usage is still to come.
-        self.strict_hosts: set[str] = set()  # Those that reject being asked for a stream's usage.
-        self.answered_by: dict[Route, str] = {}  # The model that the latest reply named.
-        self.explained: set[str] = set()  # Samples with a miss that has been looked into.
-        self.model_hosts: set[str] = set()  # Those that a model has been called at.
-        self.mends: dict[str, dict[str, dict[str, tuple[Mend, ...]]]] = {}  # By eval.
+        self.payers: dict[bytes, OpenCall] = {}  # This has the call that is paying for each key.
+        self.holders: set[OpenCall] = set()  # These calls have a place under `in_flight`.
+        # These are the background responses whose usage is still to come, by id.
+        self.background: dict[str, OpenCall] = {}
+        self.strict_hosts: set[str] = set()  # These reject being asked for a stream's usage.
+        # This has the model that each route's latest reply named.
+        self.answered_by: dict[Route, str] = {}
+        self.explained: set[str] = set()  # These samples have had a cache miss explained.
+        self.model_hosts: set[str] = set()  # A model has been called at each of these.
+        # These are kept by eval, role and model.
+        self.mends: dict[str, dict[str, dict[str, tuple[Mend, ...]]]] = {}
         self.workers = WorkerCalls()
         self.prompts = Prompts()
         self.warming = Warming()
-        self.loading = threading.RLock()
-        self.loaded: set[tuple[PriceBook, str]] = set()  # Models whose prices have been looked up.
+        self.loading = threading.RLock()  # This is held while prices are first looked up.
+        self.loaded: set[tuple[PriceBook, str]] = set()  # These models' prices have been looked up.
         self.unowned_calls: list[Call] = []
         self._lock = threading.RLock()
 
     def claim(self, key: bytes, call: OpenCall) -> bool:
-        """Makes `call` the one to pay for this request, unless another already is."""
+        """Make `call` the one to pay for this request. Return False if another already is."""
         with self._lock:
             is_free = key not in self.payers and self.cache.locks.claim(key)
             if is_free:
@@ -82,6 +85,7 @@ class RunState:
         return masked(self.credentials.redact(text))
 
     def spend(self, usd: float, held_usd: float = 0.0) -> None:
+        """Charge `usd` to the run, and set `held_usd` aside for what may also have been spent."""
         with self._lock:
             self.spent_usd += usd
         if usd:
@@ -90,6 +94,7 @@ class RunState:
             self.budget.set_aside(held_usd)
 
     def check_spending(self) -> None:
+        """Raise a `Stop` if the run may not pay for another call."""
         if self.cannot_spend:
             raise self.cannot_spend.with_traceback(None)
         self.budget.check()

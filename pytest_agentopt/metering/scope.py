@@ -1,4 +1,4 @@
-"""What the meter is told about a trial before it runs."""
+"""Defines what the meter is told about a trial before it runs."""
 
 import re
 from collections.abc import Mapping
@@ -18,7 +18,10 @@ DEFAULT_TRIAL_SECONDS = 3600.0
 
 @dataclass(frozen=True, slots=True)
 class TrialLimits:
-    """On the agent's own calls. Replays count, so that a trial ends the same with any cache."""
+    """The limits on the agent's own calls in one trial.
+
+    Replayed calls count too, so that a trial ends in the same way whatever the cache holds.
+    """
 
     usd: float | None = None
     calls: int | None = None
@@ -27,29 +30,37 @@ class TrialLimits:
 
 @dataclass(frozen=True, slots=True)
 class Scope:
-    # Role to its candidate's model name, or to None for an object that does not tell.
+    """A trial's combo, prices and limits, and how its calls are to be answered and recorded."""
+
+    # This maps each role to its candidate's model name, or to None if the candidate is an object
+    # whose model is not known.
     roles: Mapping[str, str | None] = field(default_factory=dict)
     prices: PriceBook = field(default_factory=PriceBook)
     sample: str = ""  # Trials with the same sample share identical calls.
     limits: TrialLimits = TrialLimits()
-    replay_only: bool = False
-    children: bool = False
-    ignored: tuple[re.Pattern[str], ...] = ()  # What the cache leaves out of a request's key.
-    live: bool = False  # Neither replays nor stores.
+    replay_only: bool = False  # If so, a call that is not in the cache ends the trial.
+    children: bool = False  # Whether the calls of child processes are metered, through the gateway.
+    ignored: tuple[re.Pattern[str], ...] = ()  # A request's key leaves out what these match.
+    live: bool = False  # If so, replies are neither replayed nor stored.
+    # Whether the ledger keeps the trial's requests and replies, for a `Playback`.
     taped: bool = False
-    playback: Playback | None = None  # Answers every call, in place of the cache and the network.
-    reproduction: Reproduction | None = None  # Is asked before the cache.
+    # It answers every call, in place of the cache and the network.
+    playback: Playback | None = None
+    reproduction: Reproduction | None = None  # It is asked before the cache.
     transcribed: bool = False  # Whether each call keeps what was said.
-    name: str = ""  # Of the eval.
-    # Each swapped role's. These are not in `roles`, as their calls are not known by their model.
+    name: str = ""  # This is the eval's name.
+    # This has each swapped role's match and candidate. These roles are not in `roles`, because
+    # their calls are not recognised by their model.
     swaps: Mapping[str, tuple[Match, Candidate]] = field(default_factory=dict)
-    notes_what_is_asked: bool = False  # Even with no swap.
+    # If so, each request is described even where nothing is swapped.
+    notes_what_is_asked: bool = False
     longest_prompt: int = 0  # How much of a system prompt or a user's message is noted.
-    mends: Mends = field(default_factory=dict)  # The lockfile's.
+    # These are the changes to requests that the lockfile has for each model.
+    mends: Mends = field(default_factory=dict)
     checks: tuple[CandidateCheck, ...] = ()
 
     def for_job(self, job: Job, datapoint: str, **more: Any) -> "Scope":
-        """Trials share their calls if they have the same `datapoint` and repeat."""
+        """Return one trial's scope. Trials with the same `datapoint` and repeat share calls."""
         sample = f"{datapoint}#{job.repeat}"
         more |= {"replay_only": job.replay_only, "live": job.live, "checks": job.checks}
         return replace(self, sample=sample, **more)

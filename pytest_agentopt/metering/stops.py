@@ -1,8 +1,8 @@
-"""The signals that end a trial from inside a call."""
+"""Defines the signals that end a trial from inside a call."""
 
 
 class Stop(BaseException):
-    """Ends a trial from inside a call. Not an `Exception`, which SDKs would catch and retry."""
+    """Ends a trial from inside a call. It is no `Exception`, which SDKs would catch and retry."""
 
 
 class BudgetSpent(Stop):
@@ -14,7 +14,7 @@ class LimitPassed(Stop):
 
 
 class TimedOut(LimitPassed):
-    """The limit was the one on seconds."""
+    """The trial passed its limit on seconds."""
 
 
 class OutOfFunds(Stop):

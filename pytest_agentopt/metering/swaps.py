@@ -1,4 +1,4 @@
-"""A trial's swaps: the task that rewrites its calls, and what to say when one goes wrong."""
+"""Runs a trial's swaps: it holds the task that rewrites calls, and says when one goes wrong."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -22,6 +22,8 @@ from pytest_agentopt.wire.transports.base import Outgoing
 
 
 class _SwapLedger(Protocol):
+    """What swaps need of a `Ledger`, which this module cannot import without a circle."""
+
     run: RunState
     scope: Scope
 
@@ -31,14 +33,18 @@ class _SwapLedger(Protocol):
 
 
 class _TrialTask(Task):
+    """A swap task that keeps its trial's ledger up to date."""
+
     ledger: _SwapLedger
 
     def forget_rejection(self, role: str, model: Model) -> None:
-        """Production will have the mend, so the rejected call is no part of the trial."""
+        """Drop the rejected call from the trial, because production will have the mend."""
         self.ledger.forget_rejection(role)
 
 
 class TrialSwaps:
+    """One trial's swaps. A *mend* is a change to a request that its candidate had rejected."""
+
     def __init__(self, ledger: _SwapLedger) -> None:
         install()
         self._ledger = ledger
@@ -54,8 +60,8 @@ class TrialSwaps:
         self._notes_user = by_user or scope.notes_what_is_asked
 
     def note(self, written: Written) -> Asked:
-        """Hear of one of the agent's calls before it is matched."""
-        if not self._seen:  # Only now, as a fixture may set a key.
+        """Note one of the agent's calls before it is matched, and return its description."""
+        if not self._seen:  # Keys are read at the first call, because a fixture may set one.
             stand_in = PLACEHOLDER if self._run.cache.mode == "only" else ""
             try:
                 self.task.keys = keys_for((x for _, x in self.task.roles.values()), stand_in)
@@ -77,7 +83,7 @@ class TrialSwaps:
 
     @property
     def mends(self) -> Mends:
-        """Those of this trial's candidates."""
+        """Return the mends of this trial's candidates, by role and model."""
         found = {
             role: {x.address: own for x in plan.models if (own := self.task.mends_of(role, x))}
             for role, (_, plan) in self.task.roles.items()
@@ -92,6 +98,7 @@ class TrialSwaps:
 
 
 def new_mends_in_words(used: Mends, locked: Mends) -> Iterator[str]:
+    """Yield a warning for each model whose mends differ from the lockfile's."""
     for role, by_model in used.items():
         for model, mends in by_model.items():
             if mends != locked.get(role, {}).get(model):

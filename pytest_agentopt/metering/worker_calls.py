@@ -11,12 +11,15 @@ from pathlib import Path
 
 
 class WorkerCalls:
+    """The file in which workers count their calls."""
+
     def __init__(self) -> None:
         self.path_so_far = ""  # There is no file until an agent uses another process.
         self._lock = threading.Lock()
 
     @property
     def path(self) -> str:
+        """Return the file's path, and make the file if there is none yet."""
         with self._lock:
             if not self.path_so_far:
                 handle, self.path_so_far = tempfile.mkstemp(prefix="agentopt-worker-calls-")
@@ -34,6 +37,6 @@ class WorkerCalls:
 
 
 def count_a_call(path: str) -> None:
-    """Run this in the worker. If the file has gone, the run is over."""
+    """Count one call, from inside a worker. If the file has gone, the run is over."""
     with suppress(OSError), os.fdopen(os.open(path, os.O_WRONLY | os.O_APPEND), "ab") as file:
         file.write(b".")

@@ -1,1 +1,1 @@
-"""SQLite: responses and finished trials."""
+"""The store keeps paid replies, finished trials and past runs in one SQLite file."""

@@ -1,4 +1,4 @@
-"""The SQLite file that holds responses and trials, made when there is first something to keep."""
+"""Opens the store's SQLite file, which is not made until there is something to keep."""
 
 import os
 import sqlite3
@@ -49,19 +49,22 @@ class StoreError(AgentoptError):
 
 
 class Database:
-    """Thread-safe. Each write is its own transaction, so a killed process loses none.
+    """A thread-safe connection to the store, whose methods raise `StoreError` on failure.
 
-    Without a directory, it is a temporary file that goes when it is closed.
+    Outside `transaction`, each write is committed at once, so a killed process loses none. Without
+    a directory, the store is a temporary file that goes when it is closed. With `only_reads`, it
+    can be opened in a directory that is not writable.
     """
 
     def __init__(self, directory: Path | None, *, only_reads: bool = False) -> None:
         self._only_reads = only_reads
-        # Absolute, because an agent may change the working directory.
+        # The path is absolute, because an agent may change the working directory.
         self.path = None if directory is None else Path(directory).absolute() / FILE_NAME
         self._connection: sqlite3.Connection | None = None
         self._lock = threading.RLock()
 
     def read(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
+        """Return the rows of a query, or no rows if the store has not been made yet."""
         with self._using():
             if self._connection is None and not (self.path and self.path.exists()):
                 return []
@@ -71,16 +74,18 @@ class Database:
         return bool(self.read("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)))
 
     def write(self, sql: str, values: Sequence[object] = ()) -> int:
-        """Returns the number of rows changed."""
+        """Run a statement, and return the number of rows that it changed."""
         with self._using():
             return self._connect().execute(sql, values).rowcount
 
     def write_many(self, sql: str, rows: Sequence[Sequence[object]]) -> None:
+        """Run a statement for each row. Call this inside `transaction`, to commit only once."""
         with self._using():
             self._connect().executemany(sql, rows)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
+        """Commit the block's writes together, or roll them back if it raises."""
         with self._using(), self._connect() as connection:
             connection.execute("BEGIN IMMEDIATE")
             yield
@@ -95,6 +100,7 @@ class Database:
 
     @contextmanager
     def _using(self) -> Iterator[None]:
+        """Hold the lock, and turn any error of SQLite or the disk into a `StoreError`."""
         try:
             with self._lock:
                 yield
@@ -106,7 +112,8 @@ class Database:
             address = str(self.path or "")
             is_frozen = self._only_reads and self.path and not os.access(self.path.parent, os.W_OK)
             if self.path and is_frozen:
-                # Even a reader would make the log's index there, unless it is there already.
+                # Even a reader makes an index file (-shm) for the write-ahead log. If there is
+                # none, nobody is writing, and `immutable` tells SQLite not to make one.
                 has_log = Path(f"{self.path}-shm").exists()
                 address = f"{self.path.as_uri()}?{'mode=ro' if has_log else 'immutable=1'}"
             elif self.path:
@@ -130,6 +137,7 @@ class Database:
         return self._connection
 
     def _prepare(self, connection: sqlite3.Connection) -> None:
+        """Refuse a store of a newer format, and make the tables of a new one."""
         (version,) = connection.execute("PRAGMA user_version").fetchone()
         if version > SCHEMA_VERSION:
             raise StoreError(
@@ -156,7 +164,10 @@ class Database:
 
 
 def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
-    """SQLite does not wait for a lock here, and two runs may be making the file at once."""
+    """Switch a new store to write-ahead logging, and retry while it is busy.
+
+    SQLite does not wait for a lock here, and two runs may be making the file at once.
+    """
     deadline = real_time.monotonic() + _BUSY_TIMEOUT_S
     while True:
         try:
@@ -172,6 +183,7 @@ def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
 
 
 def _make_directory(directory: Path) -> None:
+    """Make the store's directory, with a `.gitignore` that keeps the store out of git."""
     directory.mkdir(0o700, parents=True, exist_ok=True)
     # A directory that holds the user's files must not vanish from git.
     shared = any(not each.name.startswith(FILE_NAME) for each in directory.iterdir())

@@ -15,22 +15,25 @@ if sys.platform != "win32":
 class RequestLocks:
     """Locks one byte of an empty file for each request. The kernel frees a dead process's locks.
 
-    Where locks are not to be had, every claim succeeds: two processes may then both pay.
+    Where file locks are not available, every claim succeeds, and two processes may both pay.
     """
 
     def __init__(self, directory: Path | None) -> None:
+        # All stores share one lock file, so the directory is part of each lock's offset.
         self._salt = os.fsencode(Path(directory).resolve()) if directory else b""
         self._usable = directory is not None
         self._descriptor: int | None = None
         self._lock = threading.RLock()
 
     def claim(self, key: bytes) -> bool:
+        """Try to lock this request. Return False only if another process holds it."""
         if sys.platform == "win32" or not self._usable:
             return True
         with self._lock:
             try:
                 if self._descriptor is None:
-                    # Not in the store's directory, which a run that stores nothing never makes.
+                    # The file is not in the store's directory, because a run that stores nothing
+                    # must not make that directory.
                     path = Path(tempfile.gettempdir(), f"agentopt-{os.getuid()}.lock")
                     self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
                 fcntl.lockf(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, self._offset(key))

@@ -1,4 +1,4 @@
-"""Replies that were paid for, by the key of their request."""
+"""Stores the replies that were paid for, each under the key of its request."""
 
 import json
 import zlib
@@ -11,15 +11,18 @@ from pytest_agentopt.store.database import Database, StoreError
 
 _USE_NOTED_EVERY_S = 3600  # Pruning goes by days, so most replays need not write.
 _MOST_OUTLINES = 2000
-# Made on first use, so that every release can share one store.
+# This table is made on first use, so that every release can share one store.
 _RETIRED_TABLE = "CREATE TABLE IF NOT EXISTS retired (model TEXT PRIMARY KEY)"
 
 
 class ResponseStore(Database):
-    """Raises `StoreError`."""
+    """The table of replies, and the table of models that their providers have retired."""
 
     def get(self, key: bytes, since: float = 0.0) -> tuple[dict[str, Any], bytes] | None:
-        """The facts and body stored at or after `since`. A damaged row is a miss."""
+        """Return a reply's facts and body, if it was stored at or after `since`.
+
+        A row whose checksum is wrong counts as missing.
+        """
         rows = self.read(
             "SELECT used_at, checksum, CAST(facts AS BLOB), CAST(body AS BLOB) FROM responses"
             " WHERE key = ? AND stored_at >= ?",
@@ -53,12 +56,15 @@ class ResponseStore(Database):
         self.write("DELETE FROM responses WHERE key = ?", (key,))
 
     def rows_by_sample(self) -> dict[str, str]:
-        """Each sample's rows, as `outlines` takes them. No index has the samples."""
+        """Return each sample's row ids, joined by commas as `outlines` takes them.
+
+        This reads the whole table, because the samples have no index.
+        """
         sql = "SELECT sample, group_concat(rowid) FROM responses GROUP BY sample"
         return dict(self.read(sql))
 
     def outlines(self, rows: str) -> list[dict[str, str]]:
-        """What the latest of these requests looked like."""
+        """Return the outlines of the requests in these rows, newest first."""
         found = self.read(
             "SELECT outline FROM responses WHERE rowid IN (SELECT value FROM json_each(?))"
             " ORDER BY rowid DESC LIMIT ?",

@@ -1,4 +1,4 @@
-"""Past runs, with what was said in each trial. Each message is kept once."""
+"""Stores past runs, with the transcript of each trial. Each message is kept only once."""
 
 import json
 import secrets
@@ -15,10 +15,10 @@ from pytest_agentopt.store.database import Database
 from pytest_agentopt.wire.formats.transcript import Conversation, Message, ToolUse
 from pytest_agentopt.wire.outcome import CallStatus
 
-MAX_BYTES = 200 * 10**6
-_WORTH_COMPRESSING = 1000
-_ROW_BYTES = 200
-# Made on first use, so that every release can share one store.
+MAX_BYTES = 200 * 10**6  # Past this size, the oldest runs are removed.
+_WORTH_COMPRESSING = 1000  # JSON of fewer bytes than this is stored as it is.
+_ROW_BYTES = 200  # This is a rough allowance for a row's other columns and its index entry.
+# These are made on first use, so that every release can share one store.
 _TABLES = (
     "TABLE IF NOT EXISTS runs (id TEXT PRIMARY KEY, time REAL, bytes INTEGER, facts TEXT)",
     "TABLE IF NOT EXISTS run_trials (run TEXT, name TEXT, id TEXT, score REAL, facts BLOB)",
@@ -28,13 +28,15 @@ _TABLES = (
 
 
 class Run(NamedTuple):
+    """One past run of a command."""
+
     id: str
     time: float
-    facts: Mapping[str, Any]  # `mode`, `commit`, `spent_usd`, and `evals`.
+    facts: Mapping[str, Any]  # It has `mode`, `commit`, `spent_usd` and `evals`.
 
 
 class Sighting(NamedTuple):
-    """A trial in one run."""
+    """One appearance of a trial in a past run. `RunStore.load` reads the whole trial."""
 
     run: Run
     id: str
@@ -43,10 +45,13 @@ class Sighting(NamedTuple):
 
 
 class RunStore(Database):
-    """Raises `StoreError`."""
+    """The tables of past runs, their trials and their messages."""
 
     def add(self, facts: Mapping[str, Any], trials: Iterable[Trial]) -> int:
-        """Returns how many trials there was no room for. The lowest scores come first."""
+        """Store a run, and return how many of its trials there was no room for.
+
+        The trials with the lowest scores are stored first.
+        """
         run, now = secrets.token_hex(4), real_time.timestamp()
         packer, rows = _RunPacker(), []
         ordered = sorted(trials, key=lambda trial: trial.score or 0.0)
@@ -70,13 +75,17 @@ class RunStore(Database):
         return len(ordered) - len(rows)
 
     def runs(self) -> list[Run]:
-        """Newest first."""
+        """Return every stored run, newest first."""
         sql = "SELECT id, time, facts FROM runs ORDER BY time DESC"
         rows = self.read(sql) if self.has_table("runs") else []
         return [Run(id_, time, json.loads(facts)) for id_, time, facts in rows]
 
     def sightings(self, trial_id: str, *, any_ending: bool = False) -> list[Sighting]:
-        """Newest first. The id's file is compared by name alone, and may be left out."""
+        """Return each appearance of this trial, newest first.
+
+        The file in `trial_id` is compared by its name alone, and may be left out. With
+        `any_ending`, every trial whose id starts with `trial_id` matches.
+        """
         runs = {run.id: run for run in self.runs()}
         name = _name(trial_id)
         last = f"{name[:-1]}\x7f" if any_ending else name
@@ -107,7 +116,10 @@ class RunStore(Database):
 
 
 def keep_newest_runs(database: Database, most_bytes: float, since: float = 0.0) -> int:
-    """Returns how many runs it removed. A message counts in each run that has it."""
+    """Remove the runs past `most_bytes` or not newer than `since`, and return how many.
+
+    A message that several runs share counts towards the size of each.
+    """
     if not database.has_table("runs"):
         return 0
     sizes = "SELECT id, time, sum(bytes) OVER (ORDER BY time DESC) AS newer FROM runs"
@@ -124,6 +136,8 @@ def keep_newest_runs(database: Database, most_bytes: float, since: float = 0.0) 
 
 
 class _RunPacker:
+    """Encodes a run's trials, and collects their distinct messages by digest."""
+
     def __init__(self) -> None:
         self.bytes = _ROW_BYTES
         self.bodies: dict[str, bytes] = {}
@@ -156,6 +170,7 @@ class _RunPacker:
 
 
 def _call(packed: Sequence[Any], said: Mapping[str, Message]) -> Call:
+    """Rebuild a call from the list that `_RunPacker._call` made."""
     provider, model, status, role, purpose, cost, latency, replayed, message, key, fields = packed[
         :11
     ]
@@ -178,6 +193,7 @@ def _message(body: bytes) -> Message:
 
 
 def _written(value: object) -> bytes:
+    """Encode a list as JSON, compressed if it is long. `_read` is the inverse."""
     data = json.dumps(value, separators=(",", ":")).encode()
     return data if len(data) < _WORTH_COMPRESSING else zlib.compress(data, 1)
 
@@ -187,11 +203,12 @@ def _read(data: bytes) -> Any:
 
 
 def _name(trial_id: str) -> str:
-    """From the function's name on."""
+    """Return a trial's id from the function's name on, as JSON, which is how it is indexed."""
     function, bracket, rest = trial_id.partition("[")
     return json.dumps(function.rpartition("::")[2] + bracket + rest)
 
 
 def _file(trial_id: str) -> str:
+    """Return the name of the file in a trial's id, or "" if the id names none."""
     file, has_one, _ = trial_id.partition("[")[0].partition("::")
     return Path(file).name if has_one and file.endswith(".py") else ""

@@ -1,4 +1,4 @@
-"""Finished trials, kept to plan later searches. Their scores are never reused as results."""
+"""Stores finished trials, to plan later searches. Their scores are never reused as results."""
 
 import json
 from collections.abc import Mapping
@@ -9,13 +9,15 @@ from pytest_agentopt.core import real_time
 from pytest_agentopt.store.database import Database
 
 _BATCH_S = 1.0
-# Made on first use, so that every release can share one store.
+# This table is made on first use, so that every release can share one store.
 _GRADING_TABLE = "CREATE TABLE IF NOT EXISTS grading (eval TEXT PRIMARY KEY, usd REAL NOT NULL)"
 
 
 class StoredTrial(NamedTuple):
+    """The figures of one finished trial."""
+
     space_key: str
-    combo: Mapping[str, str]  # Role to label.
+    combo: Mapping[str, str]  # It maps each role to its candidate's label.
     datapoint: str
     repeat: int
     score: float | None
@@ -24,9 +26,10 @@ class StoredTrial(NamedTuple):
 
 
 class TrialStore(Database):
-    """Keeps the latest result of each trial in each space. Raises `StoreError`.
+    """Keeps the latest result of each trial in each search space.
 
-    Writes go in batches. A killed run loses the last, which its replies can give back for free.
+    Trials are written in batches. A killed run loses the last batch, but those trials can be run
+    again for free on their stored replies.
     """
 
     def __init__(self, directory: Path, *, only_reads: bool = False) -> None:
@@ -51,7 +54,7 @@ class TrialStore(Database):
         self._written_at = real_time.monotonic()
 
     def load(self, eval_name: str) -> list[StoredTrial]:
-        """Oldest first."""
+        """Return the eval's stored trials, oldest first."""
         self.flush()
         rows = self.read(
             "SELECT space_key, combo, datapoint, repeat, score, cost_usd, latency_s"
@@ -64,7 +67,7 @@ class TrialStore(Database):
         ]
 
     def record_grading(self, eval_name: str, usd: float) -> None:
-        """What judges and checks added to a trial, on average, in the eval's latest run."""
+        """Store the mean cost of a trial's judges and checks in the eval's latest run."""
         self.write(_GRADING_TABLE)
         self.write("INSERT OR REPLACE INTO grading VALUES (?, ?)", (eval_name, usd))
 

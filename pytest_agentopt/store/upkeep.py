@@ -1,4 +1,4 @@
-"""The store's size, and pruning it."""
+"""Measures and prunes the store, for the `agentopt store` command."""
 
 import math
 from contextlib import closing
@@ -10,11 +10,14 @@ from pytest_agentopt.store.database import FILE_NAME, Database
 from pytest_agentopt.store.runs import keep_newest_runs
 
 _DAY_S = 86400
+# This SQL estimates a reply's size, with 100 bytes for its other columns.
 _ROW_BYTES = "length(body) + length(outline) + length(facts) + 100"
-_PAGE_SLACK = 0.9
+_PAGE_SLACK = 0.9  # Pruning aims below the limit, because SQLite's pages are never quite full.
 
 
 class Size(NamedTuple):
+    """How many replies and trials the store holds, and its size on disk."""
+
     responses: int
     trials: int
     bytes: int
@@ -29,7 +32,7 @@ def size_of(directory: Path) -> Size:
 
 
 def prune(directory: Path, *, days: float | None = None, max_bytes: int | None = None) -> None:
-    """Removes what has not been used for `days`, then the least recently used past `max_bytes`."""
+    """Remove what has not been used for `days`, then the least recently used past `max_bytes`."""
     if not (directory / FILE_NAME).exists():
         return
     with closing(Database(directory)) as database:
@@ -46,7 +49,7 @@ def prune(directory: Path, *, days: float | None = None, max_bytes: int | None =
 
 
 def _drop_oldest(database: Database, keep: float) -> int:
-    """Keeps the newest share of each table, by size."""
+    """Keep only the newest share `keep` of each table, and return how many rows were removed."""
     responses = database.write(
         f"""DELETE FROM responses WHERE rowid IN (
             SELECT id FROM (
@@ -70,6 +73,7 @@ def _drop_oldest(database: Database, keep: float) -> int:
 
 
 def _compact(database: Database) -> int:
+    """Give the free pages back to the disk, and return the store's size in bytes."""
     database.write("VACUUM")
     database.read("PRAGMA wal_checkpoint(TRUNCATE)")
     ((size,),) = database.read(

@@ -1,1 +1,1 @@
-"""Replies that were paid for: their keys, and when one may be replayed."""
+"""The cache gives each request a key, and decides when a paid reply may be replayed."""

@@ -10,12 +10,13 @@ from zlib import crc32
 from pytest_agentopt.core.calls import Prefixes
 
 CACHEABLE_TOKENS = 1024  # Most providers cache no shorter prompt.
-CACHEABLE_CHARS = 4 * CACHEABLE_TOKENS
+CACHEABLE_CHARS = 4 * CACHEABLE_TOKENS  # A token is taken to be four characters.
 
-# Ever further apart, so that a prompt has few marks and each prefix is known to within 4%.
+# A mark is a checksum of the prompt up to one of these offsets. They grow ever further apart, so
+# that a prompt has few marks and a long prefix is known to within 4%.
 OFFSETS = tuple(accumulate(range(260), lambda at, _: at + max(256, at // 25), initial=256))
 
-# In the order in which providers read them.
+# These fields make up a prompt, in the order in which providers read them.
 _FIELDS = (
     *("tools", "toolConfig", "system", "instructions", "systemInstruction", "system_instruction"),
     *("messages", "input", "contents", "prompt"),
@@ -26,6 +27,8 @@ _FILE = re.compile(r"(base64,|'(?:data|bytes|signature|encrypted_content)': ')([
 _TELLING_KEY = re.compile(  # Of a breakpoint, or of something that is not text.
     r"'(cache|file|encrypted_|(?:data|bytes|images|url|\w+_url|(?:thought_?)?[sS]ignature)')"
 )
+# After a change, the search for fixed text skips each of these many characters in turn, and looks
+# for the next `_PROBE_CHARS` in the other prompt.
 _LONGEST_CHANGING_VALUES = (64, 512, 2048)
 _PROBE_CHARS = 128
 _MOST_KEPT = 64
@@ -41,7 +44,11 @@ class Prompts:
         self._latest: OrderedDict[object, dict[str, str]] = OrderedDict()
 
     def mark(self, parts: Parts, served_by: str, step: object, datapoint: str) -> Prefixes:
-        """Prompts of one `step` are alike on every datapoint, but for what each one is about."""
+        """Return a prompt's marks, and where a changing value comes before long, fixed text.
+
+        Such a value keeps the provider from caching the text after it. It is found by comparison
+        with another datapoint's prompt at the same `step`, which should differ only in its subject.
+        """
         named: dict[str, str] = {}
         for field in filter(parts.__contains__, _FIELDS):
             named.update(parts[field])
@@ -64,6 +71,7 @@ class Prompts:
         return prefixes
 
     def _another(self, step: object, datapoint: str, text: str) -> str:
+        """Remember this prompt, and return another datapoint's at the same step, or ""."""
         before = self._latest.pop(step, {})
         others = [pair for pair in before.items() if pair[0] != datapoint][-1:]
         self._latest[step] = dict([*others, (datapoint, text)])
@@ -74,13 +82,14 @@ class Prompts:
 
 
 def chars_within(prefixes: Prefixes, marks: int) -> int:
-    """The length of the prefix that the first so many marks cover."""
+    """Return the length of the prefix that the first `marks` marks cover."""
     if marks >= len(prefixes.marks):
         return prefixes.size
     return OFFSETS[marks - 1] if marks else 0
 
 
 def _marks(text: str, seed: str) -> tuple[int, ...]:
+    """Return the running CRC-32 of the text at each of `OFFSETS`, and at its end."""
     data, mark, start = text.encode(), crc32(seed.encode(errors="replace")), 0
     marks = []
     for end in OFFSETS:
@@ -92,7 +101,7 @@ def _marks(text: str, seed: str) -> tuple[int, ...]:
 
 
 def _fixed_text_after_a_change(text: str, other: str) -> tuple[int, int]:
-    """Where the two first differ, and the length of what they have in common soon after."""
+    """Return where two prompts first differ, and the length of what they share soon after."""
     at, longest = _common_length(text, other), 0
     for skip in _LONGEST_CHANGING_VALUES:
         start = at + skip
@@ -103,6 +112,7 @@ def _fixed_text_after_a_change(text: str, other: str) -> tuple[int, int]:
 
 
 def _common_length(one: str, other: str) -> int:
+    """Return the length of the common prefix. Bisection keeps the comparing in C."""
     low, high = 0, min(len(one), len(other))
     while low < high:
         middle = (low + high + 1) // 2

@@ -1,4 +1,4 @@
-"""Which stored reply may stand for a call, and why none does."""
+"""Finds the stored reply that may stand for a call, or explains why there is none."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -12,17 +12,21 @@ from pytest_agentopt.wire.formats.registry import Recognised
 from pytest_agentopt.wire.outcome import Recording, outcome_of
 from pytest_agentopt.wire.reply import Reply
 
+# A provider says this when a request refers to something that it no longer holds.
 _GONE = re.compile(
     r"not[_ ](be )?found|no such|not exist|expired|no longer|not be (verified|decrypted)"
     r"|invalid .?(thought.)?signature",
     re.I,
 )
+# These fields of a request may quote an id from an earlier reply.
 _ID = re.compile(
     rb'"(?:previous_response_id|\w*file_id|container(?:_id)?|id|\w*ignature|encrypted_content)"'
     rb':\s*("[^"]{4,}")'
 )
 _MOST_CHANGES_NAMED = 5
+# These parts of an outline say where a request goes.
 _ADDRESS = ("model", "the base URL", "the endpoint")
+# These values often change from run to run, and so cause misses.
 _USUAL_SUSPECTS = {
     "a UUID": r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}",
     "a time": r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.]*",
@@ -39,18 +43,24 @@ class Replays:
 
     cache: Cache
     sample: str
-    seconds: float | None  # The trial's limit.
-    _replayed: dict[bytes, bytes] = field(default_factory=dict)  # Bodies by key.
+    seconds: float | None  # This is the trial's time limit.
+    # This has each replayed body by its key.
+    _replayed: dict[bytes, bytes] = field(default_factory=dict)
     _slowest: tuple[float, bytes] | None = None
 
     @cached_property
     def were_stored(self) -> bool:
+        """Return whether earlier runs stored any reply for this trial's sample."""
         return self.cache.had(self.sample)
 
     def find(
         self, key: bytes, found: Recognised, parts: Parts, occurrence: int
     ) -> Recording | None:
-        """Raises `StoreError`."""
+        """Return the reply to replay for this call, or None. This may raise `StoreError`.
+
+        A reply is passed over if its model is retired, or if it took longer than the trial's limit.
+        Rows that release 0.1 stored lack `hit_token_limit`, and may be under another key.
+        """
         if self.cache.is_retired(found.request.host, found.model):
             return None
         recording = self.cache.get(key)
@@ -70,15 +80,19 @@ class Replays:
         return recording
 
     def note(self, key: bytes, seconds: float) -> None:
+        """Note how long a reply took, for `forget_slowest`."""
         self._slowest = max(self._slowest or (seconds, key), (seconds, key))
 
     def forget_slowest(self) -> None:
-        """Or one slow spell at the provider would put this trial past its limit in every run."""
+        """Remove the trial's slowest reply from the store, after the trial has timed out.
+
+        Otherwise one slow spell at the provider would put this trial past its limit in every run.
+        """
         if self._slowest:
             self.cache.forget(self._slowest[1])
 
     def forget_if_stale(self, request: bytes, rejection: str) -> bool:
-        """Whether the request was rejected for something that only a replay put into it.
+        """Forget the trial's replays if one gave the request an expired id, and return whether so.
 
         Each reply of a conversation may rest on the one before, so all of them go.
         """
@@ -94,6 +108,7 @@ class Replays:
         return True
 
     def why_none(self, fingerprint: Fingerprint, parts: Parts) -> str:
+        """Return why the store has no reply for this request."""
         if self.cache.is_empty():
             return f"the store in {self.cache.directory} is empty or missing"
         stored = self.cache.earlier_outlines(self.sample)
@@ -105,7 +120,7 @@ class Replays:
         return f"it differs from the nearest stored request in {_describe(changes, parts)}"
 
     def what_changed(self, fingerprint: Fingerprint, parts: Parts) -> str:
-        """Empty unless an earlier run asked this model about this datapoint in other words."""
+        """Return how this request differs from an earlier run's to the same model, or ""."""
         new = fingerprint.outline
         earlier = self.cache.earlier_outlines(self.sample)
         stored = [old for old in earlier if all(old.get(name) == new[name] for name in _ADDRESS)]
@@ -114,7 +129,7 @@ class Replays:
 
 
 def _changes_from_nearest(new: Outline, stored: Iterable[Outline]) -> list[str] | None:
-    """The names of the parts that differ, or None with nothing to compare."""
+    """Return the parts that differ from the nearest stored request, or None if there is none."""
     changes = (
         [name for name in {**new, **old} if new.get(name) != old.get(name)] for old in stored
     )
@@ -122,7 +137,7 @@ def _changes_from_nearest(new: Outline, stored: Iterable[Outline]) -> list[str] 
 
 
 def _describe(changes: list[str], parts: Parts) -> str:
-    """Never quotes the request, which may be private."""
+    """Name the parts that changed, without quoting the request, which may be private."""
     more = ", ..." if len(changes) > _MOST_CHANGES_NAMED else ""
     named = ", ".join(changes[:_MOST_CHANGES_NAMED]) + more
     text = "".join(
@@ -135,7 +150,10 @@ def _describe(changes: list[str], parts: Parts) -> str:
 
 
 def _read_again(recording: Recording, found: Recognised) -> Recording | None:
-    """Version 0.1 kept empty replies, and only a part of what some were billed for."""
+    """Complete a row that release 0.1 stored, or return None if it is not fit to replay.
+
+    Those rows include empty replies, and some have only a part of what was billed.
+    """
     reply = Reply(found.format, recording.status, recording.headers)
     reply.feed(recording.body)
     reply.end()

@@ -11,15 +11,17 @@ from pytest_agentopt.wire.outcome import Recording
 
 
 class Reproduction:
+    """Matches a rerun's requests to the calls of a past trial, ignoring made-up ids."""
+
     def __init__(self, earlier: Sequence[Call]) -> None:
         self._left = [call for call in earlier if call.key and call.conversation]
-        self._renamed: dict[str, str] = {}  # From each old id to the new one.
+        self._renamed: dict[str, str] = {}  # This maps each old id to the new one.
         self._lock = threading.Lock()
 
     def find(
         self, cache: Cache, model: str, fields: object, messages: Sequence[Message]
     ) -> Recording | None:
-        """Raises `StoreError`."""
+        """Return the reply to the first unused call like this one. This may raise `StoreError`."""
         shape = shape_of(messages)
         with self._lock:
             for at, call in enumerate(self._left):
@@ -34,7 +36,7 @@ class Reproduction:
         return None
 
     def _with_new_ids(self, recording: Recording) -> Recording:
-        """A model quotes an id back, as in a tool call, and the agent knows only the new one."""
+        """Put the new ids in a reply, because a model may quote an id back, as in a tool call."""
         if "amazon.eventstream" in recording.headers.get("content-type", ""):
             return recording  # Its frames have checksums.
         body = recording.body

@@ -1,4 +1,4 @@
-"""A request's identity in the cache: all that shapes its reply, and nothing that is made up."""
+"""Makes a request's cache key, from all that shapes its reply and nothing that is made up."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,12 +17,15 @@ Ignored = Sequence[re.Pattern[str]]
 
 _PROMPT_FIELDS = ("messages", "input", "contents", "prompt")
 _IGNORED_FIELDS = ("api_key", "prompt_cache_key")  # Some frameworks make the second up each run.
+# These headers choose a model or a feature.
 _ALWAYS_KEYED_HEADER = re.compile(
     r"beta|model|provider|deployment|anthropic-version|x-amzn-bedrock-"
 )
+# A gateway may route by these headers.
 _ROUTING_HEADER = re.compile(
     r"virtual-key|config|rout|target|upstream|backend|custom-host|base-url"
 )
+# These headers are known not to change a reply.
 _IDLE_HEADER = re.compile(
     r"^(accept|content-|x-stainless-|x-fern-|amz-sdk-|x-amz-|x-goog-api-client|x-b3-|x-datadog-)"
     r"|^(host|connection|keep-alive|te|transfer-encoding|expect|date|baggage|origin|b3|sec-.*)$"
@@ -37,12 +40,13 @@ _TOOL_CALL_WRAPPERS = {"toolUse": "toolUseId", "functionCall": "id", "function_c
 class Fingerprint(NamedTuple):
     """Digests of a request. They say what changed, and keep its text off the disk."""
 
-    outline: dict[str, str]
+    outline: dict[str, str]  # This has a digest of each part of the request, by the part's name.
     whole: str
-    prompt: str  # Equal when another model is asked the same.
+    prompt: str  # This stays equal when another model is asked the same.
 
     @classmethod
     def of(cls, request: Request, model: str, parts: Parts, ignored: Ignored = ()) -> "Fingerprint":
+        """Return a request's fingerprint, without tool calls' ids or what `ignored` matches."""
         if ignored:
             parts = parts_of(_without(request.body, ignored))
         if ids := _tool_call_ids(request.body):
@@ -56,7 +60,10 @@ class Fingerprint(NamedTuple):
 
     @classmethod
     def as_first_stored(cls, request: Request, model: str, parts: Parts) -> "Fingerprint | None":
-        """As version 0.1 keyed it. None if that key could hold another route's reply."""
+        """Return the fingerprint under which a store of release 0.1 has this request's reply.
+
+        That key has fewer headers. Return None if it could hold the reply of another route.
+        """
         headers = {name: x for name, x in request.headers.items() if _shapes_the_reply(name)}
         keyed = {
             name: value
@@ -81,10 +88,12 @@ class Fingerprint(NamedTuple):
         return cls(outline, whole, prompt or whole)
 
     def key(self, sample: str, occurrence: int) -> bytes:
+        """Return the key for one occurrence of this request in one sample."""
         return bytes.fromhex(digest([self.whole, sample, occurrence], 16))
 
 
 def parts_of(body: Json) -> Parts:
+    """Return a request's body as text, field by field and message by message."""
     # Keys are not sorted: the order of a schema's properties changes what a model writes.
     return {
         field: {f"{field}[{at}]": ascii(each) for at, each in enumerate(value)}
@@ -100,7 +109,7 @@ def digest(value: Any, size: int = 8) -> str:
 
 
 def read_ignored(given: object) -> tuple[re.Pattern[str], ...]:
-    """Checks `cache_ignore`."""
+    """Check and compile the patterns of `cache_ignore`."""
     patterns = [given] if isinstance(given, str | re.Pattern) else given
     if not isinstance(patterns, list | tuple):
         raise AgentoptError(f"cache_ignore takes a list of regular expressions, not {given!r}")
@@ -122,6 +131,7 @@ def read_ignored(given: object) -> tuple[re.Pattern[str], ...]:
 
 
 def _without(value: Any, ignored: Ignored) -> Any:
+    """Return a JSON value with every match of `ignored` blanked out of its strings."""
     if isinstance(value, dict):
         return {key: _without(each, ignored) for key, each in value.items()}
     if isinstance(value, list):
@@ -132,7 +142,7 @@ def _without(value: Any, ignored: Ignored) -> Any:
 
 
 def _tool_call_ids(body: Json) -> dict[str, str]:
-    """A number for each tool call that the request holds. An id matters only within it."""
+    """Number the request's tool calls by their ids, which matter only within the request."""
     turns = body.get("messages") or body.get("input") or body.get("contents")
     if not isinstance(turns, list) or len(turns) < 2:
         return {}
@@ -142,6 +152,7 @@ def _tool_call_ids(body: Json) -> dict[str, str]:
 
 
 def _ids_in(turn: Json) -> Iterator[Any]:
+    """Yield the ids of the tool calls in one of the model's turns, in any provider's format."""
     if turn.get("role") not in ("assistant", "model", None):
         return
     if turn.get("type") in ("function_call", "custom_tool_call"):
@@ -159,6 +170,8 @@ def _listed(value: Any) -> Iterable[Any]:
 
 
 def _numbering(parts: Parts, ids: Json) -> Parts:
+    """Return the parts with each tool call's id replaced by its number."""
+
     def numbered(found: re.Match[str]) -> str:
         return f"{found[1]}{ids.get(found[2], found[2])}"
 
@@ -172,6 +185,7 @@ def _numbering(parts: Parts, ids: Json) -> Parts:
 
 @lru_cache(maxsize=256)
 def _address(scheme: str, host: str, path: str, query: str, model: str) -> dict[str, str]:
+    """Return the digests of where a request goes. The result is shared, so copy it to change it."""
     options = sorted(pair for pair in parse_qsl(query) if not names_a_credential(pair[0]))
     return {
         "the base URL": digest([scheme, host]),
@@ -182,7 +196,10 @@ def _address(scheme: str, host: str, path: str, query: str, model: str) -> dict[
 
 @lru_cache(maxsize=1024)
 def _shapes_the_reply(header: str) -> bool:
-    """A gateway may route by any header, so each one counts unless it is known not to."""
+    """Return whether a header is part of the key.
+
+    A gateway may route by any header, so each one counts unless it is known not to.
+    """
     if names_a_credential(header):
         return bool(_ROUTING_HEADER.search(header))
     telling = _ALWAYS_KEYED_HEADER.search(header) or _ROUTING_HEADER.search(header)

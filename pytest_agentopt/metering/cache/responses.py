@@ -1,4 +1,4 @@
-"""The replies that this run may replay, by the key of their request."""
+"""Reads and writes the replies that this run may replay, by the key of their request."""
 
 from contextlib import suppress
 from functools import cached_property
@@ -17,13 +17,14 @@ CACHE_MODES = ("on", "off", "refresh", "only")
 
 
 class Cache:
-    """Raises `StoreError`."""
+    """The stored replies, as one of `CACHE_MODES` shows them. Methods may raise `StoreError`."""
 
     def __init__(self, directory: Path | None, mode: str) -> None:
         if mode not in CACHE_MODES:
             raise AgentoptError(unknown_name("cache mode", mode, CACHE_MODES))
         self.mode = mode
         self.directory = directory
+        # A refresh replays only what this run has stored.
         self._since = real_time.timestamp() if mode == "refresh" else 0.0
         self._responses = ResponseStore(directory, only_reads=mode == "only")
         self.locks = RequestLocks(directory)
@@ -55,7 +56,10 @@ class Cache:
                 self._responses.delete(key)
 
     def is_retired(self, host: str, model: str) -> bool:
-        """Its stored replies are then no evidence that it works."""
+        """Return whether the host has said that it has no such model.
+
+        The model's stored replies are then no evidence that it works.
+        """
         return bool(self._retired) and digest([host, model]) in self._retired
 
     def set_retired(self, host: str, model: str, is_retired: bool) -> None:
@@ -72,7 +76,7 @@ class Cache:
         return self._responses.is_empty()
 
     def had(self, sample: str) -> bool:
-        """Whether earlier runs stored replies for this sample, that this one may replay."""
+        """Return whether earlier runs stored replies for this sample that this run may replay."""
         rows = self._earlier_rows
         return bool(rows) and digest(sample) in rows
 
@@ -85,5 +89,5 @@ class Cache:
 
     @cached_property
     def _earlier_rows(self) -> dict[str, str]:
-        """Read at the first miss, so before this run has stored any."""
+        """Return each sample's rows. This is read at the first miss, before the run stores any."""
         return {} if self._since else self._responses.rows_by_sample()

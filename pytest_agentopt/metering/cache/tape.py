@@ -1,4 +1,4 @@
-"""One trial's requests and replies, in memory, so that it can be run again on them for nothing."""
+"""Keeps one trial's requests and replies in memory, so that it can be run again for nothing."""
 
 import threading
 from typing import NamedTuple
@@ -10,6 +10,8 @@ from pytest_agentopt.wire.outcome import Recording
 
 
 class Taped(NamedTuple):
+    """One request, named by its digest, and the reply that it got."""
+
     request: str
     model: str
     parts: Parts
@@ -17,9 +19,13 @@ class Taped(NamedTuple):
 
 
 class Playback:
+    """Answers a trial's calls from a tape, using each reply once."""
+
     def __init__(self, tape: list[Taped]) -> None:
-        self.first_miss: str | None = None  # A digest of the first request that the tape lacks.
-        self.is_faithful = True  # Not if a reply quotes a made-up value that has since changed.
+        # This is a digest of the first request that the tape lacks.
+        self.first_miss: str | None = None
+        # This turns false if a reply quotes a made-up value that has since changed.
+        self.is_faithful = True
         self._tape = tape
         self._left = list(tape)
         self._lock = threading.Lock()
@@ -33,6 +39,7 @@ class Playback:
             return found.recording if found else None
 
     def _find_alike(self, model: str, parts: Parts) -> Taped | None:
+        """Return a taped call that differs from this one only in made-up values, such as ids."""
         text = ascii(parts)
         shape = MADE_UP.sub("", text)
         for each in self._left:

@@ -1,1 +1,1 @@
-"""One metered call, from the request to its entry in a ledger."""
+"""This package follows one metered call, from the request to its entry in a ledger."""

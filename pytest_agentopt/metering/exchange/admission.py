@@ -1,6 +1,6 @@
-"""Everything that stands between a request and the network: the cache, queues and the budget.
+"""Takes a request past all that stands before the network: the cache, queues and the budget.
 
-Written once for sync and async callers: it yields the seconds to sleep, and they do the sleeping.
+It is written once for sync and async callers. It yields the seconds to sleep, and they sleep.
 """
 
 from collections.abc import Generator, Iterator
@@ -22,6 +22,8 @@ _LONGEST_WAIT_FOR_ANOTHER_PROCESS_S = 300.0  # It may be suspended, or in a debu
 
 
 class Admission:
+    """One call's way to a replay or to the network, and the places that it holds on the way."""
+
     def __init__(self, call: CallState) -> None:
         self._call = call
         self._ledger = call.ledger
@@ -31,7 +33,7 @@ class Admission:
         self._next_sweep_at = 0.0
 
     def run(self) -> Generator[float, None, Recording | None]:
-        """Returns the reply to replay, or None once the request may be sent."""
+        """Return the reply to replay, or None once the request may be sent."""
         call, scope, model = self._call, self._ledger.scope, self._call.found.model
         if scope.playback:
             if recording := scope.playback.find(call.fingerprint.whole, model, call.parts):
@@ -54,6 +56,7 @@ class Admission:
         return None
 
     def answered(self) -> None:
+        """Let the calls go on that wait for this one to warm the provider's prompt cache."""
         if self._first_send:
             self._first_send.answered()
 
@@ -69,6 +72,7 @@ class Admission:
         return self._ledger.replays.find(call.key, call.found, call.parts, call.occurrence)
 
     def _share(self, key: bytes) -> Generator[float, None, Recording | None]:
+        """Wait while another call pays for the same request, and return the stored reply if any."""
         give_up_at = real_time.monotonic() + _LONGEST_WAIT_FOR_ANOTHER_PROCESS_S
         while not self._run.claim(key, self._call):
             payer = self._run.payers.get(key)
@@ -84,7 +88,10 @@ class Admission:
         return self._recall()
 
     def _look_into_miss(self) -> None:
-        """Once for each datapoint, at its first miss, which is the likely cause of the others."""
+        """Note how the request differs from what an earlier run stored.
+
+        This is done only at a sample's first miss, which is the likely cause of the others.
+        """
         call, run, sample = self._call, self._run, self._ledger.scope.sample
         if self._ledger.replays.were_stored and sample not in run.explained:
             run.explained.add(sample)
@@ -99,6 +106,7 @@ class Admission:
         self._first_send = first_send
 
     def _queue(self) -> Iterator[float]:
+        """Wait for the host's back-off and for a place in flight, checking the budget meanwhile."""
         run, names = self._run, self._limited_names()
         while True:
             run.check_spending()
@@ -114,6 +122,7 @@ class Admission:
             yield from self._pause()
 
     def _free_stuck_places(self) -> None:
+        """Take places from calls that cannot end while this one waits, to avoid a deadlock."""
         if real_time.monotonic() >= self._next_sweep_at:
             self._next_sweep_at = real_time.monotonic() + _SWEEP_EVERY_S
             for holder in list(self._run.holders):
@@ -126,6 +135,7 @@ class Admission:
         self._ledger.check()
 
     def _limited_names(self) -> tuple[str, ...]:
+        """Return the limits on calls in flight that name this call's provider, host or model."""
         limits = self._run.in_flight.limits
         if not limits:
             return ()

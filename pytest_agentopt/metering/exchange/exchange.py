@@ -1,4 +1,4 @@
-"""One metered call, as a transport drives it. See `wire.transports.base.Exchange`."""
+"""Meters one call, step by step, as an HTTP transport drives it."""
 
 import json
 from collections.abc import AsyncIterable, AsyncIterator, Generator, Iterable, Iterator, Mapping
@@ -25,6 +25,8 @@ SENDING: ContextVar["MeteredCall | None"] = ContextVar("agentopt_sending", defau
 
 
 class MeteredCall(CallState):
+    """The meter's `wire.transports.base.Exchange`, which gives the order of its methods."""
+
     def __init__(self, owner: Owner, found: Recognised, content: bytes, mock: str) -> None:
         super().__init__(owner, found, content, mock)
         self.asks_for_usage = False
@@ -34,6 +36,7 @@ class MeteredCall(CallState):
         self._open()
 
     def admit(self) -> Recording | None:
+        """Wait until the call may go on. Return a reply to replay, or None to send the request."""
         with closing(self._admit(has_siblings=False)) as sleeps:
             for seconds in sleeps:
                 real_time.sleep(seconds)
@@ -58,7 +61,7 @@ class MeteredCall(CallState):
         return self.recording
 
     def ask_for_usage(self) -> bytes | None:
-        """The body to send instead, if the stream would otherwise report no usage."""
+        """Return a body to send instead, if the stream would otherwise report no usage."""
         signed = self.request.headers.get("authorization", "").startswith("AWS4-")
         # A cassette would keep the extra event, and show it to an agent that runs without us.
         if signed or self.mock == "vcrpy" or self.request.host in self.run.strict_hosts:
@@ -77,7 +80,7 @@ class MeteredCall(CallState):
             raise
 
     def should_resend_as_written(self, status: int) -> bool:
-        """Whether our own addition to the request may be what the server rejected."""
+        """Return whether our own addition to the request may be what the server rejected."""
         if not self.asks_for_usage or status not in (400, 422):
             return False
         self.asks_for_usage, self._resent = False, True
@@ -87,6 +90,7 @@ class MeteredCall(CallState):
     def respond(
         self, status: int, headers: Mapping[str, str], *, by_network: bool, decode: Decode | None
     ) -> Reply:
+        """Take the reply's status and headers, and return the reader of its body."""
         self.came_by_network |= by_network
         if self._resent and status < 300:
             self.run.strict_hosts.add(self.request.host)
@@ -97,6 +101,7 @@ class MeteredCall(CallState):
         return self.reply
 
     def relay(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """Pass the reply's body on to the agent, reading and timing it on the way."""
         try:
             self.watch.await_more()
             for chunk in chunks:
@@ -125,6 +130,7 @@ class MeteredCall(CallState):
             yield rest
 
     def finish(self, error: BaseException | None = None, *, exhausted: bool = False) -> None:
+        """Store, price and enter the call, once. `exhausted` says that all of it was read."""
         if not self._claim_finish():
             return
         self.watch.await_more()
@@ -149,11 +155,12 @@ class MeteredCall(CallState):
             self._close(end, answered=answered, counted=counted)
 
     def dissolve(self) -> None:
-        """Its transport has turned out to be a front, which makes the real calls itself."""
+        """Drop the call without a charge, because its transport makes the real calls itself."""
         if self._claim_finish():
             self._close(None, answered=False, counted=False)
 
     def outlive_trial(self) -> None:
+        """Enter the call as it stands, because its trial is over."""
         if self.watch.unread_for_s is not None:
             self.watch.stop()  # The agent never came back for it.
             self.finish()
@@ -165,6 +172,7 @@ class MeteredCall(CallState):
         self.admission.release()
 
     def _open(self) -> None:
+        """Count the call, give it its key in the cache, and start it on the trial's clock."""
         ledger, request = self.ledger, self.fingerprint.whole
         with ledger.lock:
             ledger.count_call(self.owner.is_agent)
@@ -177,6 +185,10 @@ class MeteredCall(CallState):
             ledger.open_calls[self] = None
 
     def _admit(self, has_siblings: bool) -> Generator[float, None, None]:
+        """Yield the seconds to sleep before the call is sent, or until its replay ends.
+
+        `has_siblings` says whether other async tasks could start a call meanwhile.
+        """
         try:
             try:
                 self.ledger.check()
@@ -214,6 +226,7 @@ class MeteredCall(CallState):
             self._close(end, answered=True, counted=True)
 
     def _take(self, chunk: bytes) -> bytes:
+        """Read one chunk of the reply, and return the bytes to pass on now."""
         assert self.reply
         shown = self.reply.feed(chunk)
         reading = self.reply.reading
@@ -236,16 +249,19 @@ class MeteredCall(CallState):
         return rest
 
     def _finish_unless_stopped(self) -> None:
+        """Finish the call, and raise the `Stop` if this very call has stopped the run."""
         could_spend = self.run.cannot_spend is None
         self.finish(exhausted=True)
         if could_spend and self.run.cannot_spend is self.ledger.stop is not None:
             self.ledger.check()
 
     def _break_off(self, error: BaseException) -> bytes:
+        """Finish a call that an error cut short, and return any bytes that were held back."""
         self.finish(error)
         return self.reply.release() if self.reply and isinstance(error, Exception) else b""
 
     def _pace(self, outcome: Outcome) -> None:
+        """Tell the host's back-off whether the call was served or throttled."""
         reply, backoff = self.reply, self.run.backoff
         if outcome.status is CallStatus.OK:
             backoff.served(self.request.host)
@@ -254,11 +270,13 @@ class MeteredCall(CallState):
             self.ledger.clock.excuse(backoff.throttled(self.request.host, asked_s))
 
     def _claim_finish(self) -> bool:
+        """Mark the call as finished, and return whether it was not so already."""
         with self.ledger.lock:
             first, self._finished = not self._finished, True
             return first
 
     def _close(self, end: float | None, *, answered: bool, counted: bool) -> None:
+        """Free what the call holds. `counted` says whether it counts towards the limit on calls."""
         ledger = self.ledger
         self.admission.release()
         with ledger.lock:

@@ -1,4 +1,4 @@
-"""A look at a background response. It is free, and the last one tells what the response cost."""
+"""Meters the polls of a background response. They are free, and the last tells what it cost."""
 
 from collections.abc import Generator, Mapping
 from dataclasses import replace
@@ -10,6 +10,8 @@ from pytest_agentopt.wire.outcome import outcome_of
 
 
 class Poll(MeteredCall):
+    """A request about a background response. Any usage in its reply is charged to `job`."""
+
     def __init__(
         self, owner: Owner, job_id: str, job: MeteredCall, url: str, headers: Mapping[str, str]
     ) -> None:
@@ -37,4 +39,4 @@ class Poll(MeteredCall):
         yield from ()
 
     def _close(self, end: float | None, *, answered: bool, counted: bool) -> None:
-        """It took no place in any queue."""
+        """Do nothing, because a poll takes no place in any queue."""

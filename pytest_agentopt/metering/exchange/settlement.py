@@ -1,4 +1,4 @@
-"""What a finished call comes to: its price, its role, and what its trial and the run make of it."""
+"""Works out a finished call's price and role, and what it means for its trial and the run."""
 
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -29,7 +29,7 @@ _REFUSALS = (Fault.MODEL, Fault.UNEXPLAINED, Fault.KEY)
 
 
 def settle(exchange: CallState, outcome: Outcome) -> None:
-    """Charges the call, and enters it in its trial's ledger, in place of any earlier entry."""
+    """Charge the call, and enter it in its trial's ledger in place of any earlier entry."""
     ledger, run, earlier = exchange.ledger, exchange.run, exchange.entered
     quote = _price(exchange, outcome)
     call = exchange.entered = _describe(exchange, outcome, quote)
@@ -53,6 +53,7 @@ def settle(exchange: CallState, outcome: Outcome) -> None:
 
 
 def _describe(exchange: CallState, outcome: Outcome, quote: Quote) -> Call:
+    """Return the call's entry for the ledger, and warn if its model is not in the combo."""
     owner, ledger, request = exchange.owner, exchange.ledger, exchange.request
     model = exchange.route.model or outcome.model
     roles = _roles(exchange, outcome.model)
@@ -96,6 +97,7 @@ def _describe(exchange: CallState, outcome: Outcome, quote: Quote) -> Call:
 
 
 def _price(exchange: CallState, outcome: Outcome) -> Quote:
+    """Return the call's cost, or bounds on it if its usage never came."""
     if not outcome.may_be_billed:
         return Quote(0.0)
     run, route = exchange.run, exchange.route
@@ -127,14 +129,19 @@ def _price(exchange: CallState, outcome: Outcome) -> Quote:
 
 
 def _quote(exchange: CallState, outcome: Outcome, model: str, usage: Usage) -> Quote:
-    # Today's list, at the time of day when the call was made: some providers charge less at night.
+    # Use today's price list, at the time of day when the call was made, because some providers
+    # charge less at night.
     minute = real_time.timestamp() // _DAY_S * _DAY_S + outcome.sent_at % _DAY_S // 60 * 60
     when = datetime.fromtimestamp(minute, UTC)
     return exchange.prices.quote(exchange.route, model, usage, when, exchange.run.price_hooks)
 
 
 def _against_the_trials_limit(exchange: CallState, outcome: Outcome, quote: Quote) -> float:
-    """Not the upper bound: a trial must not score 0 for what it may never have spent."""
+    """Return the USD that the call counts towards its trial's limit.
+
+    An answer with no usage is estimated from the request's size and the number of events. The upper
+    bound is not used, because a trial must not score 0 for what it may never have spent.
+    """
     if quote.bounds is None or outcome.usage or outcome.fault or not exchange.reply:
         return quote.known_usd
     likely = counts(len(exchange.content) // _USUAL_BYTES_PER_TOKEN, exchange.reply.events)
@@ -142,11 +149,13 @@ def _against_the_trials_limit(exchange: CallState, outcome: Outcome, quote: Quot
 
 
 def _stop_if_need_be(exchange: CallState, outcome: Outcome, call: Call) -> None:
+    """Stop the run if the account has no funds, or if a candidate has no price under a budget."""
     ledger, run = exchange.ledger, exchange.run
     if outcome.fault is Fault.FUNDS:
         why = f"the account at {call.provider} can pay for no more ({call.message})"
         ledger.stop_the_run(OutOfFunds(why))
-    # Any other model is counted as the dearest there is. A candidate would soon use a budget up.
+    # A budget counts a model with no price as the dearest there is. That will do for an occasional
+    # call, but a candidate would soon use the budget up.
     is_candidate = call.roles or not (ledger.scope.roles or ledger.scope.swaps)
     has_no_price = call.cost_usd is None and call.cost_bounds is None and exchange.reply
     if has_no_price and is_candidate and run.budget.limit_usd is not None:
@@ -154,7 +163,7 @@ def _stop_if_need_be(exchange: CallState, outcome: Outcome, call: Call) -> None:
 
 
 def _roles(exchange: CallState, reported: str) -> tuple[str, ...]:
-    """The roles whose candidate the call's model could be."""
+    """Return the roles whose candidate the call's model could be."""
     scope, owner, model = exchange.ledger.scope, exchange.owner, exchange.route.model
     if exchange.swapped and exchange.swapped.role:
         return (exchange.swapped.role,)
@@ -170,12 +179,14 @@ def _roles(exchange: CallState, reported: str) -> tuple[str, ...]:
 def _naming(
     combo: tuple[tuple[str, str | None], ...], model: str, reported: str
 ) -> tuple[str, ...]:
+    """Return the roles that name the model that was asked for, or else the one that answered."""
     named = {role: name for role, name in combo if name is not None}
     spellings = model, reported, undated(reported or model)
     return next(filter(None, (naming(each, named) for each in spellings)), ())
 
 
 def _why_unanswered(outcome: Outcome, call: Call) -> str:
+    """Return why a judge's call was blank or rejected, or "" if it was neither."""
     if call.status is CallStatus.OK and outcome.is_blank and outcome.usage:
         why = "the token limit cut it" if call.hit_token_limit else "it may have been filtered"
         return f"an empty reply: {why}"
@@ -183,7 +194,10 @@ def _why_unanswered(outcome: Outcome, call: Call) -> str:
 
 
 def _cannot_do_the_task(exchange: CallState) -> bool:
-    """Such a candidate is dropped as an unknown model is. Its zeros would not be a score."""
+    """Return whether a swapped-in model rejected the call for lack of a feature that it needs.
+
+    Such a candidate is dropped as an unknown model is, because its zeros would not be a score.
+    """
     asked, reply = exchange.asked, exchange.reply
     if not (exchange.swapped and asked and reply) or asked.model == exchange.found.model:
         return False
@@ -192,7 +206,10 @@ def _cannot_do_the_task(exchange: CallState) -> bool:
 
 
 def _track_recovery(exchange: CallState, outcome: Outcome, call: Call) -> None:
-    """The agent has recovered from a setback once a later call gets the same prompt answered."""
+    """Note a failed call as a setback, or clear the setbacks that this call has recovered from.
+
+    The agent has recovered from a setback once a later call gets the same prompt answered.
+    """
     ledger, fault = exchange.ledger, outcome.fault
     if ledger is ledger.nobody or not (fault or exchange.retries):
         return

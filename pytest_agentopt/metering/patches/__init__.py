@@ -1,1 +1,1 @@
-"""What follows a trial into threads, child processes, imports and frameworks' caches."""
+"""These patches follow a trial into threads, child processes, imports and frameworks' caches."""

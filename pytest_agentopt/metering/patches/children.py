@@ -12,6 +12,7 @@ from pytest_agentopt.wire.patches import Setting
 
 
 def redirect_of_trial() -> Redirect | None:
+    """Return what points a new child process at the gateway, or None to leave the child alone."""
     owner = OWNER.get()
     if owner is None:
         return None

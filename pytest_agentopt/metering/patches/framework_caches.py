@@ -28,7 +28,7 @@ def patch_litellm(module: ModuleType, patches: Patches) -> None:
 
 
 def patch_langchain(module: ModuleType, patches: Patches) -> None:
-    """Each kind of cache has its own methods, so those of a model's are wrapped as it is called."""
+    """Confine a model's cache as the model is called, since each kind has its own methods."""
 
     def generate(original: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
         for cache in (model.cache, module.get_llm_cache()):
@@ -44,6 +44,8 @@ def patch_langchain(module: ModuleType, patches: Patches) -> None:
 def _confine(
     patches: Patches, kind: type, name: str, async_name: str | None, key: Callable[..., object]
 ) -> None:
+    """Make a cache's lookup methods miss the first time that a trial asks for each `key`."""
+
     def is_new(*args: Any, **kwargs: Any) -> bool:
         owner = OWNER.get()
         if owner is None or _LOOKING.get() or owner.ledger is owner.ledger.nobody:

@@ -15,7 +15,7 @@ _IMPORTING: ContextVar[bool] = ContextVar("agentopt_importing", default=False)
 
 
 def patch_imports(importlib: ModuleType, patches: Patches) -> None:
-    # Private, but unlike `__import__` it costs nothing for a module that is already loaded.
+    # This is private, but unlike `__import__` it costs nothing for a module that is already loaded.
     patches.wrap(importlib._bootstrap, "_find_and_load", _load)
 
 
@@ -28,7 +28,8 @@ def _load(original: Callable[..., Any], name: str, *args: Any, **kwargs: Any) ->
     before, began = clock.now(), perf_counter()
     with Setting(_IMPORTING, True):
         module = original(name, *args, **kwargs)
-    # Afterwards, and not by a pause, so that an import that hangs still meets the deadline.
+    # The clock is set back afterwards, and not paused, so that an import that hangs still times
+    # out.
     clock.rewind(before)
     if sending := SENDING.get():
         sending.watch.discount(perf_counter() - began)

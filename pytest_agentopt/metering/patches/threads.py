@@ -14,6 +14,7 @@ from pytest_agentopt.wire.workers import POOL_METHODS
 
 
 def _carrying(function: Callable[..., Any], owner: Owner | None) -> Callable[..., Any]:
+    """Wrap a function so that it runs as `owner`, in whichever thread calls it."""
     owner = owner and owner._replace(in_branch=True)
 
     def carried(*args: Any, **kwargs: Any) -> Any:
@@ -24,6 +25,7 @@ def _carrying(function: Callable[..., Any], owner: Owner | None) -> Callable[...
 
 
 def _as_branch(function: Callable[..., Any], owner: Owner | None) -> Callable[..., Any]:
+    """Wrap a function as `_carrying` does, and have the trial's clock count it while it runs."""
     if owner is None:
         return _carrying(function, None)
 
@@ -42,7 +44,7 @@ def patch_threads(module: ModuleType, patches: Patches) -> None:
         run = _as_branch(thread.run, owner)
 
         def run_once() -> None:
-            vars(thread).pop("run", None)  # Or the thread would refer to itself for ever.
+            vars(thread).pop("run", None)  # Otherwise the thread would refer to itself for ever.
             run()
 
         thread.run = run_once

@@ -1,1 +1,1 @@
-"""What a call costs, from its usage and the prices that apply."""
+"""This package works out what a call costs, from its usage and the prices that apply."""

@@ -1,4 +1,4 @@
-"""The least and the most that a call can have cost, where its usage never came."""
+"""Works out the least and the most that a call can have cost, when its usage never came."""
 
 import math
 import re
@@ -11,16 +11,20 @@ from pytest_agentopt.wire.formats.fields import context, count, counts, dig
 from pytest_agentopt.wire.formats.registry import EMBEDDINGS, Recognised
 from pytest_agentopt.wire.reply import Reply
 
+# These two are assumed where neither request nor list gives a lower limit.
 LONGEST_REPLY_TOKENS = 128_000
 _WIDEST_WINDOW_TOKENS = 1_048_576
-_UNSEEN_TOKENS = 4096  # A provider's own additions to a prompt, or reasoning before a reply.
-_STREAMED_BYTES_PER_TOKEN = 8  # Low: most servers wrap each token in 100 bytes or more.
+# This hand-set allowance covers a provider's own additions to a prompt, or reasoning before a
+# reply.
+_UNSEEN_TOKENS = 4096
+_STREAMED_BYTES_PER_TOKEN = 8  # This is low, as most servers wrap a token in 100 bytes or more.
 
 _OUTPUT_LIMITS = (
     *(("max_tokens",), ("max_completion_tokens",), ("max_output_tokens",), ("max_gen_len",)),
     *(("generationConfig", "maxOutputTokens"), ("inferenceConfig", "maxTokens")),
     ("options", "num_predict"),
 )
+# With these fields, the prompt may hold more tokens than the request has bytes.
 _REFERS_TO_MORE = re.compile(
     rb'"(?:previous_response_id|conversation|cachedContent|\w+_url|url|file\w*|inline_?[dD]ata'
     rb'|source|input_audio|encrypted_content|item_reference|compaction)"'
@@ -45,7 +49,12 @@ def bounded(
     price: Callable[[Usage], Quote],
     window: int | None,
 ) -> Quote:
-    """`window` is the model's context window. A token is never shorter than a byte."""
+    """Return bounds on a call's cost, and what a budget should count for it.
+
+    The lower bound is the cost of the usage reported `so_far`. The upper bound assumes that a token
+    is never shorter than a byte, and that the reply ran to its limit. It is infinite if the
+    provider may have run tools or other models. `window` is the model's context window.
+    """
     body = found.request.body
     sent = len(content) + _UNSEEN_TOKENS
     most_input = (window or _WIDEST_WINDOW_TOKENS) if _REFERS_TO_MORE.search(content) else sent
@@ -78,13 +87,14 @@ def sets_no_output_limit(body: Json) -> bool:
 
 
 def _output_limit(body: Json, window: int | None) -> int:
+    """Return the most output tokens that the request allows, over all of its choices."""
     limit = max(count(body, *path) for path in _OUTPUT_LIMITS)
     choices = count(body, "n") or count(body, "generationConfig", "candidateCount") or 1
     return choices * (limit or min(window or LONGEST_REPLY_TOKENS, LONGEST_REPLY_TOKENS))
 
 
 def _as_asked(body: Json, content: bytes, input_tokens: int, output_tokens: int) -> Usage:
-    """With all of its input written to the prompt cache, which is the dearest way to send it."""
+    """Return the dearest usage with these counts, in which all input is written to the cache."""
     for_an_hour = input_tokens if b'"1h"' in content else 0
     tier = context(body, "service_tier", "speed", "inference_geo")
     if isinstance(bedrock_tier := dig(body, "serviceTier", "type"), str):
@@ -96,5 +106,5 @@ def _as_asked(body: Json, content: bytes, input_tokens: int, output_tokens: int)
 
 
 def _is_open_ended(body: Json, content: bytes) -> bool:
-    """Whether the provider may run tools or other models, which no field of the request limits."""
+    """Return whether the provider may run tools or other models, which no field limits."""
     return any(map(body.get, _OPEN_ENDED_FIELDS)) or bool(_HOSTED_TOOL.search(content))

@@ -1,4 +1,4 @@
-"""Models worth trying in place of one that an agent calls: its seller's, for less."""
+"""Suggests cheaper models from the same seller, to try in place of one that an agent calls."""
 
 import re
 
@@ -7,7 +7,9 @@ from pytest_agentopt.core.calls import Call
 from pytest_agentopt.metering.pricing import price_list
 from pytest_agentopt.metering.pricing.price_book import PriceBook
 
-_WORTH_TRYING = 0.8  # Of the price.
+# A model is worth trying at this share of the price or less. It is a judgement.
+_WORTH_TRYING = 0.8
+# These names mark special-purpose models, previews and dated snapshots.
 _NOT_FOR_ANY_TEXT = re.compile(
     r"audio|tts|transcri|realtime|live|image|vision|embed|search|guard|moderat|ocr|preview|ft[:-]"
     r"|instruct$|codex|cyber|health|law|robot|omni|banana|oss|free|\d{4}-\d\d-\d\d"
@@ -49,9 +51,11 @@ def _price(entry: price_list.Entry) -> float:
 
 
 def _family(name: str) -> str:
+    """Return the first word of a model's name. OpenAI's `o` models count as `gpt`."""
     family = re.split(r"[-\d]", name)[0]
     return f"{family[:-1]}gpt" if family.rpartition("/")[2] == "o" else family
 
 
 def _version(name: str) -> tuple[int, ...]:
+    """Return the version numbers in a model's name, without dates or sizes such as `8b`."""
     return tuple(map(int, re.findall(r"(?<!\d)\d{1,2}(?![\db])", name)))

@@ -21,11 +21,11 @@ PriceHook = Callable[[str, str], Mapping[str, float] | None]
 
 
 class Route(NamedTuple):
-    """As much of a request as its price depends on."""
+    """The parts of a request that its price depends on."""
 
     provider: str
     listed: bool  # Whether the host is a provider that the price list knows.
-    seller: str | None  # Whose list applies, where the host or the format tells.
+    seller: str | None  # This provider's list applies, if the host or the format names one.
     model: str
     has_fallbacks: bool = False  # The request names other models that may answer it.
 
@@ -37,6 +37,8 @@ class Route(NamedTuple):
 
 
 class PriceBook:
+    """An eval's `prices`, in front of the price list."""
+
     def __init__(self, overrides: Mapping[str, Any] | None = None) -> None:
         overrides = {} if overrides is None else overrides
         if not isinstance(overrides, Mapping):
@@ -52,7 +54,7 @@ class PriceBook:
         self.tariff = lru_cache(maxsize=4096)(self._find_tariff)
 
     def list_price(self, model: str) -> float | None:
-        """USD for a million input tokens plus a million output tokens."""
+        """Return the USD for a million input tokens plus a million output tokens, or None."""
         own = self._override(model)
         rates = own.rates if own else None
         if rates is None and (entry := price_list.find(model, None)):
@@ -60,6 +62,7 @@ class PriceBook:
         return None if rates is None else rates.input + rates.output
 
     def own_list_prices(self) -> dict[str, float]:
+        """Return `list_price` for each model whose token rates the user has given."""
         rates = {model: price.rates for model, price in self._overrides.items()}
         return {model: each.input + each.output for model, each in rates.items() if each}
 
@@ -71,6 +74,10 @@ class PriceBook:
         when: datetime,
         hooks: tuple[PriceHook, ...] = (),
     ) -> Quote:
+        """Return the cost of a call, with that of any other models that it used.
+
+        A cost that the reply reports comes before the price list, but after the user's own rates.
+        """
         tariff = self.tariff(route, reported_model or route.model, hooks)
         quote = tariff.quote(usage, when)
         if usage.others:
@@ -92,7 +99,10 @@ class PriceBook:
         return self._overrides[keys[0]] if len(keys) == 1 else None
 
     def _find_tariff(self, route: Route, reported: str, hooks: Sequence[PriceHook]) -> Tariff:
-        """The model that answered is what was sold, unless the name asked for is its alias."""
+        """Return the prices for a call that asked for `route.model` and was answered by `reported`.
+
+        The model that answered is what was sold, unless the name asked for is its alias.
+        """
         asked = route.model
         asked_entry, entry = _listed(asked, route), _listed(reported, route)
         same = spell_one_model(asked, reported) or bool(entry and entry.is_also(asked_entry))
@@ -124,7 +134,7 @@ class PriceBook:
                 )
             return Tariff(shown, own.rates, entry, extras, note, own.looks_per_token)
         if entry:
-            return Tariff(name, None, entry, extras, _doubt(route, name, entry))
+            return Tariff(name, None, entry, extras, _warning_about(route, name, entry))
         lacking = reported if replaced or (asked_entry and not same) else asked
         answered = f", which answered for {asked!r}," if lacking != asked else ""
         return Tariff(
@@ -136,6 +146,7 @@ class PriceBook:
     def _own_price(
         self, names: Sequence[str], route: Route, hooks: Sequence[PriceHook]
     ) -> OwnPrice | None:
+        """Return the user's price for the first of these names that has one, or else a plugin's."""
         if found := next(filter(None, map(self._override, names)), None):
             return found
         for hook in hooks:
@@ -149,17 +160,19 @@ class PriceBook:
 
 
 def _listed(model: str, route: Route) -> price_list.Entry | None:
+    """Return the seller's entry for a model. At a host that is not listed, the maker's will do."""
     entry = price_list.find(model, route.seller)
     return entry or (None if route.listed else price_list.find(model, None))
 
 
 def _only_tools(tariff: Tariff, usage: Usage, when: datetime) -> Quote:
-    """For a system that is billed as the models and the tools that it calls."""
+    """Price only the tools, for a system that is billed as the models and tools that it calls."""
     quote = replace(tariff, own=price_list.FREE, note="").quote(usage, when)
     return quote._replace(rates=None, miss_usd=None)
 
 
 def _total(quotes: Sequence[Quote]) -> Quote:
+    """Add up the quotes for the parts of one call. If any is unknown, the sum has only bounds."""
     low, held_usd = sum(each.known_usd for each in quotes), sum(each.held_usd for each in quotes)
     unknown = [each for each in quotes if each.usd is None]
     note = next((each.note for each in unknown or quotes if each.note), "")
@@ -172,6 +185,7 @@ def _total(quotes: Sequence[Quote]) -> Quote:
 
 
 def _per_token(model: str, own: OwnPrice) -> str:
+    """Return the warning for rates that seem to be per token."""
     assert own.rates is not None
     return (
         f"the price of {model!r} looks like one per token, but prices are in USD per million "
@@ -180,7 +194,8 @@ def _per_token(model: str, own: OwnPrice) -> str:
     )
 
 
-def _doubt(route: Route, name: str, entry: price_list.Entry) -> str:
+def _warning_about(route: Route, name: str, entry: price_list.Entry) -> str:
+    """Return a warning if the entry may not be the price that is charged, and otherwise ""."""
     if not route.listed and route.seller is None and price_list.has_open_weights(name):
         why = f"though {route.provider} may serve its open weights at another price"
     elif entry.is_loose_for(name):

@@ -1,4 +1,4 @@
-"""List prices, from genai-prices. Importing it takes half a second, so that waits until needed."""
+"""Looks up list prices in genai-prices, which is imported late because that takes half a second."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _OPEN_WEIGHTS = re.compile(r"gpt-oss|deepseek|[a-z]stral|mixtral|kimi|glm|llama|qwen|gemma|minimax")
 _BEDROCK_ID = re.compile(r"arn:aws|([a-z-]+\.)?[a-z]+\.[a-z]")
 _RATE_KINDS = ("input", "output", "cache_read", "cache_write")
+# A usage with only these counts can be priced by the four rates alone.
 _FLAT_COUNTS = {
     f"{kind}_tokens"
     for kind in (
@@ -34,6 +35,8 @@ FREE = Rates("", 0.0, 0.0)
 
 @dataclass(frozen=True, eq=False)
 class Entry:
+    """One model in one provider's price list."""
+
     provider: Provider
     model: ModelInfo
 
@@ -45,15 +48,18 @@ class Entry:
         return _rates(self, self.model.get_prices(when))
 
     def flat_rates(self, usage: Usage, when: datetime) -> Rates | None:
-        """The rates, if they alone give this usage's price. That is ten times quicker."""
+        """Return the rates if they alone give this usage's cost, and otherwise None.
+
+        Pricing by the rates is ten times quicker than `price`.
+        """
         if not usage.counts.keys() <= _FLAT_COUNTS:
             return None
         return _flat_rates(self, when, tuple(usage.context.items()))
 
     def price(self, usage: Usage, when: datetime) -> tuple[float, Rates, Rates]:
-        """With the base rates, and those for an input of this size.
+        """Return the cost in USD, the base rates, and the rates for an input of this size.
 
-        Raises `ValueError` if the counts contradict each other.
+        Raise `ValueError` if the counts contradict each other.
         """
         from genai_prices import Usage as Counts
 
@@ -67,7 +73,7 @@ class Entry:
         return float(result.total_price), _rates(self, price), _rates(self, price, size)
 
     def rate_of(self, unit: str, when: datetime) -> float | None:
-        """USD per million tokens of this kind, or per use of this tool."""
+        """Return the listed USD per million tokens of this kind, or per use of this tool."""
         listed = vars(self.model.get_prices(when))
         if unit.endswith("_tokens"):
             return _rate(listed.get(unit.removesuffix("tokens") + "mtok"))
@@ -86,7 +92,7 @@ class Entry:
         return other is not None and other.model is self.model
 
     def is_loose_for(self, model: str) -> bool:
-        """Whether the name has words that the entry lacks: `claude-haiku-4-5-bogus`."""
+        """Return whether the name has words that the entry lacks: `claude-haiku-4-5-bogus`."""
         known = words_in(" ".join([self.model.id, *_spellings(self.model.match)]))
         return not all(map(is_a_version, words_of_model(model) - known))
 
@@ -100,6 +106,7 @@ def _rates(entry: Entry, price: ModelPrice, input_tokens: int = 0) -> Rates:
 
 @lru_cache(maxsize=1024)
 def _flat_rates(entry: Entry, when: datetime, context: tuple[tuple[str, str], ...]) -> Rates | None:
+    """Return the rates, unless the model has size tiers, a fee per call or a rate for reasoning."""
     from genai_prices import Usage as Counts
 
     result = entry.model.calc_price(
@@ -115,7 +122,9 @@ def _flat_rates(entry: Entry, when: datetime, context: tuple[tuple[str, str], ..
 
 @lru_cache(maxsize=1024)
 def provider_at(url: str) -> str | None:
-    if url.startswith("https:"):  # As every listed provider is, so a local server needs no import.
+    """Return the id of the listed provider that serves this URL, or None."""
+    # Every listed provider uses HTTPS, so a local server needs no import.
+    if url.startswith("https:"):
         for provider in _snapshot().providers:
             if re.match(provider.api_pattern, url):
                 return str(provider.id)
@@ -124,7 +133,7 @@ def provider_at(url: str) -> str | None:
 
 @lru_cache(maxsize=4096)
 def find(model: str, provider: str | None) -> Entry | None:
-    """The provider's entry for the model or, with no provider, that of whoever makes it."""
+    """Return the provider's entry for the model or, with no provider, that of whoever makes it."""
     model = model.removeprefix("models/")  # As Gemini's compatible endpoint writes it.
     if provider:
         return _lookup(model, provider)
@@ -164,6 +173,7 @@ def _snapshot() -> DataSnapshot:
 
 
 def _rate(rate: Any, input_tokens: int = 0) -> float | None:
+    """Return a listed rate as a number. A tiered rate depends on the size of the input."""
     if not hasattr(rate, "tiers"):
         return None if rate is None else float(rate)
     passed = [tier.price for tier in rate.tiers if input_tokens > tier.start]
@@ -171,6 +181,7 @@ def _rate(rate: Any, input_tokens: int = 0) -> float | None:
 
 
 def _spellings(clause: Any) -> list[str]:
+    """Return every piece of text in an entry's rule for matching model names."""
     if parts := getattr(clause, "or_", None) or getattr(clause, "and_", None):
         return [text for part in parts for text in _spellings(part)]
     return [text for text in vars(clause).values() if isinstance(text, str)]

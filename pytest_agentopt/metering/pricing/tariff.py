@@ -1,4 +1,4 @@
-"""One model's prices, and what they make of a usage. What they lack is never taken as free."""
+"""Applies one model's prices to a call's usage. A part with no price is never taken as free."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -13,13 +13,14 @@ from pytest_agentopt.metering.pricing.price_list import Entry
 from pytest_agentopt.metering.pricing.user_prices import EXTRAS, TIERS
 from pytest_agentopt.wire.formats.base import Usage
 
-# What a budget counts for a part that has no price. No listed model is dearer.
+# A budget counts these for a part that has no price. They are set by hand to be at least as dear as
+# any listed price: a use of a tool, a million tokens, and a tier's multiple of the standard price.
 HELD_PER_TOOL_USD = 0.25
 _DEAREST = Rates("", 150.0, 600.0)
 _DEAREST_TIER = 6.0
 
-_FLEX_SHARE = 0.5
-_HOUR_WRITE_TIMES = 2.0
+_FLEX_SHARE = 0.5  # An unlisted flex tier is taken to cost at least this share of the standard.
+_HOUR_WRITE_TIMES = 2.0  # Caching a prompt for an hour costs this many times the input rate.
 _STANDARD_TIERS = {
     *("default", "standard", "standard_only", "auto", "on_demand", "provisioned"),
     *("global", "not_available", "unspecified", "service_tier_unspecified", ""),
@@ -27,12 +28,16 @@ _STANDARD_TIERS = {
 
 
 class Quote(NamedTuple):
+    """What a call costs, or what is known of its cost."""
+
     usd: float | None
     rates: Rates | None = None
-    note: str = ""  # Why `usd` is None, or else why it is doubtful.
-    bounds: Bounds | None = None  # Where `usd` is None, unless the model has no price at all.
-    held_usd: float = 0.0  # What a budget counts beyond `known_usd`.
-    miss_usd: float | None = None  # What an input token costs more if the prompt cache lacks it.
+    note: str = ""  # It says why `usd` is None, or else why it may be wrong.
+    # These are set where `usd` is None, unless the model has no price at all.
+    bounds: Bounds | None = None
+    held_usd: float = 0.0  # A budget counts this beyond `known_usd`.
+    # An input token costs this much more if the prompt cache lacks it.
+    miss_usd: float | None = None
 
     @property
     def known_usd(self) -> float:
@@ -40,7 +45,7 @@ class Quote(NamedTuple):
 
 
 class _Gap(NamedTuple):
-    """A part that has no price."""
+    """A part of a call that has no price, with the most it can cost and what a budget counts."""
 
     what: str
     fix: str
@@ -50,12 +55,15 @@ class _Gap(NamedTuple):
 
 @dataclass(frozen=True)
 class Tariff:
+    """The prices of one model on one route, from the user, the price list or both."""
+
     model: str
-    own: Rates | None = None  # For tokens, in place of the entry's.
+    own: Rates | None = None  # The user's rates for tokens take the place of the entry's.
     entry: Entry | None = None
-    extras: Mapping[str, float] = field(default_factory=dict)  # The user's.
-    note: str = ""  # Why it has no price, or else why its price is doubtful.
-    looks_per_token: bool = False
+    # These are the user's rates for tools, audio, images and tiers.
+    extras: Mapping[str, float] = field(default_factory=dict)
+    note: str = ""  # It says why there is no price, or else why the price may be wrong.
+    looks_per_token: bool = False  # Whether the user's rates seem to be per token, not per million.
 
     @cached_property
     def rewards_a_warm_cache(self) -> bool:
@@ -63,6 +71,7 @@ class Tariff:
         return bool(rates and rates.cache_read is not None and rates.cache_read < rates.input)
 
     def quote(self, usage: Usage, when: datetime) -> Quote:
+        """Return the cost of this usage, or bounds on it if a tier or an extra has no price."""
         if not (self.own or self.entry):
             return Quote(None, None, self.note, None, _at(_DEAREST, usage, strict=False))
         try:
@@ -92,7 +101,10 @@ class Tariff:
         return Quote(None, rates, note, bounds, held_usd, miss_usd)
 
     def _for_tokens(self, usage: Usage, when: datetime) -> tuple[float, Rates, float]:
-        """With an entry's rates, also for every extra that it lists and the user does not."""
+        """Return the tokens' cost, their rates, and the added cost of a token that is not cached.
+
+        With an entry's rates, the cost includes each extra that it lists and the user does not.
+        """
         if self.own:
             return _at(self.own, usage), self.own, _miss_usd(self.own, usage)
         assert self.entry is not None
@@ -103,6 +115,7 @@ class Tariff:
         return usd, rates, _miss_usd(rates_at_size, usage)
 
     def _tiers_left(self, usage: Usage, when: datetime) -> Iterator[str]:
+        """Yield each service tier of the call that its tokens' cost does not yet allow for."""
         for kind, tier in usage.context.items():
             if tier.lower() not in _STANDARD_TIERS and (
                 self.own or not (self.entry and self.entry.has_tier(kind, tier, when))
@@ -110,6 +123,7 @@ class Tariff:
                 yield tier.lower()
 
     def _for_extra(self, unit: str, number: int, rates: Rates, when: datetime) -> float | _Gap:
+        """Return what a hosted tool, audio or images add to the cost, or the gap in the prices."""
         name, is_tokens = EXTRAS[unit], unit.endswith("_tokens")
         listed = self.entry.rate_of(unit, when) if self.entry else None
         rate = self.extras.get(name)
@@ -142,6 +156,10 @@ def _unlisted_tier(tier: str, standard_usd: float) -> _Gap:
 
 
 def _at(rates: Rates, usage: Usage, *, strict: bool = True) -> float:
+    """Return the USD that the usage's tokens cost at these rates.
+
+    With `strict`, raise `ValueError` if the counts contradict each other.
+    """
     get = usage.counts.get
     read, written = get("cache_read_tokens", 0), get("cache_write_tokens", 0)
     fresh = get("input_tokens", 0) - read - written
@@ -165,6 +183,9 @@ def _write_rate(rates: Rates, for_an_hour: bool) -> float:
 
 
 def _miss_usd(rates: Rates, usage: Usage) -> float:
-    """Where writing has a price, what was read had to be written first."""
+    """Return how much more an input token costs if the prompt cache lacks it.
+
+    Where writing to the cache has a price, such a token is taken to be written.
+    """
     write = max(rates.input, _write_rate(rates, "cache_write_1h_tokens" in usage.counts))
     return (write - (rates.input if rates.cache_read is None else rates.cache_read)) / 1e6

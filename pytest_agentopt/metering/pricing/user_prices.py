@@ -1,4 +1,4 @@
-"""The prices that a user or a plugin gives."""
+"""Reads and checks the prices that a user or a plugin gives."""
 
 import math
 from collections.abc import Mapping
@@ -26,12 +26,15 @@ _TOKEN_RATES = ("input", "output", "cache_read", "cache_write")
 TIERS = ("flex", "priority", "fast", "ultrafast", "optimized", "reserved", "us", "eu")
 _NAMES = (*_TOKEN_RATES, *EXTRAS.values(), *TIERS)
 _ALIASES = {"cached_input": "cache_read", "cached": "cache_read"}
-_LEAST_LIKELY_RATE = 0.001  # Above any model's price per token, and below any per million.
+_LEAST_LIKELY_RATE = 0.001  # This is above any price per token, and below any per million.
 
 
 class OwnPrice(NamedTuple):
+    """One model's price, as a user or a plugin gave it."""
+
     rates: Rates | None  # None leaves the tokens to the price list.
-    extras: Mapping[str, float]  # Per million tokens, per use of a tool, or times for a tier.
+    # Each is USD per million tokens, USD per use of a tool, or a tier's multiple.
+    extras: Mapping[str, float]
 
     @property
     def looks_per_token(self) -> bool:
@@ -40,6 +43,7 @@ class OwnPrice(NamedTuple):
 
 
 def read_price(where: str, given: object) -> OwnPrice:
+    """Check one model's rates, and return them. `where` names their source in errors."""
     if not isinstance(given, Mapping):
         raise AgentoptError(f"{where} must be like {EXAMPLE}, in USD per million tokens")
     rates = {}
