@@ -197,10 +197,14 @@ def _current_owner() -> Owner | None:
     """Return the owner of a call made here and now, or None if no meter is on."""
     owner = OWNER.get()
     # What a finished trial left running is no longer its own, unless the trial was stopped.
-    if owner and (owner.ledger.stop or (not owner.ledger.closed and owner.ledger.run in _meters)):
+    if owner and (owner.ledger.stop or (not owner.ledger.closed and _is_on(owner.ledger.run))):
         return owner
     innermost = _meters[-1:]
     return Owner(innermost[0].nobody, is_stray=True) if innermost else None
+
+
+def _is_on(run: object) -> bool:
+    return run in _meters
 
 
 def _note_unmetered(owner: Owner, endpoint: str) -> None:
