@@ -1,4 +1,4 @@
-"""Finished trials, kept to plan later searches. Their scores are never reused as results."""
+"""Stores finished trials, to plan later searches. Their scores are never reused as results."""
 
 import json
 from collections.abc import Mapping
@@ -9,13 +9,15 @@ from pytest_agentopt.core import real_time
 from pytest_agentopt.store.database import Database
 
 _BATCH_S = 1.0
-# Made on first use, so that every release can share one store.
+# This table is made on first use, so that every release can share one store.
 _GRADING_TABLE = "CREATE TABLE IF NOT EXISTS grading (eval TEXT PRIMARY KEY, usd REAL NOT NULL)"
 
 
 class StoredTrial(NamedTuple):
+    """The figures of one finished trial."""
+
     space_key: str
-    combo: Mapping[str, str]  # Role to label.
+    combo: Mapping[str, str]  # It maps each role to its candidate's label.
     datapoint: str
     repeat: int
     score: float | None
@@ -23,14 +25,15 @@ class StoredTrial(NamedTuple):
     latency_s: float | None
 
 
-class TrialStore:
-    """Keeps the latest result of each trial in each space. Raises `StoreError`.
+class TrialStore(Database):
+    """Keeps the latest result of each trial in each search space.
 
-    Writes go in batches. A killed run loses the last, which its replies can give back for free.
+    Trials are written in batches. A killed run loses the last batch, but those trials can be run
+    again for free on their stored replies.
     """
 
     def __init__(self, directory: Path, *, only_reads: bool = False) -> None:
-        self._database = Database(directory, only_reads=only_reads)
+        super().__init__(directory, only_reads=only_reads)
         self._unwritten: list[tuple[object, ...]] = []
         self._written_at = real_time.monotonic()
 
@@ -46,13 +49,14 @@ class TrialStore:
         rows, self._unwritten = self._unwritten, []
         if rows:
             sql = "INSERT OR REPLACE INTO trials VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
-            self._database.write_many(sql, rows)
+            with self.transaction():
+                self.write_many(sql, rows)
         self._written_at = real_time.monotonic()
 
     def load(self, eval_name: str) -> list[StoredTrial]:
-        """Oldest first."""
+        """Return the eval's stored trials, oldest first."""
         self.flush()
-        rows = self._database.read(
+        rows = self.read(
             "SELECT space_key, combo, datapoint, repeat, score, cost_usd, latency_s"
             " FROM trials WHERE eval = ? ORDER BY stored_at",
             (eval_name,),
@@ -63,18 +67,18 @@ class TrialStore:
         ]
 
     def record_grading(self, eval_name: str, usd: float) -> None:
-        """What judges and checks added to a trial, on average, in the eval's latest run."""
-        self._database.write(_GRADING_TABLE)
-        self._database.write("INSERT OR REPLACE INTO grading VALUES (?, ?)", (eval_name, usd))
+        """Store the mean cost of a trial's judges and checks in the eval's latest run."""
+        self.write(_GRADING_TABLE)
+        self.write("INSERT OR REPLACE INTO grading VALUES (?, ?)", (eval_name, usd))
 
     def grading_usd(self, eval_name: str) -> float | None:
-        if not self._database.has_table("grading"):
+        if not self.has_table("grading"):
             return None
-        rows = self._database.read("SELECT usd FROM grading WHERE eval = ?", (eval_name,))
+        rows = self.read("SELECT usd FROM grading WHERE eval = ?", (eval_name,))
         return rows[0][0] if rows else None
 
     def close(self) -> None:
         try:
             self.flush()
         finally:
-            self._database.close()
+            super().close()

@@ -1,6 +1,6 @@
-"""Everything that stands between a request and the network: the cache, queues and the budget.
+"""Takes a request past all that stands before the network: the cache, queues and the budget.
 
-Written once for sync and async callers: it yields the seconds to sleep, and they do the sleeping.
+It is written once for sync and async callers. It yields the seconds to sleep, and they sleep.
 """
 
 from collections.abc import Generator, Iterator
@@ -22,49 +22,48 @@ _LONGEST_WAIT_FOR_ANOTHER_PROCESS_S = 300.0  # It may be suspended, or in a debu
 
 
 class Admission:
+    """One call's way to a replay or to the network, and the places that it holds on the way."""
+
     def __init__(self, call: CallState) -> None:
         self._call = call
         self._ledger = call.ledger
         self._run = call.run
-        self._key = call.key
         self._first_send: FirstSend | None = None
         self._poll_s = _FIRST_POLL_S
         self._next_sweep_at = 0.0
 
     def run(self) -> Generator[float, None, Recording | None]:
-        """Returns the reply to replay, or None once the request may be sent."""
-        if playback := self._ledger.scope.playback:
-            call = self._call
-            request, model = call.fingerprint.whole, call.found.model
-            if recording := playback.find(request, model, call.parts):
+        """Return the reply to replay, or None once the request may be sent."""
+        call, scope, model = self._call, self._ledger.scope, self._call.found.model
+        if scope.playback:
+            if recording := scope.playback.find(call.fingerprint.whole, model, call.parts):
                 return recording
             raise CacheMiss("the trial did not make this request before")
-        if (earlier := self._ledger.scope.reproduction) and self._key:
-            call, messages = self._call, messages_in(self._call.request.body)
-            if recording := earlier.find(
-                self._run.cache, call.found.model, fields_of(call), messages
-            ):
+        if scope.reproduction and call.key:
+            fields, messages = fields_of(call), messages_in(call.request.body)
+            if recording := scope.reproduction.find(self._run.cache, model, fields, messages):
                 return recording
-        if self._ledger.scope.replay_only or self._run.cache.mode == "only":
-            if self._key and (recording := self._recall()):
+        if scope.replay_only or self._run.cache.mode == "only":
+            if call.key and (recording := self._recall()):
                 return recording
             raise CacheMiss(self._explain_miss())
-        if self._key and (recording := (yield from self._share(self._key))):
-            return recording
-        if self._key:
+        if call.key:
+            if recording := (yield from self._share(call.key)):
+                return recording
             self._look_into_miss()
         yield from self._let_the_prefix_warm()
         yield from self._queue()
         return None
 
     def answered(self) -> None:
+        """Let the calls go on that wait for this one to warm the provider's prompt cache."""
         if self._first_send:
             self._first_send.answered()
 
     def release(self) -> None:
         self.answered()
-        if self._key:
-            self._run.release(self._key, self._call)
+        if self._call.key:
+            self._run.release(self._call.key, self._call)
         self._call.release_places()
 
     def _recall(self) -> Recording | None:
@@ -73,6 +72,7 @@ class Admission:
         return self._ledger.replays.find(call.key, call.found, call.parts, call.occurrence)
 
     def _share(self, key: bytes) -> Generator[float, None, Recording | None]:
+        """Wait while another call pays for the same request, and return the stored reply if any."""
         give_up_at = real_time.monotonic() + _LONGEST_WAIT_FOR_ANOTHER_PROCESS_S
         while not self._run.claim(key, self._call):
             payer = self._run.payers.get(key)
@@ -88,12 +88,14 @@ class Admission:
         return self._recall()
 
     def _look_into_miss(self) -> None:
-        """Once for each datapoint, at its first miss, which is the likely cause of the others."""
+        """Note how the request differs from what an earlier run stored.
+
+        This is done only at a sample's first miss, which is the likely cause of the others.
+        """
         call, run, sample = self._call, self._run, self._ledger.scope.sample
         if self._ledger.replays.were_stored and sample not in run.explained:
             run.explained.add(sample)
-            replays = self._ledger.replays
-            call.not_replayed = replays.what_changed(call.fingerprint, call.parts)
+            call.not_replayed = self._ledger.replays.what_changed(call.fingerprint, call.parts)
 
     def _let_the_prefix_warm(self) -> Iterator[float]:
         call, warming = self._call, self._run.warming
@@ -104,6 +106,7 @@ class Admission:
         self._first_send = first_send
 
     def _queue(self) -> Iterator[float]:
+        """Wait for the host's back-off and for a place in flight, checking the budget meanwhile."""
         run, names = self._run, self._limited_names()
         while True:
             run.check_spending()
@@ -119,6 +122,7 @@ class Admission:
             yield from self._pause()
 
     def _free_stuck_places(self) -> None:
+        """Take places from calls that cannot end while this one waits, to avoid a deadlock."""
         if real_time.monotonic() >= self._next_sweep_at:
             self._next_sweep_at = real_time.monotonic() + _SWEEP_EVERY_S
             for holder in list(self._run.holders):
@@ -131,6 +135,7 @@ class Admission:
         self._ledger.check()
 
     def _limited_names(self) -> tuple[str, ...]:
+        """Return the limits on calls in flight that name this call's provider, host or model."""
         limits = self._run.in_flight.limits
         if not limits:
             return ()
@@ -153,7 +158,7 @@ class Admission:
             return "the call is not in the cache"  # Expected, and too common to look into.
         if call.mock:
             why = f"calls under {call.mock} are never cached"
-        elif self._key is None:
+        elif call.key is None:
             why = "it depends on state that the provider holds"
         elif self._run.cache.is_retired(call.request.host, call.found.model):
             why = "the provider has since said that there is no such model"
