@@ -2,42 +2,26 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from functools import partial
+from functools import cache, partial
 from http import HTTPStatus
 from types import ModuleType
 from typing import Any
 from urllib.parse import unquote
 
 from pytest_agentopt.wire.outcome import Recording
-from pytest_agentopt.wire.patches import Patches
-from pytest_agentopt.wire.transports.base import (
-    Exchange,
-    Listener,
-    Outgoing,
-    Rewriter,
-    Rewritten,
-    lower_case,
-    mock_in_force,
-    rewriting,
-)
-from pytest_agentopt.wire.transports.sockets import watched
+from pytest_agentopt.wire.transports.adapter import SendMethod, StackRequest, mock_in_force
+from pytest_agentopt.wire.transports.base import Exchange, Listener, Rewritten, lower_case
 from pytest_agentopt.wire.transports.urllib3 import as_bytes
 
 _BUFFER_LIMIT = 2**16
 
 
-def patch(aiohttp: ModuleType, patches: Patches, listener: Listener) -> None:
-    patches.wrap(
-        aiohttp.ClientSession, "_request", watched(_AiohttpAdapter(aiohttp, listener).request)
-    )
+def send_methods(aiohttp: ModuleType) -> list[SendMethod]:
+    request = partial(_AiohttpRequest, aiohttp)
+    return [SendMethod(aiohttp.ClientSession, "_request", request, is_async=True)]
 
 
-def patch_outer(aiohttp: ModuleType, patches: Patches, rewriter: Rewriter) -> None:
-    send = rewriting(rewriter, partial(_AiohttpRequest, aiohttp), is_async=True)
-    patches.wrap(aiohttp.ClientSession, "_request", send)
-
-
-class _AiohttpRequest(Outgoing):
+class _AiohttpRequest(StackRequest):
     def __init__(
         self,
         aiohttp: ModuleType,
@@ -47,22 +31,30 @@ class _AiohttpRequest(Outgoing):
         str_or_url: Any,
         **options: Any,
     ) -> None:
-        self.method, self.url = method.upper(), str(_url(session, str_or_url, options))
+        try:
+            self._url = session._build_url(str_or_url)
+            if params := options.get("params"):
+                self._url = self._url.extend_query(params)
+        except ValueError:  # aiohttp has an error of its own for this, which it raises on sending.
+            self._url = str_or_url
+        self.method, self.url = method.upper(), str(self._url)
         self._aiohttp, self._session, self._options = aiohttp, session, options
-        self._as_written = partial(original, session, method, str_or_url, **options)
+        self._original, self._given_url = original, str_or_url
         self._send = partial(original, session, method)
 
     def headers(self) -> dict[str, str]:
         return lower_case(self._session._prepare_headers(self._options.get("headers")))
 
     def content(self) -> bytes:
-        return _content(self._session, self._options)
+        if (given := self._options.get("json")) is None:
+            return as_bytes(self._options.get("data"))
+        return as_bytes(self._session.json_serialize(given))
 
     def send(self, change: Rewritten | None) -> Any:
         from yarl import URL
 
         if change is None:
-            return self._as_written()
+            return self._send(self._given_url, **self._options)
         session, options = self._session, dict(self._options)
         # A session's own headers cannot be left out, only blanked.
         headers = {name: "" for name in lower_case(session.headers) if name in change.dropped}
@@ -80,8 +72,64 @@ class _AiohttpRequest(Outgoing):
         response.content = _filled_reader(self._aiohttp, body)
         return body
 
-    def discard(self, response: Any) -> None:
-        response.close()
+    def mock(self) -> str:
+        return mock_in_force(self._original)
+
+    async def meter_async(self, listener: Listener) -> Any:
+        above = listener.being_sent()
+        if above and unquote(above.request.url) == unquote(str(self._given_url)):
+            # Here aiohttp is httpx's transport, so httpx's adapter is metering the call.
+            above.came_by_network = not self.mock()
+            return await self.send(None)
+        return await super().meter_async(listener)
+
+    async def fetch_async(self, exchange: Exchange) -> Any:
+        # `raise_for_status` is held back, so that an error's body is read before it is thrown away.
+        check = self._options.get("raise_for_status")
+        check = self._session._raise_for_status if check is None else check
+        self._options["raise_for_status"] = False
+        response = await super().fetch_async(exchange)
+        if callable(check):
+            await check(response)
+        elif check:
+            response.raise_for_status()
+        return response
+
+    async def tap(self, exchange: Exchange, response: Any) -> None:
+        by_network, source = not self.mock(), response.content
+        self.respond(exchange, response, by_network=by_network)
+        if response.status >= 300 or not by_network:
+            body = b"".join([each async for each in exchange.relay_async(_whole(source))])
+            response.content = _filled_reader(self._aiohttp, body)
+        else:
+            reader = _reader(_pulling_reader_type(self._aiohttp))
+            reader.chunks, reader.exchange = exchange.relay_async(source.iter_any()), exchange
+            response.content = reader
+
+    def replay(self, recording: Recording) -> Any:
+        from multidict import CIMultiDict, CIMultiDictProxy
+
+        url = self._url
+        # The constructor needs a connection's parts, and they differ from release to release.
+        response = object.__new__(self._aiohttp.ClientResponse)
+        vars(response).update(
+            method="POST",
+            status=recording.status,
+            reason=HTTPStatus(recording.status).phrase,
+            version=self._aiohttp.HttpVersion11,
+            content=_filled_reader(self._aiohttp, recording.body),
+            _url=url,
+            _real_url=url,
+            _headers=CIMultiDictProxy(CIMultiDict(recording.headers)),
+            _raw_headers=tuple((k.encode(), v.encode()) for k, v in recording.headers.items()),
+            _request_info=self._aiohttp.RequestInfo(
+                url, "POST", CIMultiDictProxy(CIMultiDict()), url
+            ),
+            _loop=asyncio.get_running_loop(),
+            _traces=[],
+            _cache={},
+        )
+        return response
 
 
 class _NoFlowControl:
@@ -111,103 +159,13 @@ class _Pulling:
         super().set_exception(*args, **kwargs)  # type: ignore[misc]
 
 
-class _AiohttpAdapter:
-    def __init__(self, aiohttp: ModuleType, listener: Listener) -> None:
-        self._listener = listener
-        self._aiohttp = aiohttp
-        self._pulling_reader = type("Tap", (_Pulling, aiohttp.StreamReader), {})
-
-    async def request(
-        self, original: Callable[..., Any], session: Any, method: str, str_or_url: Any, **kw: Any
-    ) -> Any:
-        mock = mock_in_force(original)
-        above = self._listener.being_sent()
-        if above and unquote(above.request.url) == unquote(str(str_or_url)):
-            above.came_by_network = not mock  # It is httpx's transport, and is metered there.
-            return await original(session, method, str_or_url, **kw)
-        exchange = None
-        if self._listener.watches(method.upper(), str(str_or_url).partition("?")[0]):
-            url = _url(session, str_or_url, kw)
-            headers = lower_case(session._prepare_headers(kw.get("headers")))
-            exchange = self._listener.begin(str(url), headers, _content(session, kw), mock)
-        if exchange is None:
-            return await original(session, method, str_or_url, **kw)
-        if recording := await exchange.admit_async():
-            return self._replay(recording, url)
-        # Held back, so that an error's body is read before it is thrown away.
-        check = kw.get("raise_for_status")
-        check = session._raise_for_status if check is None else check
-        kw["raise_for_status"] = False
-        with exchange.sending():
-            response = await original(session, method, str_or_url, **_outgoing(exchange, kw))
-            if exchange.should_resend_as_written(response.status):
-                response.close()
-                response = await original(session, method, str_or_url, **kw)
-        await self._tap(exchange, response, by_network=not mock)
-        if callable(check):
-            await check(response)
-        elif check:
-            response.raise_for_status()
-        return response
-
-    async def _tap(self, exchange: Exchange, response: Any, *, by_network: bool) -> None:
-        headers = lower_case(response.headers)
-        exchange.respond(response.status, headers, by_network=by_network, decode=None)
-        source = response.content
-        if response.status >= 300 or not by_network:
-            body = b"".join([each async for each in exchange.relay_async(_whole(source))])
-            response.content = _filled_reader(self._aiohttp, body)
-        else:
-            reader = _reader(self._pulling_reader)
-            reader.chunks, reader.exchange = exchange.relay_async(source.iter_any()), exchange
-            response.content = reader
-
-    def _replay(self, recording: Recording, url: Any) -> Any:
-        from multidict import CIMultiDict, CIMultiDictProxy
-
-        # The constructor needs a connection's parts, and they differ from release to release.
-        response = object.__new__(self._aiohttp.ClientResponse)
-        vars(response).update(
-            method="POST",
-            status=recording.status,
-            reason=HTTPStatus(recording.status).phrase,
-            version=self._aiohttp.HttpVersion11,
-            content=_filled_reader(self._aiohttp, recording.body),
-            _url=url,
-            _real_url=url,
-            _headers=CIMultiDictProxy(CIMultiDict(recording.headers)),
-            _raw_headers=tuple((k.encode(), v.encode()) for k, v in recording.headers.items()),
-            _request_info=self._aiohttp.RequestInfo(
-                url, "POST", CIMultiDictProxy(CIMultiDict()), url
-            ),
-            _loop=asyncio.get_running_loop(),
-            _traces=[],
-            _cache={},
-        )
-        return response
-
-
-def _outgoing(exchange: Exchange, options: dict[str, Any]) -> dict[str, Any]:
-    content = exchange.ask_for_usage()
-    if content is None:
-        return options
-    headers = lower_case(dict(options.get("headers") or {}))
-    headers.pop("content-length", None)
-    headers.setdefault("content-type", "application/json")
-    return {**options, "data": content, "json": None, "headers": headers}
+@cache
+def _pulling_reader_type(aiohttp: ModuleType) -> type:
+    return type("Tap", (_Pulling, aiohttp.StreamReader), {})
 
 
 async def _whole(reader: Any) -> AsyncIterator[bytes]:
     yield await reader.read()
-
-
-def _url(session: Any, given: Any, options: dict[str, Any]) -> Any:
-    return session._build_url(given).extend_query(options.get("params") or {})
-
-
-def _content(session: Any, options: dict[str, Any]) -> bytes:
-    given = options.get("json")
-    return as_bytes(options.get("data") if given is None else session.json_serialize(given))
 
 
 def _reader(kind: type) -> Any:

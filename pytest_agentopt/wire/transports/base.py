@@ -1,11 +1,9 @@
 """What an adapter works with: a listener that sees its calls, and a rewriter that changes them."""
 
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import (
     AsyncIterable,
     AsyncIterator,
-    Callable,
     Collection,
     Iterable,
     Iterator,
@@ -18,8 +16,6 @@ from typing import Any, NamedTuple, Protocol
 from pytest_agentopt.wire.formats.base import Request
 from pytest_agentopt.wire.outcome import Recording
 from pytest_agentopt.wire.reply import Decode, Reply
-
-_MOCKING_PACKAGES = {"respx", "pytest_httpx", "pytest_httpx2", "responses", "aioresponses"}
 
 
 class Exchange(Protocol):
@@ -91,31 +87,15 @@ class Outgoing(ABC):
     def read(self, response: Any) -> Any:
         """Gives the whole body, decoded, and leaves it for the agent to read too."""
 
-    def discard(self, response: Any) -> Any:  # noqa: B027
-        """For a response that has been read, and that the agent will not get."""
+    def discard(self, response: Any) -> Any:
+        """Let go of a response that the agent will not get."""
+        return response.close()
 
 
 class Rewriter(Protocol):
     def is_on(self) -> bool: ...
     def send(self, request: Outgoing) -> Any: ...
     async def send_async(self, request: Outgoing) -> Any: ...
-
-
-def rewriting(
-    rewriter: Rewriter, outgoing: Callable[..., Outgoing], *, is_async: bool = False
-) -> Callable[..., Any]:
-    """A wrapper for `Patches.wrap`. `outgoing` is given the original method and its arguments."""
-
-    def send(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if not rewriter.is_on():
-            return original(*args, **kwargs)
-        request = outgoing(original, *args, **kwargs)
-        return rewriter.send_async(request) if is_async else rewriter.send(request)
-
-    async def send_async(*args: Any, **kwargs: Any) -> Any:
-        return await send(*args, **kwargs)
-
-    return send_async if is_async else send
 
 
 class Listener(Protocol):
@@ -132,18 +112,6 @@ class Listener(Protocol):
 
     def notice(self, endpoint: str) -> None:
         """Hears of a call to a model that no adapter can carry."""
-
-
-def mock_in_force(*methods: Any) -> str:
-    """The name of the library that has replaced the network or one of `methods`, or ""."""
-    if "vcr" in sys.modules and hasattr(sys.modules["http.client"].HTTPConnection, "cassette"):
-        return "vcrpy"
-    for method in methods:
-        # Not `__module__`, which a wrapper copies from what it wraps.
-        package = getattr(method, "__globals__", {}).get("__name__", "").partition(".")[0]
-        if package in _MOCKING_PACKAGES:
-            return str(package)
-    return ""
 
 
 async def each_of(*chunks: bytes) -> AsyncIterator[bytes]:

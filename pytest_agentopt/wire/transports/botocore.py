@@ -1,51 +1,36 @@
-"""boto3, for Bedrock."""
+"""The adapter for botocore, through which boto3 calls Bedrock."""
 
 import sys
-from collections.abc import Callable
-from functools import partial
 from types import ModuleType
 from typing import Any
 
-from pytest_agentopt.wire.patches import Patches
-from pytest_agentopt.wire.transports.base import (
-    Listener,
-    Rewriter,
-    lower_case,
-    mock_in_force,
-    rewriting,
-)
-from pytest_agentopt.wire.transports.sockets import watched
-from pytest_agentopt.wire.transports.urllib3 import Prepared, Tap, as_bytes, from_memory
+from pytest_agentopt.wire.outcome import Recording
+from pytest_agentopt.wire.transports.adapter import SendMethod, mock_in_force
+from pytest_agentopt.wire.transports.base import Exchange
+from pytest_agentopt.wire.transports.urllib3 import Prepared, Tap, from_memory
 
 
-def patch(httpsession: ModuleType, patches: Patches, listener: Listener) -> None:
-    patches.wrap(httpsession.URLLib3Session, "send", watched(partial(_send, listener)))
+def send_methods(httpsession: ModuleType) -> list[SendMethod]:
+    return [SendMethod(httpsession.URLLib3Session, "send", _BotocoreRequest)]
 
 
-def patch_outer(httpsession: ModuleType, patches: Patches, rewriter: Rewriter) -> None:
-    patches.wrap(httpsession.URLLib3Session, "send", rewriting(rewriter, Prepared))
+class _BotocoreRequest(Prepared):
+    """A request that a `URLLib3Session` is about to send."""
 
+    def mock(self) -> str:
+        return mock_in_force()
 
-def _send(listener: Listener, original: Callable[..., Any], session: Any, request: Any) -> Any:
-    exchange = None
-    if listener.watches(request.method, request.url.partition("?")[0]):
-        content = as_bytes(request.body)
-        exchange = listener.begin(
-            request.url, lower_case(request.headers), content, mock_in_force()
-        )
-    if exchange is None:
-        return original(session, request)
-    if recording := exchange.admit():
+    def discard(self, response: Any) -> None:
+        """Do nothing, as botocore's response has no `close`."""
+
+    def replay(self, recording: Recording) -> Any:
         raw = from_memory(recording.status, recording.headers, recording.body)
         response_type = sys.modules["botocore.awsrequest"].AWSResponse
-        return response_type(request.url, recording.status, raw.headers, raw)
-    with exchange.sending():
-        response = original(session, request)
-    reply = exchange.respond(
-        response.status_code, lower_case(response.headers), by_network=True, decode=None
-    )
-    if not request.stream_output:
-        list(exchange.relay([response.content]))
-    else:
-        response.raw = Tap(response.raw, exchange, read_ahead=not reply.is_stream)
-    return response
+        return response_type(self.url, recording.status, raw.headers, raw)
+
+    def tap(self, exchange: Exchange, response: Any) -> None:
+        reply = self.respond(exchange, response, by_network=True)
+        if self._request.stream_output:
+            response.raw = Tap(response.raw, exchange, read_ahead=not reply.is_stream)
+        else:  # botocore has read the body already.
+            list(exchange.relay([response.content]))

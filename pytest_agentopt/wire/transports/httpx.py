@@ -7,45 +7,36 @@ and before the body is read, whatever transport is below it.
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, closing
 from datetime import timedelta
-from functools import partial
+from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
 from pytest_agentopt.wire.outcome import Recording
-from pytest_agentopt.wire.patches import Patches
 from pytest_agentopt.wire.reply import Decode
-from pytest_agentopt.wire.transports.base import (
-    Exchange,
-    Listener,
-    Outgoing,
-    Rewriter,
-    Rewritten,
-    each_of,
-    mock_in_force,
-    rewriting,
-)
-from pytest_agentopt.wire.transports.sockets import watched
+from pytest_agentopt.wire.transports.adapter import SendMethod, StackRequest, mock_in_force
+from pytest_agentopt.wire.transports.base import Exchange, Rewritten, each_of
 
 _IN_PROCESS_TRANSPORTS = ("MockTransport", "ASGITransport", "WSGITransport")
 
 
-def patch(httpx: ModuleType, patches: Patches, listener: Listener) -> None:
-    if hasattr(httpx, "Client"):
-        adapter = _HttpxAdapter(httpx, listener)
-        patches.wrap(httpx.Client, "_send_single_request", watched(adapter.send))
-        patches.wrap(httpx.AsyncClient, "_send_single_request", watched(adapter.send_async))
+def send_methods(httpx: ModuleType) -> list[SendMethod]:
+    if not hasattr(httpx, "Client"):
+        return []
+    name = "_send_single_request"
+    return [
+        SendMethod(httpx.Client, name, partial(_HttpxRequest, httpx)),
+        SendMethod(httpx.AsyncClient, name, partial(_AsyncHttpxRequest, httpx), is_async=True),
+    ]
 
 
-def patch_outer(httpx: ModuleType, patches: Patches, rewriter: Rewriter) -> None:
-    if hasattr(httpx, "Client"):
-        patches.wrap(httpx.Client, "_send_single_request", rewriting(rewriter, _HttpxRequest))
-        send_async = rewriting(rewriter, _AsyncHttpxRequest, is_async=True)
-        patches.wrap(httpx.AsyncClient, "_send_single_request", send_async)
+class _HttpxRequest(StackRequest):
+    _transport_method = "handle_request"
 
-
-class _HttpxRequest(Outgoing):
-    def __init__(self, original: Callable[..., Any], client: Any, request: Any) -> None:
+    def __init__(
+        self, httpx: ModuleType, original: Callable[..., Any], client: Any, request: Any
+    ) -> None:
         self.method, self.url = request.method, str(request.url)
+        self._httpx, self._client = httpx, client
         self._send, self._request = partial(original, client), request
 
     def headers(self) -> dict[str, str]:
@@ -70,14 +61,85 @@ class _HttpxRequest(Outgoing):
         with closing(response):
             return response.read()
 
+    def mock(self) -> str:
+        transport_for, method = self._client._transport_for_url, self._transport_method
+        transport = transport_for(self._request.url)
+        name = type(transport).__name__
+        pool = getattr(transport, "_pool", None)
+        return mock_in_force(
+            transport_for, getattr(transport, method, None), getattr(pool, method, None)
+        ) or (name if name in _IN_PROCESS_TRANSPORTS else "")
+
+    def replay(self, recording: Recording) -> Any:
+        response = self._httpx.Response(
+            recording.status,
+            headers=recording.headers,
+            stream=self._httpx.ByteStream(recording.body),
+            request=self._request,
+            default_encoding=self._client._default_encoding,
+        )
+        response.elapsed = timedelta(seconds=recording.latency_s)
+        return response
+
+    def tap(self, exchange: Exchange, response: Any) -> Any:
+        kind = _stream_type(_SyncTap, self._httpx.SyncByteStream)
+        tap = self._insert_tap(kind, exchange, response)
+        if tap and not response.is_success:  # An SDK may retry without reading why it failed.
+            with closing(tap):
+                tap.chunks = list(tap)
+
+    def _insert_tap(self, kind: type, exchange: Exchange, response: Any) -> Any:
+        response.request = self._request
+        headers = _plain(response.headers)
+        was_read = response.is_closed  # As a mock's reply may be.
+        reply = exchange.respond(
+            response.status_code,
+            headers,
+            by_network="network_stream" in response.extensions,
+            decode=None if was_read else self._decoder(headers.get("content-encoding")),
+        )
+        if reply.hides_usage:
+            for name in headers.keys() & {"content-encoding", "content-length"}:
+                del response.headers[name]
+        if was_read:
+            response._content = b"".join(exchange.relay([response.content]))
+            return None
+        response.stream = kind(response.stream, exchange)
+        return response.stream
+
+    def _decoder(self, encoding: str | None) -> Decode | None:
+        """The client's own decoder, so that whatever it can offer, we can read."""
+        if encoding is None:
+            return None
+        blank = self._httpx.Response(200, headers={"content-encoding": encoding}, stream=())
+        decoder = blank._get_content_decoder()
+
+        def decode(chunk: bytes) -> bytes:
+            decoded = decoder.decode(chunk)
+            return decoded if isinstance(decoded, bytes) else b"".join(decoded)
+
+        return decode
+
 
 class _AsyncHttpxRequest(_HttpxRequest):
+    _transport_method = "handle_async_request"
+
     def content(self) -> Any:
         return self._request.aread()
 
     async def read(self, response: Any) -> Any:
         async with aclosing(response):
             return await response.aread()
+
+    def discard(self, response: Any) -> Any:
+        return response.aclose()
+
+    async def tap(self, exchange: Exchange, response: Any) -> None:
+        kind = _stream_type(_AsyncTap, self._httpx.AsyncByteStream)
+        tap = self._insert_tap(kind, exchange, response)
+        if tap and not response.is_success:
+            async with aclosing(tap):
+                tap.chunks = [chunk async for chunk in tap]
 
 
 class _HttpxTap:
@@ -112,123 +174,10 @@ class _AsyncTap(_HttpxTap):
         await self._stream.aclose()
 
 
-class _HttpxAdapter:
-    def __init__(self, httpx: ModuleType, listener: Listener) -> None:
-        self._listener = listener
-        self._httpx = httpx
-        self._sync_tap = type("Tap", (_SyncTap, httpx.SyncByteStream), {})
-        self._async_tap = type("Tap", (_AsyncTap, httpx.AsyncByteStream), {})
-
-    def send(self, original: Callable[..., Any], client: Any, request: Any) -> Any:
-        exchange = None
-        if self._listener.watches(request.method, str(request.url).partition("?")[0]):
-            exchange = _begin(self._listener, client, request, request.read(), "handle_request")
-        if exchange is None:
-            return original(client, request)
-        if recording := exchange.admit():
-            return self._replay(recording, client, request)
-        with exchange.sending():
-            response = original(client, self._outgoing(exchange, request))
-            if exchange.should_resend_as_written(response.status_code):
-                response.close()
-                response = original(client, request)
-        tap = self._tap(self._sync_tap, exchange, request, response)
-        if tap and not response.is_success:  # An SDK may retry without reading why it failed.
-            try:
-                tap.chunks = list(tap)
-            finally:
-                tap.close()
-        return response
-
-    async def send_async(self, original: Callable[..., Any], client: Any, request: Any) -> Any:
-        exchange = None
-        if self._listener.watches(request.method, str(request.url).partition("?")[0]):
-            exchange = _begin(
-                self._listener, client, request, await request.aread(), "handle_async_request"
-            )
-        if exchange is None:
-            return await original(client, request)
-        if recording := await exchange.admit_async():
-            return self._replay(recording, client, request)
-        with exchange.sending():
-            response = await original(client, self._outgoing(exchange, request))
-            if exchange.should_resend_as_written(response.status_code):
-                await response.aclose()
-                response = await original(client, request)
-        tap = self._tap(self._async_tap, exchange, request, response)
-        if tap and not response.is_success:
-            try:
-                tap.chunks = [chunk async for chunk in tap]
-            finally:
-                await tap.aclose()
-        return response
-
-    def _outgoing(self, exchange: Exchange, request: Any) -> Any:
-        content = exchange.ask_for_usage()
-        if content is None:
-            return request
-        amended = object.__new__(type(request))  # The constructor would check it all again.
-        headers = request.headers.copy()
-        if "transfer-encoding" not in headers:
-            headers["Content-Length"] = str(len(content))
-        stream = self._httpx.ByteStream(content)
-        vars(amended).update(vars(request), headers=headers, stream=stream, _content=content)
-        return amended
-
-    def _tap(self, kind: type, exchange: Exchange, request: Any, response: Any) -> Any:
-        response.request = request
-        headers = _plain(response.headers)
-        was_read = response.is_closed  # As a mock's reply may be.
-        reply = exchange.respond(
-            response.status_code,
-            headers,
-            by_network="network_stream" in response.extensions,
-            decode=None if was_read else self._decoder(headers.get("content-encoding")),
-        )
-        if reply.hides_usage:
-            for name in headers.keys() & {"content-encoding", "content-length"}:
-                del response.headers[name]
-        if was_read:
-            response._content = b"".join(exchange.relay([response.content]))
-            return None
-        response.stream = kind(response.stream, exchange)
-        return response.stream
-
-    def _decoder(self, encoding: str | None) -> Decode | None:
-        """The client's own decoder, so that whatever it can offer, we can read."""
-        if encoding is None:
-            return None
-        blank = self._httpx.Response(200, headers={"content-encoding": encoding}, stream=())
-        decoder = blank._get_content_decoder()
-
-        def decode(chunk: bytes) -> bytes:
-            decoded = decoder.decode(chunk)
-            return decoded if isinstance(decoded, bytes) else b"".join(decoded)
-
-        return decode
-
-    def _replay(self, recording: Recording, client: Any, request: Any) -> Any:
-        response = self._httpx.Response(
-            recording.status,
-            headers=recording.headers,
-            stream=self._httpx.ByteStream(recording.body),
-            request=request,
-            default_encoding=client._default_encoding,
-        )
-        response.elapsed = timedelta(seconds=recording.latency_s)
-        return response
-
-
-def _begin(
-    listener: Listener, client: Any, request: Any, content: bytes, method: str
-) -> Exchange | None:
-    transport = client._transport_for_url(request.url)
-    name = type(transport).__name__
-    pool = getattr(transport, "_pool", None)
-    mock = mock_in_force(
-        client._transport_for_url, getattr(transport, method, None), getattr(pool, method, None)
-    ) or (name if name in _IN_PROCESS_TRANSPORTS else "")
-    return listener.begin(str(request.url), _plain(request.headers), content, mock)
+@cache
+def _stream_type(tap: type, base: type) -> type:
+    """Return `tap` as a subclass of one of httpx's stream types, which a response checks for."""
+    return type("Tap", (tap, base), {})
 
 
 def _plain(headers: Any) -> dict[str, str]:

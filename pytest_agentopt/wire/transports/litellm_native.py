@@ -11,7 +11,7 @@ from pytest_agentopt.wire.transports.base import Listener
 _PAID_ROUTES = ("chat_completions", "messages", "responses", "embeddings", "ocr", "transcription")
 
 
-def patch(runtime: ModuleType, patches: Patches, listener: Listener) -> None:
+def patch(listener: Listener, runtime: ModuleType, patches: Patches) -> None:
     for name in ("attempt", "aattempt"):
         if hasattr(runtime, name):
             patches.wrap(runtime, name, partial(_attempt, listener))

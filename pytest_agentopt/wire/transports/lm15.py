@@ -8,39 +8,23 @@ from types import ModuleType
 from typing import Any
 
 from pytest_agentopt.wire.outcome import Recording
-from pytest_agentopt.wire.patches import Patches
-from pytest_agentopt.wire.transports.base import (
-    Exchange,
-    Listener,
-    Outgoing,
-    Rewriter,
-    Rewritten,
-    each_of,
-    lower_case,
-    rewriting,
-)
-from pytest_agentopt.wire.transports.sockets import watched
+from pytest_agentopt.wire.transports.adapter import SendMethod, StackRequest
+from pytest_agentopt.wire.transports.base import Exchange, Rewritten, each_of, lower_case
 
 
-def patch(module: ModuleType, patches: Patches, listener: Listener) -> None:
+def send_methods(module: ModuleType) -> list[SendMethod]:
     if hasattr(module, "StdlibTransport"):
-        send = partial(_send, listener, module.TransportResponse)
-        patches.wrap(module.StdlibTransport, "stream", watched(send))
-    else:
-        send = partial(_send_async, listener, module.AsyncTransportResponse)
-        patches.wrap(module.StdlibAsyncTransport, "_do_stream", watched(send))
+        request = partial(_Lm15Request, module.TransportResponse)
+        return [SendMethod(module.StdlibTransport, "stream", request)]
+    async_request = partial(_AsyncLm15Request, module.AsyncTransportResponse)
+    return [SendMethod(module.StdlibAsyncTransport, "_do_stream", async_request, is_async=True)]
 
 
-def patch_outer(module: ModuleType, patches: Patches, rewriter: Rewriter) -> None:
-    if hasattr(module, "StdlibTransport"):
-        patches.wrap(module.StdlibTransport, "stream", rewriting(rewriter, _Lm15Request))
-    else:
-        send = rewriting(rewriter, _AsyncLm15Request, is_async=True)
-        patches.wrap(module.StdlibAsyncTransport, "_do_stream", send)
-
-
-class _Lm15Request(Outgoing):
-    def __init__(self, original: Callable[..., Any], transport: Any, request: Any) -> None:
+class _Lm15Request(StackRequest):
+    def __init__(
+        self, response_type: type, original: Callable[..., Any], transport: Any, request: Any
+    ) -> None:
+        self._response_type = response_type
         self.method, self.url = request.method, request.url
         self._send, self._request = partial(original, transport), request
 
@@ -65,6 +49,22 @@ class _Lm15Request(Outgoing):
     def discard(self, response: Any) -> Any:
         return response.read()
 
+    def replay(self, recording: Recording) -> Any:
+        return self._response_type(**_head(recording), chunks=iter([recording.body]), release=bool)
+
+    def tap(self, exchange: Exchange, response: Any) -> None:
+        self.respond(exchange, response, by_network=True)
+        release = response._release
+
+        def finish(body_consumed: bool) -> Any:
+            exchange.finish()
+            return release(body_consumed)  # An async response awaits this.
+
+        response._chunks, response._release = self._relay(exchange, response._chunks), finish
+
+    def _relay(self, exchange: Exchange, chunks: Any) -> Any:
+        return exchange.relay(chunks)
+
 
 class _AsyncLm15Request(_Lm15Request):
     async def read(self, response: Any) -> Any:
@@ -72,72 +72,12 @@ class _AsyncLm15Request(_Lm15Request):
         response._chunks = each_of(body)
         return body
 
+    def replay(self, recording: Recording) -> Any:
+        chunks = each_of(recording.body)
+        return self._response_type(**_head(recording), chunks=chunks, release=_nothing)
 
-def _send(
-    listener: Listener, kind: type, original: Callable[..., Any], transport: Any, request: Any
-) -> Any:
-    exchange = _begin(listener, request)
-    if exchange is None:
-        return original(transport, request)
-    if recording := exchange.admit():
-        return kind(**_head(recording), chunks=iter([recording.body]), release=bool)
-    with exchange.sending():
-        response = original(transport, _outgoing(exchange, request))
-        if exchange.should_resend_as_written(response.status):
-            response.read()
-            response = original(transport, request)
-    _respond(exchange, response)
-    release = response._release
-
-    def finish(body_consumed: bool) -> None:
-        exchange.finish()
-        release(body_consumed)
-
-    response._chunks, response._release = exchange.relay(response._chunks), finish
-    return response
-
-
-async def _send_async(
-    listener: Listener, kind: type, original: Callable[..., Any], transport: Any, request: Any
-) -> Any:
-    exchange = _begin(listener, request)
-    if exchange is None:
-        return await original(transport, request)
-    if recording := await exchange.admit_async():
-        return kind(**_head(recording), chunks=each_of(recording.body), release=_nothing)
-    with exchange.sending():
-        response = await original(transport, _outgoing(exchange, request))
-        if exchange.should_resend_as_written(response.status):
-            await response.read()
-            response = await original(transport, request)
-    _respond(exchange, response)
-    release = response._release
-
-    async def finish(body_consumed: bool) -> None:
-        exchange.finish()
-        await release(body_consumed)
-
-    response._chunks, response._release = exchange.relay_async(response._chunks), finish
-    return response
-
-
-def _begin(listener: Listener, request: Any) -> Exchange | None:
-    if not listener.watches(request.method, request.url.partition("?")[0]):
-        return None
-    return listener.begin(request.url, lower_case(dict(request.headers)), request.body, "")
-
-
-def _outgoing(exchange: Exchange, request: Any) -> Any:
-    content = exchange.ask_for_usage()
-    if content is None:
-        return request
-    headers = [pair for pair in request.headers if pair[0].lower() != "content-length"]
-    return replace(request, body=content, headers=headers)
-
-
-def _respond(exchange: Exchange, response: Any) -> None:
-    headers = lower_case(dict(response.headers))
-    exchange.respond(response.status, headers, by_network=True, decode=None)
+    def _relay(self, exchange: Exchange, chunks: Any) -> Any:
+        return exchange.relay_async(chunks)
 
 
 def _head(recording: Recording) -> dict[str, Any]:

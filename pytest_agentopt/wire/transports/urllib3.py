@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from copy import copy
 from typing import Any
 
-from pytest_agentopt.wire.transports.base import Exchange, Outgoing, Rewritten, lower_case
+from pytest_agentopt.wire.transports.adapter import StackRequest
+from pytest_agentopt.wire.transports.base import Exchange, Rewritten, lower_case
 
 
 class Tap(io.RawIOBase):
@@ -106,14 +107,14 @@ def _read_ahead(chunks: Iterator[bytes]) -> Iterator[bytes]:
     return again()
 
 
-class Prepared(Outgoing):
+class Prepared(StackRequest):
     """A prepared request of either library."""
 
     def __init__(
         self, original: Callable[..., Any], sender: Any, request: Any, *args: Any, **kwargs: Any
     ) -> None:
         self.method, self.url = request.method, request.url
-        self._request = request
+        self._original, self._sender, self._request = original, sender, request
         self._send: Callable[[Any], Any] = lambda each: original(sender, each, *args, **kwargs)
 
     def headers(self) -> dict[str, str]:
