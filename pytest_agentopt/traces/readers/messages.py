@@ -10,10 +10,10 @@ from typing import Any
 
 from pytest_agentopt.traces.readers.values import decoded, first
 from pytest_agentopt.traces.span import Said
+from pytest_agentopt.wire.formats.conversation import standard_role
 from pytest_agentopt.wire.formats.transcript import LONGEST_TEXT, Message, messages_in, reply_in
 
-_ROLES = {"human": "user", "ai": "assistant"}
-_SPEAKERS = ("system", "developer", "user", "assistant", "model", "tool", "function")
+_SPEAKERS = ("system", "user", "assistant", "tool")
 _LANGCHAIN_TYPES = ("human", "ai", "system", "tool")
 _WRAPPERS = ("message", "message_content", "tool_call")
 _REPLY_LISTS = ("choices", "candidates", "output", "content")
@@ -53,8 +53,7 @@ def output_in(recorded: Any) -> Said | None:
 
 def question_in(messages: Sequence[Message]) -> Said | None:
     """The user's message, or the conversation up to the last one if there are several."""
-    named = (each._replace(role=_role(each.role)) for each in messages)
-    said = [each for each in named if each.role in ("user", "assistant") and each.text.strip()]
+    said = [each for each in messages if each.role in ("user", "assistant") and each.text.strip()]
     asked = [at for at, each in enumerate(said) if each.role == "user"]
     if len(asked) > 1:
         return Said([{"role": x.role, "content": x.text} for x in said[: asked[-1] + 1]])
@@ -104,20 +103,15 @@ def _flat(value: Any) -> Iterator[Any]:
         yield value
 
 
-def _role(given: Any) -> str:
-    role = str(given).strip().lower()
-    return _ROLES.get(role, role)
-
-
 def _is_turn(value: Any) -> bool:
     return isinstance(value, dict) and (
-        _role(value.get("role")) in _SPEAKERS
+        standard_role(value.get("role")) in _SPEAKERS
         or ("content" in value and value.get("type") in _LANGCHAIN_TYPES)
     )
 
 
 def _turn(turn: dict[str, Any]) -> dict[str, Any]:
-    role = _role(first(turn, "role", "type"))
+    role = standard_role(first(turn, "role", "type"))
     content = first(turn, "content", "parts", "contents", "text")
     listed = decoded(content)
     if isinstance(listed, list) and listed and all(map(_is_part, listed)):

@@ -6,13 +6,32 @@ Formats borrow each other's shapes, so each is known by its fields. A plugin's f
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from pytest_agentopt.wire.formats.base import Json
 from pytest_agentopt.wire.formats.fields import dig
 
 SYSTEM_FIELDS = ("system", "instructions", "systemInstruction", "system_instruction")
+_ROLES = {
+    "model": "assistant",
+    "ai": "assistant",
+    "human": "user",
+    "developer": "system",
+    "function": "tool",
+}
+_TEXT_FIELDS = ("text", "refusal", "transcript", "generation", "outputText", "completion")
+_TEXT_HOLDERS = (
+    "choices",
+    "candidates",
+    "results",
+    "output",
+    "outputs",
+    "message",
+    "content",
+    "parts",
+)
+_THOUGHTS = ("thinking", "redacted_thinking", "reasoning", "reasoning_text")
 _CALL_WRAPPERS = ("function", "custom", "functionCall", "function_call", "toolUse")
 _NAMED_CALLS = ("function_call", "custom_tool_call", "tool_use", "mcp_approval_request")
 _UNNAMED_CALLS = ("computer_call", "local_shell_call", "shell_call", "apply_patch_call")
@@ -24,7 +43,7 @@ _SCHEMA_FIELDS = (
     *("parameters", "input_schema", "inputSchema"),
     *("parametersJsonSchema", "parameters_json_schema"),
 )
-_HOLDERS = ("choices", "candidates", "output", "message", "content", "parts", "tool_calls")
+_CALL_HOLDERS = ("choices", "candidates", "output", "message", "content", "parts", "tool_calls")
 ABOUT_TOOLS = re.compile(rb'tool|unction|_call|partial_json|rror|xception|"bytes"')
 """An event of a stream that lacks this has no part of a tool call, and no error."""
 _ERROR_TEXT = re.compile(
@@ -46,6 +65,40 @@ class ToolResult(NamedTuple):
     is_error: bool
 
 
+class RawResult(NamedTuple):
+    """A tool's result as a request holds it, before its content is read as text."""
+
+    content: Any
+    is_flagged: bool = False  # The request itself marks it as an error.
+    text: str = ""  # Gemini's result is data, and this is its JSON.
+
+
+def standard_role(name: object) -> str:
+    """Return "system", "user", "assistant" or "tool" for any known name of one of those."""
+    role = str(name or "").strip().lower()
+    return _ROLES.get(role, role)
+
+
+def texts_in(value: Any, describe: Callable[[Json], str | None] | None = None) -> Iterator[str]:
+    """Yield each text in a message or a reply, leaving out the model's thoughts.
+
+    `describe` may give words for a part that has no text, such as an image.
+    """
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list):
+        for each in value:
+            yield from texts_in(each, describe)
+    elif isinstance(value, dict) and not (value.get("type") in _THOUGHTS or value.get("thought")):
+        if text := next((value[x] for x in _TEXT_FIELDS if isinstance(value.get(x), str)), ""):
+            yield text
+        elif describe and (words := describe(value)) is not None:
+            yield words
+        else:
+            for name in _TEXT_HOLDERS:
+                yield from texts_in(value.get(name), describe)
+
+
 def turns_of(body: Json) -> list[Any]:
     turns = body.get("messages") or body.get("input") or body.get("contents")
     return turns if isinstance(turns, list) else []
@@ -53,14 +106,14 @@ def turns_of(body: Json) -> list[Any]:
 
 def system_of(body: Json) -> str:
     own = (turn for turn in turns_of(body) if dig(turn, "role") in ("system", "developer"))
-    return "\n".join(_texts([*map(body.get, SYSTEM_FIELDS), *own]))
+    return "\n".join(texts_in([*map(body.get, SYSTEM_FIELDS), *own]))
 
 
 def first_user_text(body: Json) -> str:
     """Return the first user message. A request that is one bare text is that message."""
     turns = turns_of(body) or [body.get("input") or body.get("prompt") or body.get("contents")]
     own = (x for x in turns if isinstance(x, str) or dig(x, "role") == "user" or _has_no_role(x))
-    return "\n".join(_texts([next(own, None)]))
+    return "\n".join(texts_in([next(own, None)]))
 
 
 def _has_no_role(turn: Any) -> bool:
@@ -92,7 +145,7 @@ def tool_calls_in(value: Any) -> Iterator[ToolCall]:
             action = each.get("action") or each.get("operation")
             yield ToolCall(str(kind).removesuffix("_call"), action, is_json=False)
         for name, held in each.items() if kind not in _NAMED_CALLS else ():
-            if name in _HOLDERS and isinstance(held, list | dict):
+            if name in _CALL_HOLDERS and isinstance(held, list | dict):
                 yield from tool_calls_in(held)
 
 
@@ -115,19 +168,34 @@ def streamed_tool_calls(events: Iterable[Json]) -> list[ToolCall]:
 
 
 def tool_results_in(turn: Any) -> Iterator[ToolResult]:
+    """Yield the results that a turn holds, each with whether it is marked or worded as an error."""
+    parts = _listed(dig(turn, "content") or dig(turn, "parts"))
+    for result in filter(None, [result_of_turn(turn), *map(result_of_part, parts)]):
+        text = result.text or "\n".join(texts_in(result.content))
+        ends = text[:200] + text[200:][-100:]
+        yield ToolResult(text, result.is_flagged or bool(_ERROR_TEXT.search(ends)))
+
+
+def result_of_turn(turn: Any) -> RawResult | None:
+    """Return the tool's result, if the whole turn is one, as in OpenAI's formats."""
     if dig(turn, "role") in ("tool", "function") and "parts" not in turn:
-        yield _result(turn.get("content"), False)
-    elif str(dig(turn, "type")).endswith("_call_output"):
-        yield _result(turn.get("output"), turn.get("status") == "failed")
-    for part in _listed(dig(turn, "content") or dig(turn, "parts")):
-        if dig(part, "type") == "tool_result":
-            yield _result(part.get("content"), bool(part.get("is_error")))
-        elif result := dig(part, "toolResult"):
-            yield _result(result.get("content"), result.get("status") == "error")
-        elif result := dig(part, "functionResponse") or dig(part, "function_response"):
-            yield _result(
-                json.dumps(result.get("response")), bool(dig(result, "response", "error"))
-            )
+        return RawResult(turn.get("content"))
+    if str(dig(turn, "type")).endswith("_call_output"):
+        return RawResult(turn.get("output"), turn.get("status") == "failed")
+    return None
+
+
+def result_of_part(part: Any) -> RawResult | None:
+    """Return the tool's result, if this part of an Anthropic, Bedrock or Gemini turn is one."""
+    if dig(part, "type") == "tool_result":
+        return RawResult(part.get("content"), bool(part.get("is_error")))
+    if result := dig(part, "toolResult"):
+        return RawResult(result.get("content"), result.get("status") == "error")
+    if result := dig(part, "functionResponse") or dig(part, "function_response"):
+        data = result.get("response")
+        content = [{"json": data}, result.get("parts")]
+        return RawResult(content, bool(dig(data, "error")), json.dumps(data))
+    return None
 
 
 def is_malformed(call: ToolCall, tools: Mapping[str, Json]) -> bool:
@@ -138,16 +206,6 @@ def is_malformed(call: ToolCall, tools: Mapping[str, Json]) -> bool:
         return True
     required = _listed(dig(tools.get(call.name), "required"))
     return any(name not in call.arguments for name in required if isinstance(name, str))
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, list):
-        for each in value:
-            yield from _texts(each)
-    elif isinstance(value, dict):
-        yield from _texts(value.get("text") or value.get("content") or value.get("parts"))
 
 
 def _tools(value: Any) -> Iterator[tuple[str, Json]]:
@@ -194,11 +252,6 @@ def _parsed(arguments: Any) -> Any:
         return json.loads(arguments) if arguments.strip() else {}
     except (ValueError, RecursionError):
         return arguments
-
-
-def _result(content: Any, is_flagged: bool) -> ToolResult:
-    text = "\n".join(_texts(content))
-    return ToolResult(text, is_flagged or bool(_ERROR_TEXT.search(text[:200] + text[200:][-100:])))
 
 
 def _listed(value: Any) -> list[Any]:

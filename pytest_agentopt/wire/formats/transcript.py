@@ -8,17 +8,13 @@ from typing import Any, NamedTuple
 
 from pytest_agentopt.wire.formats import conversation
 from pytest_agentopt.wire.formats.base import Json
-from pytest_agentopt.wire.formats.conversation import ToolCall
+from pytest_agentopt.wire.formats.conversation import ToolCall, standard_role, texts_in
 from pytest_agentopt.wire.formats.fields import dig
 
 LONGEST_TEXT = 100_000
-_ROLES = {"model": "assistant", "developer": "system", "function": "tool"}
 TURN_FIELDS = ("messages", "contents", "input", "prompt", "inputText", "texts", "requests")
-_TEXT_FIELDS = ("text", "refusal", "transcript", "generation", "outputText", "completion")
-_HOLDERS = ("choices", "candidates", "results", "output", "outputs", "message", "content", "parts")
 _FILE_WORDS = re.compile(r"image|file|audio|video|document|inline_?data", re.IGNORECASE)
 _ENCODED = re.compile(r"[A-Za-z0-9+/_-]{400,}={0,2}")
-_THOUGHTS = ("thinking", "redacted_thinking", "reasoning", "reasoning_text")
 
 
 class ToolUse(NamedTuple):
@@ -69,60 +65,37 @@ def _messages(turn: Any) -> Iterator[Message]:
     if not isinstance(turn, dict):
         yield Message("user", _text(turn) or "[tokens]")
         return
-    role, content = str(turn.get("role") or ""), turn.get("content")
-    if isinstance(content, str) and len(turn) == 2 and role != "function":  # By far the most usual.
-        yield Message(_ROLES.get(role, role or "user"), _tidy(content))
+    role, content = standard_role(turn.get("role")), turn.get("content")
+    if isinstance(content, str) and len(turn) == 2:  # This is by far the most usual shape.
+        yield Message(role or "user", _tidy(content))
         return
-    kind = str(turn.get("type") or "")
-    if role in ("tool", "function") and "parts" not in turn:
-        yield Message("tool", _text(content))
-        return
-    if kind.endswith("_call_output"):
-        yield Message("tool", _text(turn.get("output")))
+    if result := conversation.result_of_turn(turn):
+        yield Message("tool", _text(result.content))
         return
     parts = content or turn.get("parts") or ([] if role else turn)
     others = []
     for part in parts if isinstance(parts, list) else [parts]:
-        if (result := _result_in(part)) is None:
-            others.append(part)
+        if result := conversation.result_of_part(part):
+            yield Message("tool", _text(result.content))
         else:
-            yield Message("tool", result)
+            others.append(part)
     text, uses = _text(others), _uses(conversation.tool_calls_in(turn))
     if text or uses:
-        yield Message(_ROLES.get(role, role or ("assistant" if uses else "user")), text, uses)
-
-
-def _result_in(part: Any) -> str | None:
-    if dig(part, "type") == "tool_result":
-        return _text(part.get("content"))
-    if result := dig(part, "toolResult"):
-        return _text(result.get("content"))
-    if result := dig(part, "functionResponse") or dig(part, "function_response"):
-        return _text([{"json": result.get("response")}, result.get("parts")])
-    return None
+        yield Message(role or ("assistant" if uses else "user"), text, uses)
 
 
 def _text(value: Any) -> str:
-    return _tidy("\n".join(filter(None, _texts(value))))
+    return _tidy("\n".join(filter(None, texts_in(value, _describe))))
 
 
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, list):
-        for each in value:
-            yield from _texts(each)
-    elif isinstance(value, dict) and not (value.get("type") in _THOUGHTS or value.get("thought")):
-        kind = str(value.get("type") or next(filter(_FILE_WORDS.search, value), ""))
-        if text := next((value[x] for x in _TEXT_FIELDS if isinstance(value.get(x), str)), ""):
-            yield text
-        elif "json" in value:
-            yield _json(value["json"])
-        elif (word := _FILE_WORDS.search(kind)) and not kind.endswith(("_call", "_result")):
-            yield _stand_in("file" if "inline" in kind.lower() else word[0].lower(), value)
-        else:
-            for name in _HOLDERS:
-                yield from _texts(value.get(name))
+def _describe(part: Json) -> str | None:
+    """Return what a transcript shows for a part that is data or a file, and None for any other."""
+    if "json" in part:
+        return _json(part["json"])
+    kind = str(part.get("type") or next(filter(_FILE_WORDS.search, part), ""))
+    if (word := _FILE_WORDS.search(kind)) and not kind.endswith(("_call", "_result")):
+        return _stand_in("file" if "inline" in kind.lower() else word[0].lower(), part)
+    return None
 
 
 def _pieces(event: Json) -> Iterator[str]:
@@ -134,11 +107,12 @@ def _pieces(event: Json) -> Iterator[str]:
         yield str(dig(delta, "text") or dig(delta, "message", "content", "text") or "")
     elif choices := event.get("choices"):
         first = [each for each in choices if not each.get("index")]
-        yield from _texts([each.get("delta") or each.get("message") or each for each in first])
+        said = [each.get("delta") or each.get("message") or each for each in first]
+        yield from texts_in(said, _describe)
     elif isinstance(event.get("response"), str):
         yield event["response"]
     elif not kind.startswith("response."):
-        yield "\n".join(_texts(event))
+        yield "\n".join(texts_in(event, _describe))
 
 
 def _in_place_of_text(last: Json) -> str:
