@@ -47,11 +47,5 @@ def _folders_of(arguments: Mapping[str, Any]) -> list[Path]:
     here, command = Path(os.fsdecode(arguments.get("cwd") or ".")).absolute(), arguments["args"]
     words = command if isinstance(command, list | tuple) else str(command).split()
     paths = (here / os.fsdecode(word).strip("'\"") for word in words)
-    return [here, *(path.parent for path in paths if _is_a_file(path))]
-
-
-def _is_a_file(path: Path) -> bool:
-    try:
-        return path.is_file()
-    except OSError:  # A prompt is an argument too, and may be too long for a file's name.
-        return False
+    # A prompt is an argument too, and `Path.is_file` raises if it is too long for a file's name.
+    return [here, *(path.parent for path in paths if os.path.isfile(path))]  # noqa: PTH113

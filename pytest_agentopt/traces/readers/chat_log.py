@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
-from urllib.parse import unquote
 
 from pytest_agentopt.traces.readers.messages import answer_in, question_in
 from pytest_agentopt.traces.readers.token_counts import ABSURD, usage_in
@@ -70,8 +69,7 @@ def _body(message: Any) -> Any:
 
 def _in_url(fields: Fields) -> str:
     path = text(fields.get("url") or mapping(fields.get("request")).get("url")).partition("?")[0]
-    found = (each.model_in_path.search(path) for each in BUILT_IN if each.model_in_path)
-    return next((unquote(each[1]) for each in found if each and each[1]), "")
+    return next(filter(None, (each.model_in(path) for each in BUILT_IN)), "")
 
 
 def _events(reply: Any) -> list[Json]:

@@ -1,7 +1,6 @@
 """Anthropic's Messages API, direct and on Vertex."""
 
 import re
-from urllib.parse import unquote
 
 from pytest_agentopt.wire.formats.base import Json, Reading, Request, Usage, WireFormat
 from pytest_agentopt.wire.formats.fields import (
@@ -28,11 +27,10 @@ class Messages(WireFormat):
     marks_output = True
 
     def model(self, request: Request) -> str | None:
-        on_vertex = self._vertex_model(request)
-        return None if on_vertex == "count-tokens" else on_vertex or super().model(request)
+        return None if self.model_in(request.path) == "count-tokens" else super().model(request)
 
     def seller(self, request: Request) -> str | None:
-        return "google" if self._vertex_model(request) else None
+        return "google" if self.model_in(request.path) else None
 
     def read(self, event: Json, reading: Reading) -> None:
         kind = event.get("type")
@@ -52,10 +50,6 @@ class Messages(WireFormat):
             reading.usage_is_final = reading.usage_is_next = True
         if kind == "message_stop":
             reading.complete = reading.ended = True
-
-    def _vertex_model(self, request: Request) -> str:
-        found = self.path.search(request.path)
-        return unquote(found[1] or "") if found else ""
 
 
 def _read_block(block: object, reading: Reading) -> None:

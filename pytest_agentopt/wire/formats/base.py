@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import unquote
 
 Json = Mapping[str, Any]
 
@@ -105,9 +106,14 @@ class WireFormat(ABC):
     def has_prompt(self, request: Request) -> bool:
         return not self.prompt_fields or any(name in request.body for name in self.prompt_fields)
 
+    def model_in(self, path: str) -> str:
+        """Return the model that a request's path names, or "" if it names none."""
+        found = self.model_in_path.search(path) if self.model_in_path else None
+        return unquote(found[1] or "") if found else ""
+
     def model(self, request: Request) -> str | None:
-        """The model asked for, or None if this is not a call in this format after all."""
-        model = request.body.get("model")
+        """Return the model asked for, or None if this is not a call in this format after all."""
+        model = self.model_in(request.path) or request.body.get("model")
         return model if isinstance(model, str) else None
 
     @abstractmethod

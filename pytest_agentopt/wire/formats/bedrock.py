@@ -5,7 +5,6 @@ import re
 from base64 import b64decode
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import unquote
 
 from pytest_agentopt.wire.formats.anthropic import Messages
 from pytest_agentopt.wire.formats.base import Json, Reading, Request, Usage, WireFormat
@@ -27,10 +26,6 @@ class _Bedrock(WireFormat):
 
     vendor = "aws"
     model_in_path = re.compile(r"/model/(.+)/[\w-]+$")
-
-    def model(self, request: Request) -> str | None:
-        found = self.path.search(request.path)
-        return unquote(found[1]) if found else None
 
     def seller(self, request: Request) -> str | None:
         return "aws"

@@ -69,8 +69,6 @@ def _table(provider: str, flavor: str) -> tuple[list[str], dict[str, list[tuple[
 
 
 def reported_cost(usage: Any) -> float | None:
-    if "cost" not in usage and "cost_in_usd_ticks" not in usage:
-        return None
     if ticks := _amount(dig(usage, "cost_in_usd_ticks")):
         return ticks / _XAI_TICKS_PER_USD
     # OpenRouter's is a number, and Perplexity's an object.

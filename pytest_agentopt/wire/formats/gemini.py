@@ -1,9 +1,8 @@
 """Gemini's API and Vertex AI."""
 
 import re
-from urllib.parse import unquote
 
-from pytest_agentopt.wire.formats.base import Json, Reading, Request, Usage, WireFormat
+from pytest_agentopt.wire.formats.base import Json, Reading, Usage, WireFormat
 from pytest_agentopt.wire.formats.fields import dig, extract
 
 _VERTEX_TIERS = {"ON_DEMAND_PRIORITY": "priority", "ON_DEMAND_FLEX": "flex"}
@@ -17,10 +16,6 @@ class Gemini(WireFormat):
     endpoint = re.compile(r"(/v1\w*)?/\w+/[^/]+$")
     key_header = ("x-goog-api-key", "{}")
     marks_output = True
-
-    def model(self, request: Request) -> str | None:
-        found = self.path.search(request.path)
-        return unquote(found[1]) if found else None
 
     def read(self, event: Json, reading: Reading) -> None:
         reading.model = event.get("modelVersion") or reading.model

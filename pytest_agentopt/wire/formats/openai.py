@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from typing import Any
-from urllib.parse import unquote
 
 from pytest_agentopt.wire.formats.base import Json, Reading, Request, Usage, WireFormat
 from pytest_agentopt.wire.formats.fields import (
@@ -16,7 +15,6 @@ from pytest_agentopt.wire.formats.fields import (
     reported_cost,
 )
 
-_AZURE_DEPLOYMENT = re.compile(r"/openai/deployments/([^/]+)/")
 # These report a stream's usage unasked, so the agent expects it. Mistral rejects being asked.
 _TELL_UNASKED = ("mistral.ai", "openrouter.ai", "groq.com", "perplexity.ai")
 _NO_OUTPUT = ("role", "annotations", "channel", "index", "token_id")
@@ -38,16 +36,12 @@ _STILL_RUNNING = ("queued", "in_progress")
 
 class _OpenAI(WireFormat):
     vendor = "openai"
-    model_in_path = _AZURE_DEPLOYMENT
+    model_in_path = re.compile(r"/openai/deployments/([^/]+)/")  # Azure names a deployment.
     endpoint = re.compile(r"/((chat/)?completions|responses(/compact)?|embeddings)/?$")
     marks_output = True
 
-    def model(self, request: Request) -> str | None:
-        deployment = _AZURE_DEPLOYMENT.search(request.path)
-        return unquote(deployment[1]) if deployment else super().model(request)
-
     def seller(self, request: Request) -> str | None:
-        return "azure" if _AZURE_DEPLOYMENT.search(request.path) else None
+        return "azure" if self.model_in(request.path) else None
 
 
 class Chat(_OpenAI):

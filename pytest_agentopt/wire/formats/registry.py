@@ -1,31 +1,26 @@
 """The built-in formats, and recognising a request by its path and body on any host."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from pkgutil import resolve_name
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from pytest_agentopt.wire.formats import anthropic, bedrock, cohere, gemini, ollama, openai
 from pytest_agentopt.wire.formats.base import Request, WireFormat
+from pytest_agentopt.wire.formats.framing import parse
 
-
-def _load(*names: str) -> tuple[WireFormat, ...]:
-    return tuple(resolve_name(f"{__package__}.{name}")() for name in names)
-
-
-BUILT_IN = _load(
-    "openai:Chat",
-    "openai:Responses",
-    "anthropic:Messages",
-    "gemini:Gemini",
-    "bedrock:Converse",
-    "bedrock:Invoke",
-    "ollama:Ollama",
-    "cohere:Cohere",
+BUILT_IN = (
+    openai.Chat(),
+    openai.Responses(),
+    anthropic.Messages(),
+    gemini.Gemini(),
+    bedrock.Converse(),
+    bedrock.Invoke(),
+    ollama.Ollama(),
+    cohere.Cohere(),
 )
-EMBEDDINGS = _load("openai:Embeddings", "gemini:GeminiEmbeddings", "ollama:OllamaEmbeddings")
+EMBEDDINGS = (openai.Embeddings(), gemini.GeminiEmbeddings(), ollama.OllamaEmbeddings())
 
 FREE = re.compile(
     r"(count_?tokens|count-tokens|input_tokens|(de)?tokenize|moderations|cancel|/token|/api/show)$"
@@ -53,10 +48,7 @@ class Recognised(NamedTuple):
 def recognise(
     formats: Sequence[WireFormat], url: str, headers: Mapping[str, str], content: bytes
 ) -> Recognised | None:
-    try:
-        body = json.loads(content)
-    except ValueError:
-        return None
+    body = parse(content)
     if not isinstance(body, dict):
         return None
     request = Request(url, *_parts_of(url), headers, body)
