@@ -1,4 +1,4 @@
-"""What a call cost: as recorded, or else at the list's price on its day."""
+"""Works out what a traced call cost: as recorded, or else at the list price on its day."""
 
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -9,16 +9,20 @@ from pytest_agentopt.traces.readers.token_counts import UNITEMISED
 from pytest_agentopt.traces.span import Kind, Span
 
 _PRICES = PriceBook()
-_PRICE_PERIOD = 1800  # Seconds. No price changes oftener, and rates are cached by their time.
+# Times are rounded down to this many seconds, because rates are cached by their time.
+# No price changes more often.
+_PRICE_PERIOD = 1800
 
 
 class Cost(NamedTuple):
+    """A call's cost in dollars, which is None if it is unknown."""
+
     usd: float | None
     note: str = ""  # Why it is unknown, or else why it is doubtful.
 
 
 def tokens_of(call: Span) -> tuple[int | None, int | None]:
-    """With those of further steps that the provider billed in the same reply."""
+    """Return a call's input and output tokens, with those of other steps billed in its reply."""
     read, written = call.tokens
     if call.kind is Kind.EMBEDDING:
         return read or (call.usage.counts.get(UNITEMISED) if call.usage else None), 0
@@ -29,6 +33,7 @@ def tokens_of(call: Span) -> tuple[int | None, int | None]:
 
 
 def cost_of(call: Span) -> Cost:
+    """Return the recorded cost of a call, or else price its tokens if they are all known."""
     if call.cost_usd is not None:
         return Cost(call.cost_usd)
     if not call.usage or None in tokens_of(call):

@@ -1,4 +1,4 @@
-"""One trace as one datapoint."""
+"""Turns the spans of one trace into one datapoint."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -10,11 +10,14 @@ from pytest_agentopt.wire.credentials import REDACTED
 
 
 class ImportedRow(NamedTuple):
+    """A datapoint as it will be written, with the notes that the summary gives about it."""
+
     fields: dict[str, Any]
     notes: list[str]  # What is unknown or doubtful in it, and why.
 
 
 def datapoint_of(spans: Sequence[Span]) -> ImportedRow:
+    """Return a trace's input, answer, calls, tokens and cost. Raise `Skipped` if it has none."""
     tree = Tree(spans)
     counted = tree.calls()
     calls = [each.span for each in counted]
@@ -50,7 +53,10 @@ def datapoint_of(spans: Sequence[Span]) -> ImportedRow:
 
 
 def _sources(tree: Tree, calls: list[Span], is_first: bool) -> list[Span]:
-    """Where the agent's own input or output may be, the best first: a prompt may be a template."""
+    """Return the spans that may hold the agent's own input or output, the best first.
+
+    The trace's record and its root come before the call, whose prompt may be a filled-in template.
+    """
     sources = [tree.record] if tree.record else []
     for call in calls:
         around = list(tree.ancestors(call))
@@ -64,19 +70,23 @@ def _sources(tree: Tree, calls: list[Span], is_first: bool) -> list[Span]:
 
 
 def _is_as_late(span: Span, call: Span) -> bool:
+    """Return whether `span` is directly inside `call`, or started after it."""
     return span.parent == call.id or bool(span.start and call.start and span.start > call.start)
 
 
 def _clearest(found: Iterable[Said | None]) -> object:
+    """Return the first content that is a message, or else the first that is other data."""
     best = max(filter(None, found), key=lambda each: each.is_message, default=None)
     return best.value if best else None
 
 
 def _total(amounts: Sequence[float | None]) -> float | None:
+    """Return the sum, or None if any amount is unknown or there are none."""
     return sum(filter(None, amounts)) if amounts and None not in amounts else None
 
 
 def _notes(fields: dict[str, Any], tree: Tree) -> list[str]:
+    """Return a sentence for each thing in the datapoint that is unknown or was changed."""
     said = f"{fields['input']} {fields['output']}"
     has_calls = bool(tree.spans)
     unmeasured = any(each.kind is Kind.EMBEDDING and not each.usage for each in tree.spans)

@@ -23,7 +23,10 @@ from pytest_agentopt.traces.summary import Summary
 def import_traces(
     files: Sequence[Path], to: Path, sample: int | None, seed: int, force: bool
 ) -> str:
-    """Returns the summary. If it raises, `to` is as it was."""
+    """Write the datapoints in `files` to `to`, and return the summary for the user.
+
+    If it raises, `to` is left as it was.
+    """
     for path in files:
         check_file(path)
     _check_target(to, files, force)
@@ -61,7 +64,8 @@ def _check_count(number: int) -> None:
 
 
 def _gather(files: Sequence[Path], spool: Spool, summary: Summary, is_sampled: bool) -> None:
-    with_calls: set[str] = set()  # To refuse without reading on.
+    """Put the spans of every file in the spool."""
+    with_calls: set[str] = set()  # These are counted to refuse a large import early.
     for path in files:
         for span in spans_in(path, summary.skipped_records):
             spool.add_span(span)
@@ -71,6 +75,7 @@ def _gather(files: Sequence[Path], spool: Spool, summary: Summary, is_sampled: b
 
 
 def _assemble(spool: Spool, summary: Summary) -> int:
+    """Turn each trace in the spool into a datapoint, and return how many were made."""
     found = 0
     for spans, is_whole in spool.traces():
         try:
@@ -86,6 +91,7 @@ def _assemble(spool: Spool, summary: Summary) -> int:
 
 
 def _lines(datapoints: Iterable[ImportedRow], summary: Summary) -> Iterator[str]:
+    """Yield each datapoint as a line with an id of its own, within a dataset's limits."""
     ids, size = dict[str, int](), 0
     for datapoint in datapoints:
         given = datapoint.fields["id"]

@@ -1,4 +1,7 @@
-"""Takes keys out of a span. Production's are seldom in this environment, so shapes count too."""
+"""Takes keys out of a span.
+
+Production's keys are seldom in this environment, so text that has a key's shape goes too.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,6 +16,8 @@ _NAMES = ("trace", "id", "parent", "name", "model", "reply_id", "label")
 
 
 class Keys:
+    """Removes the keys that the environment holds, that a record was sent with, or that look so."""
+
     def __init__(self) -> None:
         self._in_environment = Credentials()
 
@@ -26,14 +31,17 @@ class Keys:
 
         names: dict[str, Any] = {name: getattr(span, name) for name in _NAMES}
         if clean(joined := "\n".join(names.values())) != joined:
-            # A hash, since two ids must stay two.
+            # A name that holds a key becomes its hash, so that two different ids stay different.
             names = {name: x if clean(x) == x else digest(x) for name, x in names.items()}
             span = replace(span, **names)
         return replace(span, input=_cleaned(span.input, clean), output=_cleaned(span.output, clean))
 
 
 def _sent_with(record: dict[str, Any]) -> Credentials | None:
-    """For this record alone, since a log may have a new token on every line."""
+    """Return the keys in a record's logged headers, or None if it logs none.
+
+    They are kept for this record alone, since a log may have a new token on every line.
+    """
     credentials = None
     for holder in (record, record.get("request")):
         if isinstance(holder, dict):

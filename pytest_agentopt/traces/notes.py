@@ -1,4 +1,4 @@
-"""What an import left out or does not know, counted by reason."""
+"""Counts what an import left out or does not know, by reason."""
 
 from collections import Counter, defaultdict
 
@@ -9,6 +9,8 @@ _MOST_REASONS = 40  # A reason may name a model, and there may be any number of 
 
 
 class Notes:
+    """A count for each reason, with the first few places where it applied."""
+
     def __init__(self, heading: str, noun: str) -> None:
         self._heading, self._noun = heading, noun
         self._counts: Counter[str] = Counter()

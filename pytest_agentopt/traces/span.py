@@ -1,4 +1,4 @@
-"""One step of a trace, in one shape for every kind of export."""
+"""Defines `Span`, which is one step of a trace in one shape for every kind of export."""
 
 import hashlib
 import json
@@ -10,6 +10,8 @@ from pytest_agentopt.wire.formats.base import Usage
 
 
 class Kind(Enum):
+    """What a span records."""
+
     CALL = auto()
     EMBEDDING = auto()
     TOOL = auto()
@@ -18,7 +20,7 @@ class Kind(Enum):
 
 
 class Said(NamedTuple):
-    """An input or an output."""
+    """The input or the output of a span."""
 
     value: str | list[dict[str, str]]  # A list is a conversation.
     is_message: bool = True  # If not, it is data in the application's own shape, as JSON.
@@ -26,6 +28,8 @@ class Said(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Span:
+    """One step of a trace. Its times are in seconds since the epoch."""
+
     trace: str
     id: str
     kind: Kind
@@ -37,18 +41,19 @@ class Span:
     output: Said | None = None
     model: str = ""
     usage: Usage | None = None  # A count that was not recorded is absent from it.
-    cost_usd: float | None = None  # As recorded.
-    reply_id: str = ""
+    cost_usd: float | None = None  # The cost that the export states, if any.
+    reply_id: str = ""  # The provider's id for the reply.
     failed: bool = False
     label: str = ""  # The datapoint's id, where that is not `trace`.
 
     @property
     def tokens(self) -> tuple[int | None, int | None]:
+        """Return the input and output tokens. Each is None if it was not recorded."""
         counts = self.usage.counts if self.usage else {}
         return counts.get("input_tokens"), counts.get("output_tokens")
 
     def filled_from(self, other: "Span") -> "Span":
-        """With what only another record of the same step has."""
+        """Return a copy whose empty fields are taken from another record of the same step."""
         lacking = [name for name in self.__slots__ if getattr(self, name) in (None, "")]
         return replace(self, **{name: getattr(other, name) for name in lacking})
 
@@ -58,4 +63,5 @@ class Skipped(Exception):
 
 
 def digest(*values: object) -> str:
+    """Return a short hash of JSON values, which is the same in every run."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]

@@ -29,6 +29,8 @@ WHERE rowid IN (SELECT rowid FROM datapoints ORDER BY rank LIMIT ?) ORDER BY row
 
 
 class Spool:
+    """A temporary SQLite database of spans, and of the datapoints that are made from them."""
+
     def __init__(self, seed: int) -> None:
         self._seed = seed
         self._db = sqlite3.connect("")  # A private file, which goes when it is closed.
@@ -41,7 +43,7 @@ class Spool:
         self._db.execute("INSERT INTO spans VALUES (?, ?)", (ascii(span.trace), pickle.dumps(span)))
 
     def traces(self) -> Iterator[tuple[list[Span], bool]]:
-        """Each trace's spans, and whether those are all of them or it is too large."""
+        """Yield each trace's spans, and whether they are whole. One that is too large is cut."""
         for _, rows in groupby(self._db.execute(_IN_ORDER), itemgetter(0)):
             spans, size = [], 0
             for _, data in rows:
@@ -51,7 +53,11 @@ class Spool:
             yield spans, size <= MAX_TRACE_BYTES
 
     def add_datapoint(self, datapoint: ImportedRow) -> bool:
-        """Returns whether it is new. A rank by content makes a sample independent of order."""
+        """Keep a datapoint unless it is a duplicate, and return whether it was kept.
+
+        Its rank for sampling is a hash of the seed and its content, so a sample does not depend on
+        the order of the files.
+        """
         content = digest(datapoint.fields | {"id": None, "cost_usd": None})
         row = (content, digest(self._seed, content), json.dumps(datapoint))
         return (
@@ -59,5 +65,6 @@ class Spool:
         )
 
     def datapoints(self, sample: int | None) -> Iterator[ImportedRow]:
+        """Yield all the datapoints, or the `sample` of lowest rank, in the order of the files."""
         for (text,) in self._db.execute(_SAMPLE, (sample or -1,)):
             yield ImportedRow(*json.loads(text))

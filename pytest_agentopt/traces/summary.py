@@ -1,4 +1,4 @@
-"""What an import tells its user."""
+"""Words what an import tells its user."""
 
 from pytest_agentopt.core.text import plain, usd, without_ci_commands
 from pytest_agentopt.traces.datapoint import ImportedRow
@@ -6,10 +6,12 @@ from pytest_agentopt.traces.notes import Notes
 
 
 class Summary:
+    """The totals of an import, and what it skipped or does not know."""
+
     def __init__(self) -> None:
         self.skipped_records = Notes("Skipped", "record")
         self.skipped_traces = Notes("Skipped", "trace")
-        self.repeats = 0
+        self.repeats = 0  # How many records repeated a span that had been read already.
         self._notes = Notes("In", "datapoint")
         self._calls, self._usd = 0, 0.0
         self._has_null: set[str] = set()
@@ -23,6 +25,7 @@ class Summary:
             self._notes.add(note, fields["id"])
 
     def totals(self) -> str:
+        """Return the calls and their cost, as lower bounds if some are unknown."""
         calls, cost = f"{self._calls:,}", usd(self._usd)
         if "calls" in self._has_null:
             calls = f"at least {calls}" if self._calls else "unknown"

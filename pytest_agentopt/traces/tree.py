@@ -1,4 +1,7 @@
-"""A trace's spans, and which of them are its calls, each counted once."""
+"""Finds the calls among a trace's spans, and counts each of them once.
+
+Tracing libraries record one call in several spans, and repeat its usage in the spans round it.
+"""
 
 import math
 from collections import Counter
@@ -8,16 +11,23 @@ from typing import NamedTuple
 
 from pytest_agentopt.traces.span import Kind, Span
 
-_DEEPEST = 200  # Also ends a walk among spans that name each other as parents.
+_DEEPEST = 200  # This limit also ends a walk among spans that name each other as parents.
 _CALLS = (Kind.CALL, Kind.EMBEDDING)
 
 
 class CountedSpan(NamedTuple):
+    """A span whose usage counts, and how many calls it stands for."""
+
     span: Span
-    calls: int | None  # None for an agent's total, with no record of the calls that make it.
+    calls: int | None  # It is None for an agent's total, if its calls are not recorded.
 
 
 class Tree:
+    """The spans of one trace, in order of their start.
+
+    `record` is Langfuse's record of the whole trace, if there is one.
+    """
+
     def __init__(self, spans: Iterable[Span]) -> None:
         self._by_id: dict[str, Span] = {}
         for span in spans:  # A later record of a span may be an update.
@@ -30,17 +40,22 @@ class Tree:
 
     @property
     def has_gaps(self) -> bool:
+        """Return whether any span's parent is missing from the export."""
         return any(each.parent and each.parent not in self._by_id for each in self.spans)
 
     def ancestors(self, span: Span) -> Iterator[Span]:
-        """The nearest first."""
+        """Yield the spans round `span`, the nearest first."""
         for _ in range(_DEEPEST):
             if not (parent := self._by_id.get(span.parent)):
                 return
             yield (span := parent)
 
     def calls(self) -> list[CountedSpan]:
-        """In order. The innermost usage counts: that is the nearest to the provider."""
+        """Return the spans whose usage counts, in order.
+
+        The innermost usage counts, as it is the nearest to the provider. A call with no usage of
+        its own is counted under the nearest span round it whose usage counts, if there is one.
+        """
         measured = self._innermost([each for each in self.spans if each.usage])
         made = [x for x in self.spans if x.kind is Kind.CALL and (x.usage or not x.failed)]
         covered: Counter[str] = Counter()
@@ -53,14 +68,18 @@ class Tree:
             for x in self.spans
             if x.id in measured or x.id in covered
         ]
-        return _without_twins(counted)
+        return _without_duplicates(counted)
 
     def _innermost(self, spans: list[Span]) -> dict[str, Span]:
+        """Return, by id, those of `spans` that wrap none of the others."""
         outer = {wrapper.id for each in spans for wrapper in self._wrappers(each)}
         return {each.id: each for each in spans if each.id not in outer}
 
     def _wrappers(self, span: Span) -> Iterator[Span]:
-        """Those whose usage would include this one's. A call's does not include its tools'."""
+        """Yield the ancestors whose usage would include this span's.
+
+        A call's usage does not include the calls that its tools make.
+        """
         is_in_a_tool = False
         for each in self.ancestors(span):
             is_in_a_tool |= each.kind is Kind.TOOL
@@ -71,6 +90,7 @@ class Tree:
                 yield each
 
     def _completed(self, span: Span) -> Span:
+        """Return the span with what only its wrappers record, such as its model."""
         for wrapper in self._wrappers(span):
             if span.usage and wrapper.tokens == span.tokens:
                 span = span.filled_from(wrapper)
@@ -79,8 +99,8 @@ class Tree:
         return span
 
 
-def _without_twins(counted: list[CountedSpan]) -> list[CountedSpan]:
-    """Two libraries may each record a call, with neither span inside the other."""
+def _without_duplicates(counted: list[CountedSpan]) -> list[CountedSpan]:
+    """Merge the spans of a call that two libraries recorded, with neither inside the other."""
     kept: list[CountedSpan] = []
     places: dict[object, int] = {}
     for each in counted:
@@ -97,7 +117,11 @@ def _without_twins(counted: list[CountedSpan]) -> list[CountedSpan]:
 
 
 def _are_one_call(earlier: Span, later: Span) -> bool:
-    """For spans with the same counts. Parallel calls have those too, but also the same name."""
+    """Return whether two spans with the same token counts record the same call.
+
+    Without reply ids, one must lie within the other's time and have another name. Parallel calls
+    can have the same counts too, but they also have the same name.
+    """
     if earlier.reply_id and later.reply_id:
         return earlier.reply_id == later.reply_id
     short, long = sorted((earlier.model, later.model), key=len)

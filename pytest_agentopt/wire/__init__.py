@@ -1,1 +1,1 @@
-"""Providers' HTTP: its stacks, formats and errors. Knows nothing of trials."""
+"""Catches and reads the HTTP calls that an agent makes to models. It knows nothing of trials."""

@@ -1,6 +1,7 @@
-"""Whose fault a failure is, in any provider's dialect. Trials and failover both ask `blame`.
+"""Decides whose fault a failure is, whichever provider or SDK reported it.
 
-Production imports this, so it needs nothing beyond the standard library.
+Trials and failover both ask `blame`. Production imports this module, so it needs nothing beyond the
+standard library.
 """
 
 import re
@@ -17,9 +18,11 @@ SHARED_CLIENT_FIX = (
     "or build the client inside each asyncio.run."
 )
 
+# These 4xx statuses are the provider's fault, as every 5xx is.
 _WORTH_ANOTHER_TRY = (408, 409, 424, 425, 429, 498, 499)
 _REFUSING = (401, 403, 404, 405, 410)
-_ECHOES = ("failed_generation", "flagged_input", "input", "prompt")  # Users' words, not a reason.
+# These fields of an error quote the user or the model, so they must not be read as its reason.
+_ECHOES = ("failed_generation", "flagged_input", "input", "prompt")
 
 _NO_FUNDS = re.compile(
     r"(insufficient|not enough)[_ ](user_|account )?(quota|balance|credit|funds)|arrearage"
@@ -53,7 +56,7 @@ _ABOUT_THIS_REQUEST = re.compile(
 )
 _INVALID = re.compile(r"invalid_(request|prompt|argument)|validationException", re.I)
 
-# By name, since production need not have any one of these SDKs.
+# Exceptions are known by name, since production need not have any one of these SDKs.
 _SDKS = {
     *("builtins", "socket", "httpx", "httpx2", "openai", "anthropic", "groq", "botocore"),
     *("requests", "aiohttp", "urllib3", "ollama", "dspy", "lm15"),
@@ -68,7 +71,9 @@ _NETWORK = _NEVER_CONNECTED | {
     *("APIConnectionError", "HTTPClientError", "ChunkedEncodingError", "Timeout", "ReadError"),
     *("ClientConnectionError", "ClientPayloadError"),
 }
+# SDKs raise these for an error that arrives inside a 200.
 _IN_A_STREAM = {"APIError", "EventStreamError", "ResponseError"}
+# These mean that the client refused to send a request that was badly formed.
 _MISUSE = {"UnsupportedProtocol", "LocalProtocolError", "InvalidURL"}
 _WRONG_LOOP = re.compile(r"event loop is closed|different (event )?loop", re.I)
 
@@ -76,20 +81,21 @@ _WRONG_LOOP = re.compile(r"event loop is closed|different (event )?loop", re.I)
 class Fault(StrEnum):
     """What a failed call comes down to, and so whose fault it is."""
 
-    REQUEST = "request"  # The agent's.
-    PROVIDER = "provider"
-    MODEL = "model"  # The provider's: it has no such model, or has retired it.
-    UNEXPLAINED = "unexplained"  # A refusal that may be of the model, the key or this one request.
-    KEY = "key"  # The account's.
-    FUNDS = "funds"  # The account's: a spend cap, a quota or no credit.
-    EVAL = "eval"  # Its own code's.
+    REQUEST = "request"  # The agent is at fault, as it sent a bad request.
+    PROVIDER = "provider"  # The provider or the network failed, and another try may work.
+    MODEL = "model"  # The provider has no such model, or has retired it.
+    UNEXPLAINED = "unexplained"  # It was refused, for the model, the key or this one request.
+    KEY = "key"  # The account's key is not valid.
+    FUNDS = "funds"  # The account has hit a spend cap or a quota, or has no credit.
+    EVAL = "eval"  # The eval's own code is at fault.
 
 
 def blame(error: Any, status: int | None = None) -> Fault | None:
-    """`error` is what a provider sent, with its HTTP status unless it came inside a 200.
+    """Return whose fault an error is.
 
-    Or it is an exception, however a framework has wrapped it: then None means that it does not
-    come from a call at all.
+    `error` may be what a provider sent, with its HTTP status unless it came inside a 200. Or it may
+    be an exception, however a framework has wrapped it. None means that the exception does not come
+    from a call at all.
     """
     if isinstance(error, BaseException):
         return _blame_exception(error)
@@ -111,16 +117,17 @@ def blame(error: Any, status: int | None = None) -> Fault | None:
 
 
 def never_connected(error: BaseException) -> bool:
-    """Whether the request cannot have reached the provider, and so is not billed."""
+    """Return whether the request cannot have reached the provider, and so is not billed."""
     return any(_kinds(each) & (_NEVER_CONNECTED | _MISUSE) for each in _chain(error))
 
 
 def is_on_the_wrong_loop(error: BaseException | None) -> bool:
+    """Return whether the error comes from using an async client on another event loop."""
     return any(isinstance(e, RuntimeError) and _WRONG_LOOP.search(str(e)) for e in _chain(error))
 
 
 def words_of(error: Any) -> str:
-    """The provider's own message."""
+    """Return the provider's own message from an error's body, on one line."""
     if isinstance(error, list) and error:
         return words_of(error[0])
     for key in ("error", "message", "Message", "detail"):
@@ -130,11 +137,15 @@ def words_of(error: Any) -> str:
 
 
 def _blame_exception(error: BaseException) -> Fault | None:
+    """Return the fault behind an exception or its causes, or None if no call is behind it.
+
+    In a group, an exception that is not an outage, a missing model or a lack of funds decides.
+    """
     if isinstance(error, BaseExceptionGroup):
         faults = [blame(each) for each in error.exceptions]
         return min(faults, key=lambda fault: fault in (Fault.PROVIDER, Fault.MODEL, Fault.FUNDS))
     chain = list(_chain(error))
-    # First, as an SDK reports these as a connection's failure.
+    # The eval's own mistakes come first, as an SDK reports them as a failure to connect.
     if is_on_the_wrong_loop(error):
         return Fault.EVAL
     for each in chain:
@@ -152,6 +163,7 @@ def _blame_exception(error: BaseException) -> Fault | None:
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield an exception, and then each one that caused it."""
     seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))
@@ -160,10 +172,12 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _kinds(error: BaseException) -> set[str]:
+    """Return the names of an exception's classes that belong to a known SDK or HTTP stack."""
     return {k.__name__ for k in type(error).__mro__ if k.__module__.partition(".")[0] in _SDKS}
 
 
 def _status_of(error: BaseException) -> int | None:
+    """Return the HTTP error status that an exception carries, wherever its SDK keeps it."""
     response = getattr(error, "response", None)
     places = [getattr(error, name, None) for name in ("status_code", "status", "code")]
     places.append(dig(response, "ResponseMetadata", "HTTPStatusCode"))  # botocore
@@ -171,6 +185,7 @@ def _status_of(error: BaseException) -> int | None:
 
 
 def _status_within(error: Any) -> int | None:
+    """Return the HTTP error status that an error's body states, as one inside a 200 may."""
     inner = dig(error, "error") or error
     return _first_status(*(dig(inner, name) for name in ("status_code", "status", "code")))
 
@@ -180,6 +195,7 @@ def _first_status(*places: Any) -> int | None:
 
 
 def _body_of(error: BaseException) -> Any:
+    """Return the provider's error that an exception carries, or else the exception's text."""
     response: Any = getattr(error, "response", None)
     if body := getattr(error, "body", None) or dig(response, "Error"):
         return body

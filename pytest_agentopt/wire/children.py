@@ -1,4 +1,7 @@
-"""Changes the environment of child processes as they start. asyncio starts its own here too."""
+"""Changes the environment of child processes as they start.
+
+It wraps `subprocess.Popen`, through which asyncio starts its children too, and `os.system`.
+"""
 
 import inspect
 import os
@@ -11,11 +14,14 @@ from typing import Any
 from pytest_agentopt.wire.patches import Patcher, Patches
 
 Redirect = Callable[[Mapping[str, str], Sequence[Path]], dict[str, str]]
-"""Takes a child's environment, and its working folder and those of its scripts."""
+"""Returns a child's new environment, given its own and the folders that it works and runs from."""
 
 
 def patch_children(redirect_of: Callable[[], Redirect | None]) -> Patcher:
-    """`redirect_of` is asked for each child. With None, it starts as written."""
+    """Return a patcher for `subprocess` that asks `redirect_of` about each child.
+
+    If the answer is None, the child starts as written.
+    """
 
     def system(original: Callable[..., int], command: str) -> int:
         if redirect_of() is None:
@@ -23,7 +29,7 @@ def patch_children(redirect_of: Callable[[], Redirect | None]) -> Patcher:
         code = subprocess.call(command, shell=True)  # Unlike `os.system`, it takes an environment.
         if os.name == "nt":
             return code
-        return -code if code < 0 else code << 8  # A wait status.
+        return -code if code < 0 else code << 8  # `os.system` returns a wait status.
 
     def start(original: Callable[..., None], *args: Any, **kwargs: Any) -> Any:
         if (redirect := redirect_of()) is None:
@@ -44,6 +50,7 @@ def patch_children(redirect_of: Callable[[], Redirect | None]) -> Patcher:
 
 
 def _folders_of(arguments: Mapping[str, Any]) -> list[Path]:
+    """Return a child's working folder, and the folder of each file that its command names."""
     here, command = Path(os.fsdecode(arguments.get("cwd") or ".")).absolute(), arguments["args"]
     words = command if isinstance(command, list | tuple) else str(command).split()
     paths = (here / os.fsdecode(word).strip("'\"") for word in words)

@@ -1,6 +1,6 @@
-"""A loopback server that stands in for the providers of a task's child processes.
+"""Runs a loopback server that stands in for the providers of a task's child processes.
 
-It sends each request on with httpx, as that task, so that it is treated like any other.
+It sends each request on with httpx, as that task, so that the call is treated like any other.
 """
 
 import json
@@ -31,24 +31,28 @@ _NOT_FORWARDED = {
     *("connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "expect"),
     *("host", "content-length", "accept-encoding", "proxy-authorization", "proxy-connection"),
 }
-_TIMEOUT = httpx.Timeout(None, connect=30.0)  # The child keeps its own.
+_TIMEOUT = httpx.Timeout(None, connect=30.0)  # The child has its own timeout for the reply.
 
 
-class _Pass(NamedTuple):
-    holder: object
-    as_holder: Callable[[], AbstractContextManager[object]]
-    fail: Callable[[str], None]  # Is told why a call was not sent on.
+class _Grant(NamedTuple):
+    """What a token in a child's base URL allows: to call one upstream on behalf of one task."""
+
+    holder: object  # The trial or task whose child has the token.
+    as_holder: Callable[[], AbstractContextManager[object]]  # Calls inside it are the holder's.
+    fail: Callable[[str], None]  # It is told why a call was not sent on.
     upstream: Upstream
 
 
 class Gateway(ThreadingHTTPServer):
+    """The loopback server. It serves on a thread of its own from the moment that it is made."""
+
     request_queue_size = 256
 
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.client = httpx.Client(timeout=_TIMEOUT, limits=httpx.Limits(max_connections=None))
-        self.passes: dict[str, _Pass] = {}
-        self._tokens: dict[_Pass, str] = {}  # A holder that lasts starts many like children.
+        self.passes: dict[str, _Grant] = {}
+        self._tokens: dict[_Grant, str] = {}  # Children with the same grant share a token.
         self._address = f"http://127.0.0.1:{self.server_port}"
         thread = threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True)
         Context().run(thread.start)  # It belongs to no task.
@@ -67,7 +71,7 @@ class Gateway(ThreadingHTTPServer):
         """
         changed = {**for_gemini_cli(environment), **environment}
         for upstream in upstreams_of(environment, UPSTREAMS, folders):
-            granted = _Pass(holder, as_holder, fail, upstream)
+            granted = _Grant(holder, as_holder, fail, upstream)
             token = self._tokens.setdefault(granted, secrets.token_urlsafe(24))
             self.passes[token] = granted
             changed[upstream.variable] = f"{self._address}/{token}{urlsplit(upstream.url).path}"
@@ -77,6 +81,7 @@ class Gateway(ThreadingHTTPServer):
         return changed
 
     def revoke(self, holder: object) -> None:
+        """Make every address that was given to `holder`'s children stop working."""
         for token, each in list(self.passes.items()):
             if each.holder is holder:
                 self.passes.pop(token, None)
@@ -90,6 +95,8 @@ class Gateway(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """Checks one request from a child, and sends it on to the provider."""
+
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     server: Gateway
@@ -99,7 +106,7 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Silent, as paths hold tokens."""
+        """Log nothing, as paths hold tokens."""
 
     def do_POST(self) -> None:
         token, slash, rest = self.path.removeprefix("/").partition("/")
@@ -133,6 +140,7 @@ class _Handler(BaseHTTPRequestHandler):
     do_GET = do_PUT = do_PATCH = do_DELETE = do_HEAD = do_POST
 
     def _keys(self) -> list[str]:
+        """Return the keys in the request's headers and query."""
         given = [*self.headers.items(), *parse_qsl(self.path.partition("?")[2])]
         return [x.rpartition(" ")[2] for name, x in given if x and names_a_credential(name)]
 
@@ -149,13 +157,14 @@ class _Handler(BaseHTTPRequestHandler):
             response = self.server.client.send(request, stream=True)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             self._refuse(502, f"the provider cannot be reached: {type(error).__name__}")
-        except BaseException as stop:  # How a limit ends a call.
+        except BaseException as stop:  # A budget or another limit ends a call in this way.
             self._refuse(400, str(stop))
         else:
             with closing(response):
                 self._pass_on(response)
 
     def _pass_on(self, response: httpx.Response) -> None:
+        """Stream the provider's response to the child, decoded."""
         has_body = self.command != "HEAD" and response.status_code not in (204, 304)
         self.send_response_only(response.status_code)
         for name, value in response.headers.multi_items():
@@ -188,6 +197,7 @@ class _Handler(BaseHTTPRequestHandler):
         return self.rfile.read(size)
 
     def _refuse(self, status: int, why: str) -> None:
+        """Answer with an error in a shape that the providers' SDKs can show."""
         error = {"type": "agentopt_gateway", "message": f"pytest-agentopt: {why}"}
         body = json.dumps({"type": "error", "error": error}).encode()
         self.send_response_only(status)

@@ -15,7 +15,7 @@ def words_in(text: str) -> set[str]:
 
 
 def words_of_model(model: str) -> set[str]:
-    """Without the provider or the region in front."""
+    """Return the words of a model's name, without the provider or the region in front."""
     return words_in(_PREFIXES.sub("", model.lower()))
 
 
@@ -24,17 +24,18 @@ def is_a_version(word: str) -> bool:
 
 
 def spell_one_model(asked: str, reported: str) -> bool:
-    """Whether a reply's name is the one asked for, but for a date, a version or a variant."""
+    """Return whether two names differ only by a date, a version or a variant."""
     one, other = (words_of_model(_VARIANT.sub("", each)) for each in (asked, reported))
     return all(map(is_a_version, one ^ other))
 
 
 def undated(model: str) -> str:
+    """Return a model's name without the date or the `-latest` at its end."""
     return _SNAPSHOT.sub("", model)
 
 
 def naming(model: str, names: Mapping[str, str]) -> tuple[str, ...]:
-    """The keys of the `names` that spell `model` most closely, if any do."""
+    """Return the keys of the `names` that spell `model` most closely, if any do."""
     closeness = {key: _closeness(name, model) for key, name in names.items()}
     best = max(closeness.values(), default=0)
     return tuple(key for key, value in closeness.items() if best and value == best)
@@ -42,6 +43,11 @@ def naming(model: str, names: Mapping[str, str]) -> tuple[str, ...]:
 
 @lru_cache(maxsize=4096)
 def _closeness(one: str, other: str) -> int:
+    """Rank how closely two names match.
+
+    It is 3 if they are equal, 2 if they differ only in case or by `:latest`, 1 if one has a
+    provider in front, and otherwise 0.
+    """
     if one == other:
         return 3
     short, long = sorted((each.lower().removesuffix(":latest") for each in (one, other)), key=len)

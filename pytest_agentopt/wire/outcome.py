@@ -1,4 +1,4 @@
-"""How a call ended: from its reply, from the error that took its place, or from a recording."""
+"""Works out how a call ended, from its reply, from an error, or from a recording."""
 
 import re
 from dataclasses import dataclass, fields
@@ -13,11 +13,13 @@ from pytest_agentopt.wire.reply import Reply
 
 
 class CallStatus(StrEnum):
+    """How a call ended, in the terms that decide whether it is tried again."""
+
     OK = "ok"
-    INCOMPLETE = "incomplete"  # Closed early, or cut short.
-    FAILED = "failed"  # The provider's fault, worth another try: 429, 5xx, network.
-    REFUSED = "refused"  # Will never work: a bad key, an unknown model.
-    REJECTED = "rejected"  # This request's fault: too long, malformed.
+    INCOMPLETE = "incomplete"  # The reply was closed early, or cut short.
+    FAILED = "failed"  # Another try may work, as after a 429, a 5xx or a network error.
+    REFUSED = "refused"  # It will never work, as with a bad key or an unknown model.
+    REJECTED = "rejected"  # This request is at fault, as when it is too long or malformed.
 
 
 _STATUSES = {
@@ -29,15 +31,17 @@ _STATUSES = {
 
 @dataclass(slots=True)
 class Outcome:
+    """All that is known of a call once it has ended."""
+
     status: CallStatus
     message: str = ""
     fault: Fault | None = None
     may_be_billed: bool = True
-    model: str = ""  # As the reply names it.
+    model: str = ""  # The model that the reply names.
     usage: Usage | None = None
     usage_is_final: bool = False
     hit_token_limit: bool = False
-    is_blank: bool = False  # As when a filter or a limit kept the whole answer back.
+    is_blank: bool = False  # There is no answer, as when a filter or a limit kept it back.
     sent_at: float = 0.0
     latency_s: float = 0.0
     first_token_s: float | None = None
@@ -45,7 +49,11 @@ class Outcome:
 
 
 def outcome_of(reply: Reply | None, error: BaseException | None, *, exhausted: bool) -> Outcome:
-    """`error` is what ended the call, if anything was raised."""
+    """Return how a call ended.
+
+    `error` is what ended it, if anything was raised. `exhausted` says that the body was read to its
+    end, so that an unfinished reply was cut short by the provider and not by the agent.
+    """
     broke = f"{type(error).__name__}: {error}" if isinstance(error, Exception) else ""
     if reply is None:
         if error is None or not broke:
@@ -104,15 +112,18 @@ class Recording(NamedTuple):
     latency_s: float
     awaited_s: float  # The part of `latency_s` that the agent did not spend on chunks it had.
     first_token_s: float | None
-    hit_token_limit: bool | None = None  # None in one of version 0.1, which is read again.
+    # A store written by version 0.1 lacks this field. None tells the cache to read the body again.
+    hit_token_limit: bool | None = None
     is_blank: bool = False
 
     @classmethod
     def of(cls, reply: Reply, outcome: Outcome, awaited_s: float) -> "Recording":
+        """Return the recording of a reply, with only the headers that a replay needs."""
         headers = {name: value for name, value in reply.headers.items() if _is_replayed(name)}
         return cls(reply.status, headers, reply.body, awaited_s=awaited_s, **_kept_of(outcome))
 
     def outcome(self) -> Outcome:
+        """Return the outcome of a call that this recording answers."""
         return Outcome(CallStatus.OK, usage_is_final=True, replayed=True, **_kept_of(self))
 
 
@@ -120,4 +131,5 @@ _KEPT = {each.name for each in fields(Outcome)}.intersection(Recording._fields) 
 
 
 def _kept_of(source: Outcome | Recording) -> dict[str, Any]:
+    """Return the fields that an outcome and a recording share."""
     return {name: getattr(source, name) for name in _KEPT}

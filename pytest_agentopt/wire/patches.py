@@ -16,15 +16,19 @@ Patcher = Callable[[ModuleType, "Patches"], None]
 
 @dataclass(slots=True)
 class _Layer:
+    """One wrapper round one method."""
+
     original: Any
-    own: Any  # What its owner had by that name, if it was not inherited.
+    own: Any  # The owner's own attribute of that name, or None if it was inherited.
     wrapper: Any = None
 
 
 class Patches:
-    """Also a `sys.meta_path` finder, so that no HTTP stack is imported just to be patched.
+    """A set of wrappers that are applied, and undone, together.
 
-    Those that are `outer` stay for good, and run before the others whichever came first.
+    It is also a `sys.meta_path` finder, so that no HTTP stack is imported just to be patched. An
+    `outer` set stays for good, and its wrappers run before the others, whichever were applied
+    first.
     """
 
     def __init__(self, patchers: Mapping[str, Patcher], *, outer: bool = False) -> None:
@@ -35,6 +39,7 @@ class Patches:
         self._active = False
 
     def apply(self) -> None:
+        """Patch the modules that are loaded, and watch for the import of the rest."""
         with self._lock:
             self._active = True
             if self not in sys.meta_path:
@@ -45,10 +50,11 @@ class Patches:
 
     @property
     def is_in_place(self) -> bool:
-        """A mock that ends can take an outer layer away with it."""
+        """Return whether this outer set is whole. A mock that ends can take a layer with it."""
         return self in sys.meta_path and all(_outer_layer(*key) for key in list(self._wrapped))
 
     def undo(self) -> None:
+        """Take the wrappers off, without disturbing any that others have added since."""
         with self._lock:
             self._active = False
             if self in sys.meta_path:
@@ -69,7 +75,7 @@ class Patches:
                 self._patchers[name](module, self)
 
     def wrap(self, owner: type | ModuleType, name: str, around: Callable[..., Any]) -> None:
-        """`around` is called with the original method, and then with its arguments."""
+        """Wrap a method. `around` is called with the original method, and then its arguments."""
         above = _outer_layer(owner, name)
         if above if self._outer else (owner, name) in self._wrapped:
             return  # `httpx2.alias_httpx()` gives one class two names.
@@ -96,6 +102,7 @@ class Patches:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
+        """Find a module as Python would, and have it patched once it has been loaded."""
         if name not in self._patchers or self not in sys.meta_path:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
@@ -107,12 +114,15 @@ class Patches:
 
 
 def _outer_layer(owner: type | ModuleType, name: str) -> _Layer | None:
+    """Return the layer of an outer set, if its wrapper is what the method now is."""
     method = vars(owner).get(name)
     layer: _Layer | None = getattr(method, "agentopt_layer", None)
     return layer if layer and layer.wrapper is method else None  # `wraps` copies attributes.
 
 
 class _PatchingLoader:
+    """Stands in for a module's loader, and patches the module after it has run."""
+
     def __init__(self, loader: Any, name: str, patches: Patches) -> None:
         self._loader = loader
         self._name = name
@@ -141,4 +151,4 @@ class Setting:
         self._variable.set(self._value)
 
     def __exit__(self, *exception: object) -> None:
-        self._variable.set(self._before)  # Not `reset`: a fixture may end in another context.
+        self._variable.set(self._before)  # `reset` fails if a fixture ends in another context.

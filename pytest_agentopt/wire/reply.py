@@ -13,14 +13,19 @@ from pytest_agentopt.wire.formats.framing import DONE, AwsFrames, Lines, parse
 
 Decode = Callable[[bytes], bytes]
 
-_LONGEST_DONE = 32  # Bytes of the event that ends a chat stream, which is not JSON.
+_LONGEST_DONE = 32  # An event of fewer bytes may be the `[DONE]` that ends a chat stream.
+# These stop reasons mean that the token limit cut the answer, or that a filter withheld it.
 _AT_THE_LIMIT = ("length", "max_tokens", "max_output_tokens", "model_length")
 _WITHHELD = re.compile(r"filter|refusal|block|safety|guardrail|prohibited|recitation|spii", re.I)
 _GATEWAYS_CHARGE = "x-litellm-response-cost"
 
 
 class Reply:
-    """With `hides_usage`, the agent gets decoded bytes without the event it did not ask for."""
+    """One reply, read as its bytes arrive.
+
+    With `hides_usage`, we asked for the stream's usage and the agent did not. The agent then gets
+    decoded bytes, without the event that it did not ask for.
+    """
 
     def __init__(
         self,
@@ -34,11 +39,12 @@ class Reply:
         self.headers = headers
         self.reading = Reading()
         self.unreadable = ""  # Why the format could not make sense of it.
-        self.events = 0
+        self.events = 0  # How many events of a stream have arrived.
         self._format = wire_format
         self._decode = decode
         self._body: list[bytes] = []
-        self._is_notable: Callable[[bytes], object] | None = None  # While the answer is under way.
+        # While the answer is under way, this tells which events are worth parsing.
+        self._is_notable: Callable[[bytes], object] | None = None
         self._held: list[bytes] = []
         self._framer = _framer_for(headers.get("content-type", "")) if status < 300 else None
         self.hides_usage = hides_usage and self._framer is not None
@@ -50,7 +56,7 @@ class Reply:
 
     @property
     def body(self) -> bytes:
-        """Decoded, as the agent saw it."""
+        """Return the decoded body, as the agent saw it."""
         return b"".join(self._body)
 
     @property
@@ -59,19 +65,21 @@ class Reply:
 
     @property
     def is_blank(self) -> bool:
+        """Return whether the reply holds no answer, for whatever reason."""
         return self._format.marks_output and not self.reading.has_output
 
     @property
     def is_empty(self) -> bool:
-        """Whether it holds no answer, and gives no limit or filter as the reason."""
+        """Return whether the reply holds no answer, and gives no limit or filter as the reason."""
         if not self.is_blank:
             return False
         return not (self.hit_token_limit or _WITHHELD.search(str(self.reading.stop_reason)))
 
     @property
     def usage(self) -> Usage | None:
+        """Return the usage, with the charge from a LiteLLM proxy's header if the body has none."""
         usage, charge = self.reading.usage, self.headers.get(_GATEWAYS_CHARGE)
-        # It says 0 for a model that it has no price for, and before a stream has run.
+        # The proxy says 0 for a model that it has no price for, and before a stream has run.
         if usage and charge and usage.cost_usd is None and not self.is_stream:
             usd = parse(charge.encode())
             if isinstance(usd, int | float) and 0 < usd < math.inf:
@@ -79,7 +87,7 @@ class Reply:
         return usage
 
     def feed(self, chunk: bytes) -> bytes:
-        """Returns what to pass on now."""
+        """Read a chunk, and return the bytes to pass on to the agent now."""
         decoded = self._decode(chunk) if self._decode else chunk
         shown = self._read(self._framer.feed(decoded)) if self._framer else b""
         self._body.append(shown if self.hides_usage else decoded)
@@ -90,11 +98,12 @@ class Reply:
         return self.release()
 
     def release(self) -> bytes:
+        """Return the bytes that have been held back from the agent."""
         held, self._held = self._held, []
         return b"".join(held)
 
     def end(self) -> bytes:
-        """The body is over. Returns the last bytes to pass on."""
+        """Note that the body is over, and return the last bytes to pass on."""
         if self._framer:
             shown = self._read(self._framer.end())
             if self.hides_usage:
@@ -111,7 +120,10 @@ class Reply:
         self.reading.complete |= is_one
 
     def _read(self, events: list[bytes]) -> bytes:
-        """Returns the events to show."""
+        """Read a stream's events, and return those that the agent is to see.
+
+        To save time, events in the middle of the answer are parsed only if they look notable.
+        """
         assert self._framer
         reading, notable = self.reading, self._format.notable
         self.events += len(events)
@@ -128,6 +140,7 @@ class Reply:
         return b"".join(shown)
 
     def _read_one(self, data: Any) -> bool:
+        """Read one parsed event, and return whether it was a JSON object."""
         if data is DONE:
             self.reading.complete = self.reading.ended = True
         elif isinstance(data, dict):
@@ -144,9 +157,9 @@ class Reply:
 def events_in(
     headers: Mapping[str, str], body: bytes, notable: re.Pattern[bytes] | None = None
 ) -> list[Json]:
-    """The events of a finished stream, or a whole reply as one.
+    """Return the events of a finished stream, or a whole reply as one event.
 
-    With `notable`, those that lack it are left out, once one has been read.
+    With `notable`, the events that lack it are left out, once one event has been read.
     """
     if framer := _framer_for(headers.get("content-type", "")):
         documents: list[Any] = []
@@ -162,9 +175,9 @@ def events_in(
 
 
 def _documents(body: bytes) -> tuple[list[Any], bool]:
-    """With whether the body is one object."""
+    """Return the JSON documents in a body, and whether the body is a single object."""
     document = parse(body)
-    if document is None:  # A stream that did not say so.
+    if document is None:  # It may be a stream whose content type did not say so.
         lines = Lines()
         return [lines.read(event) for event in lines.feed(body) + lines.end()], False
     # A list is Gemini's stream, without `alt=sse`.

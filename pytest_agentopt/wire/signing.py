@@ -13,28 +13,29 @@ from pytest_agentopt.wire.patches import Patches
 _MOST_KEPT = 512
 _SET_BY_SIGNING = ("authorization", "x-amz-date", "x-amz-security-token", "x-amz-content-sha256")
 
-_signers: OrderedDict[str, Any] = OrderedDict()  # By the header that each one made.
+_signers: OrderedDict[str, Any] = OrderedDict()  # The key is the Authorization header.
 
 
 def patch_botocore(auth: ModuleType, patches: Patches) -> None:
-    """boto3, Anthropic's SDK and LiteLLM all sign with botocore."""
+    """Remember the signer of each call. boto3, Anthropic's SDK and LiteLLM all use botocore's."""
     patches.wrap(getattr(auth, "CrtSigV4Auth", None) or auth.SigV4Auth, "add_auth", _sign)
 
 
 def is_signed(headers: Mapping[str, str], query: str) -> bool:
+    """Return whether a request carries a signature, which any change to it would break."""
     in_a_header = any(name.endswith("signature") for name in headers)
     return in_a_header or "signature=" in f"{headers.get('authorization')} {query}".lower()
 
 
 def signer_of(headers: Mapping[str, str]) -> Any:
-    """None if it is not known."""
+    """Return the botocore signer that signed a request, or None if it is not known."""
     return _signers.get(headers.get("authorization", ""))
 
 
 def signed_again(
     signer: Any, url: str, headers: Mapping[str, str], content: bytes
 ) -> dict[str, str]:
-    """The headers to set."""
+    """Sign a changed request, and return the headers to set on it."""
     names = headers["authorization"].partition("SignedHeaders=")[2].partition(",")[0]
     kept = set(names.split(";")) - {"content-length", *_SET_BY_SIGNING}
     signed = {name: value for name, value in headers.items() if name in kept}

@@ -1,4 +1,4 @@
-"""Where a child process would have sent its calls, had its base URLs not been replaced.
+"""Works out where a child process would have sent its calls, had we left its base URLs alone.
 
 If a variable was not set, the child may have meant to set it itself, as `load_dotenv()` does. Ours
 then wins. So a call goes to the default host only with a key that is plainly that provider's own.
@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from pytest_agentopt.wire.credentials import PLACEHOLDER
 
+# The keys that each variable's own provider issues start like this.
 _OWN_KEYS = {
     "OPENAI_BASE_URL": re.compile(r"sk-(proj|svcacct|admin|None)-|sk-\w+T3BlbkFJ"),
     "ANTHROPIC_BASE_URL": re.compile(r"sk-ant-"),
@@ -26,10 +27,12 @@ _ASSIGNMENT = re.compile(r"""(?m)^[ \t]*(?:export +)?(\w+) *= *["']?([^\s"']+)""
 
 
 class Upstream(NamedTuple):
+    """A base-URL variable, and the address that it stood for before the gateway replaced it."""
+
     variable: str
     url: str
-    is_default: bool = False
-    # From a .env file that sets the variable: that URL, and all of the file's values.
+    is_default: bool = False  # The variable was not set, so `url` is the SDK's default.
+    # If a .env file sets the variable, these are that URL and all of the file's values.
     dotenv_url: str = ""
     dotenv_values: frozenset[str] = frozenset()
 
@@ -46,7 +49,10 @@ class Upstream(NamedTuple):
 def upstreams_of(
     environment: Mapping[str, str], defaults: Mapping[str, str], folders: Iterable[Path]
 ) -> Iterator[Upstream]:
-    """`folders` are those in which, or above which, the child may look for a .env file."""
+    """Yield an upstream for each base-URL variable that the gateway must replace.
+
+    The child may look for a .env file in any of `folders`, or above them.
+    """
     files = list(_dotenv_files(folders))
     for name, default in defaults.items():
         if url := _url_in(environment, name):
@@ -80,6 +86,7 @@ def _url_in(variables: Mapping[str, str], name: str) -> str:
 
 
 def _dotenv_files(folders: Iterable[Path]) -> Iterator[dict[str, str]]:
+    """Yield the variables of each .env file in or above `folders`, the nearest first."""
     for folder in dict.fromkeys(x for each in folders for x in (each, *each.parents)):
         for name in (".env.local", ".env"):
             with suppress(OSError):

@@ -17,9 +17,10 @@ def process_patchers(
     on_job: Callable[[Any], Any],
     patch_thread_pools: Patcher,
 ) -> dict[str, Patcher]:
-    """`on_process` gets each process as it starts, and `on_job` returns what a pool is to run.
+    """Return patchers that report new processes, and the jobs of process pools.
 
-    Thread pools are in the same module as process pools, so their patcher is taken here too.
+    `on_process` gets each process as it starts, and `on_job` returns what a pool is to run. Thread
+    pools are in the same module as process pools, so their patcher is taken here too.
     """
 
     def start(original: Callable[..., Any], process: Any) -> Any:

@@ -1,4 +1,4 @@
-"""A logged request to a model and its reply, in any wire format that the meter reads."""
+"""Reads a logged request to a model and its reply, in any wire format that the meter reads."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -32,6 +32,7 @@ _NO_TOKENS = {"input_tokens": 0, "output_tokens": 0}
 
 
 def read(record: Fields) -> Span | None:
+    """Return a logged call as a span, or None if the record holds no request to a model."""
     fields = folded(record)
     request = mapping(_body(first(fields, *_REQUESTS)))
     if not request and any(fields.keys() >= names for names in _BARE_REQUESTS):
@@ -41,13 +42,13 @@ def read(record: Fields) -> Span | None:
     given = first(fields, *_REPLIES) or (record if "choices" in record else None)
     events = _events(_body(given))
     reading, reply = _reading(events), reply_in(events)
-    if given is None and messages[-1].role == "assistant":  # As in a file for fine-tuning.
+    if given is None and messages[-1].role == "assistant":  # Files for fine-tuning end so.
         messages, reply = messages[:-1], messages[-1]
     head = events[0] if events else {}
     status = first(folded(mapping(given)) | fields, "statuscode", "status")
     listed = fields.get("usage") or (head.get("usage") if len(events) == 1 else None)
     call = digest(request, given)
-    task = text(fields.get("traceid")) or _loop(messages, request, events)
+    task = text(fields.get("traceid")) or _tool_loop_id(messages, request, events)
     return Span(
         task or call,
         call,
@@ -55,7 +56,8 @@ def read(record: Fields) -> Span | None:
         start=seconds(first(fields, "starttime", "timestamp", "createdat") or head.get("created")),
         input=question_in(messages),
         output=answer_in(reply) if reply else None,
-        model=text(reading.model or request.get("model") or fields.get("model")) or _in_url(fields),
+        model=text(reading.model or request.get("model") or fields.get("model"))
+        or _model_in_url(fields),
         usage=reading.usage or usage_in(dict(flattened(mapping(listed))) or record),
         cost_usd=amount(first(fields, "costusd", "responsecost", "cost")) or None,
         failed=bool(reading.error or fields.get("error")) or (amount(status) or 0) >= 400,
@@ -67,12 +69,14 @@ def _body(message: Any) -> Any:
     return first(mapping(message), "body", "json") or message
 
 
-def _in_url(fields: Fields) -> str:
+def _model_in_url(fields: Fields) -> str:
+    """Return the model that the logged URL names, or ""."""
     path = text(fields.get("url") or mapping(fields.get("request")).get("url")).partition("?")[0]
     return next(filter(None, (each.model_in(path) for each in BUILT_IN)), "")
 
 
 def _events(reply: Any) -> list[Json]:
+    """Return a logged reply as events, whether it is an object, a list, a stream or bare text."""
     value = decoded(reply)
     if isinstance(value, str):
         is_stream = value.lstrip().startswith(("data:", "event:", ":", "{"))
@@ -82,7 +86,11 @@ def _events(reply: Any) -> list[Json]:
 
 
 def _reading(events: list[Json]) -> Reading:
-    """A log need not say which API it was, so this is that of the format that finds most."""
+    """Read the reply in every format, and return the reading that finds the most usage.
+
+    A log need not say which API it was. A count that the reply leaves out is taken as zero, except
+    for the output of a reply that has an answer.
+    """
     readings = []
     for wire_format in BUILT_IN:
         with suppress(Exception):  # It is of another format.
@@ -99,13 +107,17 @@ def _reading(events: list[Json]) -> Reading:
 
 
 def _found(usage: Usage | None) -> tuple[int, int]:
+    """Return how much a usage holds, as a key by which to rank readings."""
     if usage is None:
         return 0, 0
     return usage.tokens.input + usage.tokens.output + len(usage.others), len(usage.counts)
 
 
-def _loop(messages: tuple[Message, ...], request: Fields, events: list[Json]) -> str:
-    """The steps of a tool loop share the id of the first tool call after the user's message."""
+def _tool_loop_id(messages: tuple[Message, ...], request: Fields, events: list[Json]) -> str:
+    """Return an id that the steps of one tool loop share, or "" if this call is in no loop.
+
+    It comes from the question, and from the id of the first tool call after the user's message.
+    """
     asked = max((at for at, each in enumerate(messages) if each.role == "user"), default=0)
     earlier = sum(len(each.tool_calls) for each in messages[:asked])
     ids = list(dict.fromkeys(_tool_call_ids([first(request, "messages", "input"), events])))

@@ -1,4 +1,4 @@
-"""The records of a file, whether it is JSON or JSON Lines."""
+"""Reads the records of a file, whether it is JSON or JSON Lines."""
 
 import gzip
 import io
@@ -23,6 +23,7 @@ _LINES_TO_TELL = 5
 
 
 def check_file(path: Path) -> None:
+    """Raise if `path` is a folder, is missing or is too large, before any file is read."""
     if path.is_dir():
         raise AgentoptError(f"{path} is a folder. Name its files, as in {path / '*.json'}")
     try:
@@ -32,7 +33,11 @@ def check_file(path: Path) -> None:
 
 
 def records_in(path: Path, skipped: Notes) -> Iterator[JsonRecord]:
-    """A bad line of JSON Lines is skipped. In a document, nothing after a fault can be trusted."""
+    """Yield the records of a file, which may be gzipped.
+
+    A bad line of JSON Lines is skipped. A fault in a JSON document raises, as nothing after it can
+    be trusted.
+    """
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             encoding = json.detect_encoding(file.peek(4)[:4])
@@ -69,7 +74,10 @@ def _records(text: io.TextIOBase, path: Path, skipped: Notes) -> Iterator[JsonRe
 
 
 def _is_json_lines(head: str) -> bool:
-    """The first line may be the broken one, as in the tail of a log."""
+    """Return whether a file that starts with `head` is JSON Lines.
+
+    Several lines are tried, as the first may be broken, as it is in the tail of a log.
+    """
     lines = head.lstrip().split("\n", _LINES_TO_TELL)[:_LINES_TO_TELL]
     opens_a_document = lines[0].startswith("[") or lines[0].rstrip().endswith(("[", "{"))
     return not opens_a_document and any(map(_is_object, lines))

@@ -5,32 +5,42 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+# These two sizes are in characters.
 MAX_RECORD = 50_000_000
 CHUNK = 1_000_000
+# An envelope holds its records under one of these fields.
 _HOLDERS = {
     *("resourceSpans", "scopeSpans", "instrumentationLibrarySpans", "batches", "spans"),
     *("resource_spans", "scope_spans", "instrumentation_library_spans"),
     *("data", "result", "trace", "traces", "observations"),
 }
-_LONGEST_TOKEN = 64  # So near the end of the text, a number or a word may go on.
+_LONGEST_TOKEN = 64  # A number or a word this near the end of the text may be unfinished.
 _NOT_SPACE = re.compile(r"\S")
 _DECODER = json.JSONDecoder()
 
 
 class JsonRecord(NamedTuple):
+    """One value from a file, with the line on which it starts."""
+
     line: int
     value: Any
-    held_others: bool = False  # Which were taken out of it, and came before it.
+    held_others: bool = False  # It is an envelope, whose records were yielded before it.
 
 
 class BadJson(Exception):
+    """Says where and why a file cannot be read as JSON."""
+
     def __init__(self, line: int, cause: str) -> None:
         super().__init__(cause)
         self.line = line
 
 
 class JsonStream:
-    """Steps through lists and envelopes itself, and leaves all else to the standard decoder."""
+    """Reads records from `text`, and then from whatever `read` gives.
+
+    It steps through lists and envelopes itself, and leaves all else to the standard decoder, which
+    cannot read a document piece by piece.
+    """
 
     def __init__(self, text: str, read: Callable[[int], str] | None = None, line: int = 1) -> None:
         self._text, self._read, self._at = text, read, 0
@@ -44,6 +54,7 @@ class JsonStream:
             raise BadJson(self._line, "nested too deeply") from None
 
     def _records(self, is_held: bool) -> Iterator[JsonRecord]:
+        """Yield the records in the next value. An envelope comes after the records in it."""
         opening, line = self._peek(), self._line_at(self._at)
         if opening == "[":
             for _ in self._items("]"):
@@ -67,6 +78,7 @@ class JsonStream:
                 yield JsonRecord(line, value)
 
     def _items(self, closing: str) -> Iterator[None]:
+        """Step through a list or an object, pausing at each item for the caller to read it."""
         self._at += 1
         while self._peek() != closing:
             yield
@@ -80,6 +92,7 @@ class JsonStream:
         self._at += 1
 
     def _peek(self) -> str:
+        """Skip white space, and return the next character, or "" at the end."""
         while not (found := _NOT_SPACE.search(self._text, self._at)):
             self._at = len(self._text)
             if not self._read_more():
@@ -88,6 +101,7 @@ class JsonStream:
         return found[0]
 
     def _value(self) -> Any:
+        """Decode the next value, reading more of the file until the value is whole."""
         self._peek()
         while True:
             near_the_end = len(self._text) - _LONGEST_TOKEN
@@ -105,6 +119,7 @@ class JsonStream:
                     return value
 
     def _read_more(self) -> bool:
+        """Drop the text that has been used, read more, and return whether there was any."""
         pending = len(self._text) - self._at
         if pending > MAX_RECORD:
             cause = f"a value is over {MAX_RECORD // 10**6} MB, the limit"

@@ -1,4 +1,4 @@
-"""Langfuse's traces and observations: from its API, its web app or its exports."""
+"""Reads Langfuse's traces and observations, from its API, its web app or its exports."""
 
 from pytest_agentopt.traces.readers.messages import input_in, output_in
 from pytest_agentopt.traces.readers.token_counts import UNITEMISED, usage_in
@@ -19,6 +19,7 @@ _KINDS = {"GENERATION": Kind.CALL, "EMBEDDING": Kind.EMBEDDING, "TOOL": Kind.TOO
 
 
 def read_trace(record: Fields) -> Span | None:
+    """Return Langfuse's record of a whole trace as a span, or None if this is not one."""
     fields = folded(record)
     if "traceid" in fields or not (fields.get("id") and fields.keys() & {"timestamp", "input"}):
         return None
@@ -32,6 +33,7 @@ def read_trace(record: Fields) -> Span | None:
 
 
 def read_observation(record: Fields) -> Span | None:
+    """Return a Langfuse observation as a span, or None if this is not one."""
     fields = folded(record)
     if not all(map(fields.get, ("id", "traceid", "type"))):
         return None
@@ -57,6 +59,7 @@ def read_observation(record: Fields) -> Span | None:
 
 
 def _usage(fields: Fields) -> Usage | None:
+    """Return the usage from whichever fields this export has, or None if it is not in tokens."""
     older = mapping(fields.get("usage"))
     if text(older.get("unit") or fields.get("unit")).upper() not in ("", "TOKENS"):
         return None
@@ -69,7 +72,10 @@ def _usage(fields: Fields) -> Usage | None:
 
 
 def _cost(fields: Fields, usage: Usage | None) -> float | None:
-    """Langfuse works out a cost from the counts that it has, even where some are missing."""
+    """Return the cost that was given to Langfuse, or else the one that Langfuse worked out.
+
+    Langfuse works one out even when some counts are missing, and such a cost is not used.
+    """
     if provided := amount(mapping(fields.get("providedcostdetails")).get("total")):
         return provided
     counts = usage.counts if usage else {}

@@ -1,4 +1,8 @@
-"""What was asked and what was answered, out of whatever a span recorded."""
+"""Finds what was asked and what was answered, in whatever a span recorded.
+
+Frameworks wrap and serialise messages in ways of their own. This module only undoes that, and
+leaves the parsing of the messages to `wire.formats`.
+"""
 
 import ast
 import json
@@ -21,6 +25,7 @@ _SPEAKER = re.compile(r"^(system|developer|user|assistant|tool): ", re.MULTILINE
 
 
 def input_in(recorded: Any) -> Said | None:
+    """Return the user's input, from a recorded request, list of messages or other value."""
     if (value := _parsed(recorded)) is None:
         return None
     if isinstance(value, str) and _SPEAKER.match(value):  # Some libraries log a chat as a script.
@@ -32,12 +37,13 @@ def input_in(recorded: Any) -> Said | None:
     if (messages := messages_in(request | {"messages": given})) or given:
         return question_in(messages)
     match list(value.values()) if isinstance(value, dict) else None:
-        case [str(only)]:  # As in {"question": ...}.
+        case [str(only)]:  # A lone text field is the input, as in {"question": ...}.
             return Said(only) if only.strip() else None
     return _as_it_is(recorded)
 
 
 def output_in(recorded: Any) -> Said | None:
+    """Return the answer, from a recorded reply, list of messages or other value."""
     if (value := _parsed(recorded)) is None:
         return None
     if isinstance(value, dict) and not _is_turn(value):
@@ -52,7 +58,7 @@ def output_in(recorded: Any) -> Said | None:
 
 
 def question_in(messages: Sequence[Message]) -> Said | None:
-    """The user's message, or the conversation up to the last one if there are several."""
+    """Return the user's message, or the conversation up to the last one if there are several."""
     said = [each for each in messages if each.role in ("user", "assistant") and each.text.strip()]
     asked = [at for at, each in enumerate(said) if each.role == "user"]
     if len(asked) > 1:
@@ -61,6 +67,7 @@ def question_in(messages: Sequence[Message]) -> Said | None:
 
 
 def answer_in(reply: Message) -> Said:
+    """Return a reply's text, or its tool calls as JSON if it has no text."""
     if reply.text:
         return Said(reply.text)
     uses = [{"name": x.name, "arguments": decoded(x.arguments)} for x in reply.tool_calls]
@@ -68,6 +75,7 @@ def answer_in(reply: Message) -> Said:
 
 
 def _as_it_is(recorded: Any) -> Said | None:
+    """Return a value that holds no messages as text or JSON, or None if it is empty."""
     value = decoded(recorded)
     if isinstance(value, str):
         return Said(value) if value.strip() not in ("", "null") else None
@@ -77,7 +85,7 @@ def _as_it_is(recorded: Any) -> Said | None:
 
 
 def _parsed(recorded: Any) -> Any:
-    """Python libraries may log a message's `repr`."""
+    """Decode JSON, or the `repr` of a message, which some Python libraries log."""
     value = decoded(recorded)
     if isinstance(value, str) and value.startswith(("{'", "[{'")) and len(value) < LONGEST_TEXT:
         with suppress(Exception), warnings.catch_warnings(action="ignore"):
@@ -86,15 +94,16 @@ def _parsed(recorded: Any) -> Any:
 
 
 def _turns(value: Any) -> list[dict[str, Any]]:
-    """Frameworks' messages, in the shape of a provider's."""
+    """Return a framework's messages in the shape of a provider's."""
     return [_turn(each) for each in _flat(value) if _is_turn(each)]
 
 
 def _flat(value: Any) -> Iterator[Any]:
+    """Yield the items of nested lists, each without the wrapper that a framework put round it."""
     if isinstance(value, list):
         for each in value:
             yield from _flat(each)
-    elif isinstance(value, dict) and "lc" in value:  # As LangChain serialises an object.
+    elif isinstance(value, dict) and "lc" in value:  # LangChain serialises an object so.
         yield value.get("kwargs")
     elif isinstance(value, dict):
         held = (value[name] for name in _WRAPPERS if isinstance(value.get(name), dict))
@@ -111,6 +120,7 @@ def _is_turn(value: Any) -> bool:
 
 
 def _turn(turn: dict[str, Any]) -> dict[str, Any]:
+    """Return one message in the shape of a provider's."""
     role = standard_role(first(turn, "role", "type"))
     content = first(turn, "content", "parts", "contents", "text")
     listed = decoded(content)
@@ -122,7 +132,7 @@ def _turn(turn: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_part(value: Any) -> bool:
-    """Whether text that is JSON holds the parts of a message, and is not the user's own."""
+    """Return whether a decoded value is a part of a message, and not JSON that the user wrote."""
     return isinstance(value, dict) and (
         list(value) in (["text"], ["toolUse"], ["toolResult"])
         or value.get("type") in ("text", "input_text", "image", "image_url", "tool_result")
@@ -130,6 +140,7 @@ def _is_part(value: Any) -> bool:
 
 
 def _part(part: Any) -> Any:
+    """Return a part in OpenTelemetry's `gen_ai` shape as a provider's. Others are unchanged."""
     match part:
         case {"type": "tool_call"}:
             return {"function": part}

@@ -1,4 +1,4 @@
-"""OpenTelemetry spans, with the `gen_ai.*` or the OpenInference attributes."""
+"""Reads OpenTelemetry spans that have the `gen_ai.*` or the OpenInference attributes."""
 
 from base64 import b64decode
 from contextlib import suppress
@@ -21,6 +21,7 @@ from pytest_agentopt.traces.readers.values import (
 )
 from pytest_agentopt.traces.span import Kind, Span
 
+# Each of these lists names attributes in order of preference.
 _MODELS = (
     *("gen_ai.response.model", "llm.model_name", "embedding.model_name"),
     "gen_ai.request.model",
@@ -44,6 +45,7 @@ _KINDS = {
 
 
 def read(record: Fields) -> Span | None:
+    """Return the record as a span, or None if it is not an OpenTelemetry span."""
     fields = folded(record)
     ids = under(fields, "context.") | folded(mapping(fields.get("context"))) | fields
     if not (ids.get("traceid") and ids.get("spanid")):
@@ -75,7 +77,7 @@ def read(record: Fields) -> Span | None:
 
 
 def _id(given: Any, digits: int) -> str:
-    """In hexadecimal, which some exporters write as a number, and protobuf's as base64."""
+    """Return an id in hexadecimal, or "" for none. Exporters also write numbers and base64."""
     if isinstance(given, int):
         return f"{given:0{digits}x}" if given else ""
     if (spelled := text(given)).endswith("="):
@@ -91,13 +93,13 @@ def _parent(fields: Fields) -> Any:
 
 
 def _attributes(holder: Fields) -> Fields:
-    """A table of spans has a column for each."""
+    """Return the attributes by their dotted names. A table of spans has a column for each."""
     given = decoded(first(holder, "attributes", "tags")) or under(holder, "attributes.")
     return dict(flattened(_plain({"values": given}) if isinstance(given, list) else given))
 
 
 def _plain(value: Any) -> Any:
-    """Without OTLP's wrapping, in which each value is under the name of its type."""
+    """Remove OTLP's wrapping, in which each value is under the name of its type."""
     if not isinstance(value, dict):
         return value
     if "values" not in value:
@@ -108,7 +110,7 @@ def _plain(value: Any) -> Any:
 
 
 def _from_events(fields: Fields) -> Fields:
-    """Earlier versions of the conventions keep each message in an event."""
+    """Return the messages in a span's events, where earlier `gen_ai` conventions keep them."""
     found: Fields = {}
     for event in fields.get("events") or ():
         name, flat = text(event.get("name")), _attributes(event)
@@ -125,7 +127,7 @@ def _from_events(fields: Fields) -> Fields:
 
 
 def _cost(flat: Fields) -> float | None:
-    """Zero is what a library writes for a model that it has no price for."""
+    """Return the recorded cost, or None. A library writes zero if it has no price for a model."""
     sides = [amount(flat.get(f"gen_ai.usage.{side}_cost")) for side in ("input", "output")]
     summed = None if None in sides else sum(filter(None, sides))
     return amount(first(flat, *_COSTS)) or summed or None

@@ -9,12 +9,13 @@ from pytest_agentopt.traces.readers import chat_log, langfuse, otel
 from pytest_agentopt.traces.readers.export_file import records_in
 from pytest_agentopt.traces.span import Span
 
-# Each gives None for a record that is not its own. The least particular is last.
+# A reader returns None for a record that is not its own. The one that accepts most is last.
 READERS = (langfuse.read_observation, chat_log.read, otel.read, langfuse.read_trace)
 _ODD_SHAPE = (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
 
 
 def spans_in(path: Path, skipped: Notes) -> Iterator[Span]:
+    """Yield the spans of a file with keys taken out, and note each record that is skipped."""
     keys, is_empty = Keys(), True
     for line, record, held_others in records_in(path, skipped):
         span, is_empty, why = None, False, "not a span, an observation or a chat request"

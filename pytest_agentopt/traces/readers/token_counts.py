@@ -1,4 +1,7 @@
-"""A span's token counts as the meter has them: input with the cache, output with reasoning."""
+"""Reads a span's token counts into the meter's form.
+
+In that form, the input includes the cache and the output includes reasoning.
+"""
 
 import re
 from functools import lru_cache
@@ -7,9 +10,10 @@ from pytest_agentopt.traces.readers.values import Fields, amount
 from pytest_agentopt.wire.formats.base import Usage
 
 UNITEMISED = "unitemised_tokens"
-"""In the total, but in no count. They were paid for, at a rate that is not known."""
+"""Tokens that are in the total but in no other count. They were paid for at an unknown rate."""
 
-ABSURD = 10**12
+ABSURD = 10**12  # A count this large is taken to be corrupt.
+# The first pattern that a count's name matches gives its unit. "" means that it is ignored.
 _UNITS = {
     "input_tokens": r"^(input|prompt)(tokens?(count)?)?$",
     "output_tokens": r"^(output|completion|candidates)(tokens?(count)?)?$",
@@ -28,10 +32,12 @@ _PARTS = {
 
 
 def usage_in(named: Fields, parts_are_apart: bool = False) -> Usage | None:
-    """A zero is how exporters say that they do not know.
+    """Return the usage in a span's named counts, or None if it has none.
 
-    OpenTelemetry counts the cache within the input. Langfuse counts apart whatever has "input" in
-    its name. Not every library obeys, so the figures themselves have the last word.
+    A zero is left out, as that is how exporters say that they do not know. OpenTelemetry counts the
+    cache within the input. Langfuse counts apart whatever has "input" in its name, and
+    `parts_are_apart` says so. Not every library obeys its convention, so a part is also added if it
+    is larger than its whole, or if the total shows that it was left out.
     """
     numbers = {name: int(x) for name in named if 1 <= (x := amount(named[name]) or 0) < ABSURD}
     counts: dict[str, int] = {}
@@ -50,6 +56,7 @@ def usage_in(named: Fields, parts_are_apart: bool = False) -> Usage | None:
             part > counts[whole] or (not parts_are_apart and rest in (part, sum(parts.values())))
         ):
             counts[whole] += part
+    # The sum includes the total itself, so this is the total less every other count.
     if (rest := 2 * total - sum(numbers.values())) > 0:
         counts[UNITEMISED] = rest
     return Usage(counts) if counts else None
@@ -57,5 +64,6 @@ def usage_in(named: Fields, parts_are_apart: bool = False) -> Usage | None:
 
 @lru_cache(maxsize=1024)
 def _unit(name: str) -> str:
+    """Return our name for an exporter's count, or "" if the count is not one that we use."""
     letters = re.sub("[^a-z]", "", name.lower())
     return next((unit for unit, pattern in _UNITS.items() if re.search(pattern, letters)), "")

@@ -1,1 +1,1 @@
-"""How each provider words its requests, replies and errors."""
+"""Describes how each provider words its requests, replies and errors."""

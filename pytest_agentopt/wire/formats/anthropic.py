@@ -1,4 +1,4 @@
-"""Anthropic's Messages API, direct and on Vertex."""
+"""Reads Anthropic's Messages API, on its own host and on Vertex."""
 
 import re
 
@@ -12,11 +12,15 @@ from pytest_agentopt.wire.formats.fields import (
     reported_cost,
 )
 
+# The usage object accounts for these hosted tools, so their blocks are not counted.
 _TOOLS_COUNTED_ELSEWHERE = ("web_search", "web_fetch", "tool_search", "advisor")
+# These types of iteration are the model's own turns, and not side work such as compaction.
 _OWN_TURNS = ("message", "fallback_message")
 
 
 class Messages(WireFormat):
+    """The Messages API. On Vertex, the path names the model."""
+
     path = re.compile(r"/messages/?$|/anthropic/models/([^/]+):(?:streamR|r)awPredict$")
     prompt_fields = ("messages",)
     notable = re.compile(rb'"(?:message_|error"|server_tool_use")')
@@ -53,6 +57,7 @@ class Messages(WireFormat):
 
 
 def _read_block(block: object, reading: Reading) -> None:
+    """Note whether a content block is output, and count a hosted tool that the usage omits."""
     kind = dig(block, "type")
     reading.has_output |= bool(dig(block, "text")) or kind not in (None, "text", "thinking")
     if kind == "server_tool_use":
@@ -64,6 +69,7 @@ def _read_block(block: object, reading: Reading) -> None:
 
 
 def _usage(usage: Json, reading: Reading) -> Usage | None:
+    """Return a reply's usage, with the steps that its totals leave out."""
     if not (totals := _counts(usage)):
         return None
     steps = usage.get("iterations") or ()

@@ -1,4 +1,7 @@
-"""What a wire format is given, and what it fills in. Plugins subclass `WireFormat`."""
+"""Defines `WireFormat`, which reads one provider's API, and the records that it fills in.
+
+Plugins subclass `WireFormat` to add an API.
+"""
 
 import re
 from abc import ABC, abstractmethod
@@ -12,7 +15,10 @@ Json = Mapping[str, Any]
 
 @dataclass(frozen=True, slots=True)
 class Tokens:
-    """`input` includes cache reads and writes, and `output` includes reasoning."""
+    """A call's token counts.
+
+    `input` includes cache reads and writes, and `output` includes reasoning.
+    """
 
     input: int = 0
     output: int = 0
@@ -27,9 +33,9 @@ class Request:
 
     url: str
     scheme: str
-    host: str  # With its port.
+    host: str  # It includes the port.
     hostname: str
-    path: str  # Still percent-encoded.
+    path: str  # It is still percent-encoded.
     query: str
     headers: Mapping[str, str]  # Names are in lower case.
     body: Json
@@ -37,16 +43,18 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """`counts` has the names of genai-prices, such as `input_tokens` and `cache_read_tokens`.
+    """What a provider bills for one reply.
 
-    Input includes cache reads and writes, and output includes reasoning. Hosted tools that it has
-    no name for are `image_generations` and `hosted_tool_calls`.
+    `counts` has the names of genai-prices, such as `input_tokens` and `cache_read_tokens`. Input
+    includes cache reads and writes, and output includes reasoning. Hosted tools that genai-prices
+    has no name for are counted as `image_generations` and `hosted_tool_calls`.
     """
 
     counts: dict[str, int]
-    context: dict[str, str] = field(default_factory=dict)  # What picks a price: the service tier.
-    cost_usd: float | None = None  # Where the provider says what it charged.
-    others: "tuple[tuple[str, Usage], ...]" = ()  # Further steps by model; "" is the reply's own.
+    context: dict[str, str] = field(default_factory=dict)  # It picks a price, as a tier does.
+    cost_usd: float | None = None  # The charge, if the provider states it.
+    # Further steps billed in the same reply, each with its model. "" means the reply's own model.
+    others: "tuple[tuple[str, Usage], ...]" = ()
 
     @property
     def tokens(self) -> Tokens:
@@ -68,19 +76,21 @@ class Reading:
     usage: Usage | None = None
     error: Any = None  # What the provider sent in place of an answer, in a 200.
     has_output: bool = False
-    stop_reason: str = ""  # In the provider's own word.
+    stop_reason: str = ""  # It is spelled as the provider spells it.
     job: str = ""  # The id of a background response, whose usage comes with a later poll.
     # The rest matter only in a stream.
-    usage_is_final: bool = False
+    usage_is_final: bool = False  # The usage is the whole call's, and not a running total.
     usage_is_next: bool = False  # The answer is over, and only its usage is still to come.
     complete: bool = False  # Nothing would be missing if the stream ended here.
     ended: bool = False  # Nothing follows.
-    notes: dict[str, Any] = field(default_factory=dict)  # The format's own, between events.
+    notes: dict[str, Any] = field(default_factory=dict)  # The format's state between events.
 
 
 class WireFormat(ABC):
+    """One provider's API: how to recognise a call to it, and how to read the reply."""
+
     path: re.Pattern[str]
-    """Searched for in a request's path. Only then is its body read."""
+    """A request's body is read only if this is found in its path."""
 
     prompt_fields: tuple[str, ...] = ()
     """If any are given, a body with none of them is not a call to a model."""
@@ -101,7 +111,7 @@ class WireFormat(ABC):
     """The end of a request's path that follows a base URL. By default, what `path` finds."""
 
     key_header: tuple[str, str] = ("authorization", "Bearer {}")
-    """How a key is sent."""
+    """The name of the header that carries a key, and the template of its value."""
 
     def has_prompt(self, request: Request) -> bool:
         return not self.prompt_fields or any(name in request.body for name in self.prompt_fields)
@@ -118,22 +128,23 @@ class WireFormat(ABC):
 
     @abstractmethod
     def read(self, event: Json, reading: Reading) -> None:
-        """Takes in a whole reply, or one event of a stream."""
+        """Update `reading` from a whole reply, or from one event of a stream."""
 
     def read_headers(self, headers: Mapping[str, str], reading: Reading) -> None:  # noqa: B027
-        """Called before the body, for a provider that reports usage in headers."""
+        """Update `reading` from the headers, before the body. Some providers report usage there."""
 
     def seller(self, request: Request) -> str | None:
-        """The genai-prices provider whose list applies even on an unknown host."""
+        """Return the genai-prices provider whose prices apply even on an unknown host, if any."""
         return None
 
     def cacheable(self, request: Request) -> bool:
+        """Return whether a stored reply can stand in for sending this request."""
         return True
 
     def asking_for_usage(self, request: Request) -> Json | None:
-        """The body to send instead, if this one would bring a stream with no usage."""
+        """Return the body to send instead, if this one would bring a stream with no usage."""
         return None
 
     def is_only_usage(self, event: Json) -> bool:
-        """Whether this is the event that `asking_for_usage` added."""
+        """Return whether this is the extra event that `asking_for_usage` asked for."""
         return False

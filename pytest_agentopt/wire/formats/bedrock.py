@@ -1,4 +1,4 @@
-"""Amazon Bedrock: Converse, and Invoke with any vendor's body."""
+"""Reads Amazon Bedrock's Converse API, and its Invoke API with any vendor's body."""
 
 import json
 import re
@@ -22,7 +22,10 @@ _COUNT_HEADERS = {
 
 
 class _Bedrock(WireFormat):
-    """A stream's frame arrives as `{its type: its payload}`, as boto3 shows it."""
+    """What Bedrock's APIs have in common.
+
+    A stream's frame arrives as `{its type: its payload}`, as boto3 shows it.
+    """
 
     vendor = "aws"
     model_in_path = re.compile(r"/model/(.+)/[\w-]+$")
@@ -32,6 +35,8 @@ class _Bedrock(WireFormat):
 
 
 class Converse(_Bedrock):
+    """The Converse API, which has one shape for every model."""
+
     path = re.compile(r"/model/(.+)/converse(?:-stream)?$")
     marks_output = True
 
@@ -57,6 +62,11 @@ class Converse(_Bedrock):
 
 
 class Invoke(_Bedrock):
+    """The Invoke API, whose body is the model vendor's own.
+
+    Bedrock adds the token counts in headers, or in the last chunk of a stream.
+    """
+
     path = re.compile(r"/model/(.+)/invoke(?:-with-response-stream)?$")
     _claude = Messages()
 
@@ -91,6 +101,7 @@ def _context(tier: Any, speed: Any) -> dict[str, str]:
 
 
 def _from_metrics(metrics: Json) -> Usage | None:
+    """Return the usage in Bedrock's invocation metrics, read as Converse's fields."""
     usage = {name.replace("TokenCount", "Tokens"): number for name, number in metrics.items()}
     counts = extract("aws", "default", {"outputTokens": 0, **usage})
     return Usage(counts) if counts else None

@@ -1,4 +1,4 @@
-"""Cohere's chat API, version 2."""
+"""Reads version 2 of Cohere's chat API."""
 
 import re
 
@@ -7,6 +7,8 @@ from pytest_agentopt.wire.formats.fields import dig, extract
 
 
 class Cohere(WireFormat):
+    """The chat API. Its usage is the billed units, and not the tokens that were processed."""
+
     path = re.compile(r"/v2/chat$")
     prompt_fields = ("messages",)
     vendor = "cohere"

@@ -1,6 +1,8 @@
-"""A request's system prompt, tools and tool calls, in one shape whatever its format.
+"""Parses chat messages: their roles, texts, tools, tool calls and tool results.
 
-Formats borrow each other's shapes, so each is known by its fields. A plugin's format is read too.
+This is the only parser of providers' messages. Swaps, transcripts and trace imports all use it.
+Formats borrow each other's shapes, so a shape is known by its fields and not by its format. That
+lets it read a plugin's format too.
 """
 
 import json
@@ -21,6 +23,7 @@ _ROLES = {
     "function": "tool",
 }
 _TEXT_FIELDS = ("text", "refusal", "transcript", "generation", "outputText", "completion")
+# A text may be nested under any of these fields.
 _TEXT_HOLDERS = (
     "choices",
     "candidates",
@@ -32,6 +35,7 @@ _TEXT_HOLDERS = (
     "parts",
 )
 _THOUGHTS = ("thinking", "redacted_thinking", "reasoning", "reasoning_text")
+# A tool call is under one of these fields, or else it has one of the types that follow.
 _CALL_WRAPPERS = ("function", "custom", "functionCall", "function_call", "toolUse")
 _NAMED_CALLS = ("function_call", "custom_tool_call", "tool_use", "mcp_approval_request")
 _UNNAMED_CALLS = ("computer_call", "local_shell_call", "shell_call", "apply_patch_call")
@@ -43,9 +47,11 @@ _SCHEMA_FIELDS = (
     *("parameters", "input_schema", "inputSchema"),
     *("parametersJsonSchema", "parameters_json_schema"),
 )
+# A tool call may be nested under any of these fields.
 _CALL_HOLDERS = ("choices", "candidates", "output", "message", "content", "parts", "tool_calls")
 ABOUT_TOOLS = re.compile(rb'tool|unction|_call|partial_json|rror|xception|"bytes"')
 """An event of a stream that lacks this has no part of a tool call, and no error."""
+# Frameworks word a tool's failure in these ways when they pass it to the model as plain text.
 _ERROR_TEXT = re.compile(
     r"""^\W{0,3}(\w*(error|exception)\b["']?\s*[:(](?!\s*(null|none|false|""|0\b))"""
     r"|error (executing|invoking|calling|running)|an error occurred|traceback \(most recent)"
@@ -55,12 +61,16 @@ _ERROR_TEXT = re.compile(
 
 
 class ToolCall(NamedTuple):
+    """A model's request to run a tool."""
+
     name: str
-    arguments: Any  # Text, where it should be JSON and is not.
-    is_json: bool = True  # Not for a tool that takes free text.
+    arguments: Any  # The parsed JSON, or the text if it does not parse.
+    is_json: bool = True  # It is False for a tool that takes free text.
 
 
 class ToolResult(NamedTuple):
+    """What a tool gave back to the model."""
+
     text: str
     is_error: bool
 
@@ -100,11 +110,13 @@ def texts_in(value: Any, describe: Callable[[Json], str | None] | None = None) -
 
 
 def turns_of(body: Json) -> list[Any]:
+    """Return the request's list of messages, under whichever name its format gives it."""
     turns = body.get("messages") or body.get("input") or body.get("contents")
     return turns if isinstance(turns, list) else []
 
 
 def system_of(body: Json) -> str:
+    """Return the system prompt, from the request's own fields and from its system messages."""
     own = (turn for turn in turns_of(body) if dig(turn, "role") in ("system", "developer"))
     return "\n".join(texts_in([*map(body.get, SYSTEM_FIELDS), *own]))
 
@@ -117,19 +129,19 @@ def first_user_text(body: Json) -> str:
 
 
 def _has_no_role(turn: Any) -> bool:
-    """Gemini takes such a turn as the user's."""
+    """Return whether a turn has parts and no role, which Gemini takes as the user's."""
     return bool(dig(turn, "parts")) and not dig(turn, "role")
 
 
 def tools_of(body: Json) -> dict[str, Json]:
-    """The schema of each tool that is offered, by name. A provider's own goes by its type."""
+    """Return the schema of each tool on offer, by name. A hosted tool's name is its type."""
     offered = [body.get("tools"), body.get("functions"), dig(body, "toolConfig", "tools")]
     later = (turn.get("tools") for turn in turns_of(body) if isinstance(turn, dict))
     return dict(_tools([*offered, *filter(None, later)]))
 
 
 def tool_calls_in(value: Any) -> Iterator[ToolCall]:
-    """In a whole reply, or in a turn of a conversation."""
+    """Yield the tool calls in a whole reply, in a turn, or in a list of turns."""
     for each in value if isinstance(value, list) else (value,):
         if not isinstance(each, dict):
             continue
@@ -150,14 +162,14 @@ def tool_calls_in(value: Any) -> Iterator[ToolCall]:
 
 
 def streamed_tool_calls(events: Iterable[Json]) -> list[ToolCall]:
-    """Takes the events of a stream, or a whole reply as its only event."""
+    """Return the tool calls in a stream's events. A whole reply may be given as one event."""
     whole: list[ToolCall] = []
     pieces: defaultdict[object, list[str]] = defaultdict(lambda: ["", ""])
     for event in events:
         whole += tool_calls_in(event["item"] if _is_finished_item(event) else event)
         if not whole:
             whole += tool_calls_in(event.get("response"))
-        for place, name, arguments in _pieces(event):
+        for place, name, arguments in _tool_call_deltas(event):
             if isinstance(name, str) and name != pieces[place][0]:
                 pieces[place][0] += name
             if arguments:
@@ -199,7 +211,7 @@ def result_of_part(part: Any) -> RawResult | None:
 
 
 def is_malformed(call: ToolCall, tools: Mapping[str, Json]) -> bool:
-    """Whether it names no tool on offer, or lacks an object with the required arguments."""
+    """Return whether a call names no tool on offer, or lacks the tool's required arguments."""
     if not call.is_json:
         return False
     if not isinstance(call.arguments, dict) or (tools and call.name not in tools):
@@ -209,6 +221,7 @@ def is_malformed(call: ToolCall, tools: Mapping[str, Json]) -> bool:
 
 
 def _tools(value: Any) -> Iterator[tuple[str, Json]]:
+    """Yield the name and schema of each tool in a list, however its format groups them."""
     for each in value if isinstance(value, list) else ():
         if not isinstance(each, dict):
             yield from _tools(each)
@@ -223,8 +236,11 @@ def _is_finished_item(event: Json) -> bool:
     return event.get("type") == "response.output_item.done" and "item" in event
 
 
-def _pieces(event: Json) -> Iterator[tuple[object, Any, Any]]:
-    """Parts of tool calls: each one's place in the reply, and more of its name and arguments."""
+def _tool_call_deltas(event: Json) -> Iterator[tuple[object, Any, Any]]:
+    """Yield the fragments of tool calls in one event of a stream.
+
+    Each is the call's place in the reply, more of its name, and more of its arguments.
+    """
     for choice in _listed(event.get("choices")):
         for at, call in enumerate(_listed(dig(choice, "delta", "tool_calls"))):
             # A server that sends each call whole may leave out its index.
@@ -246,6 +262,7 @@ def _pieces(event: Json) -> Iterator[tuple[object, Any, Any]]:
 
 
 def _parsed(arguments: Any) -> Any:
+    """Return a call's arguments as an object, or as they were written if they are not JSON."""
     if not isinstance(arguments, str):
         return arguments or {}
     try:

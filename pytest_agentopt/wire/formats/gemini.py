@@ -1,4 +1,4 @@
-"""Gemini's API and Vertex AI."""
+"""Reads Gemini's API, on its own host and on Vertex AI."""
 
 import re
 
@@ -10,6 +10,8 @@ _ONE_FEE_PER_PROMPT = re.compile(r"gemini-[12]\.")  # Later models pay for each 
 
 
 class Gemini(WireFormat):
+    """The `generateContent` methods. The path names the model."""
+
     path = re.compile(r"/([^/]+)(?::|%3A)(?:generateContent|streamGenerateContent)$")
     vendor = "google"
     model_in_path = re.compile(r"/([^/]+)(?::|%3A)\w+$")
@@ -38,11 +40,14 @@ class Gemini(WireFormat):
 
 
 class GeminiEmbeddings(Gemini):
+    """The embedding methods."""
+
     path = re.compile(r"/([^/]+)(?::|%3A)(?:embedContent|batchEmbedContents)$")
     marks_output = False
 
 
 def _read_grounding(grounding: Json, reading: Reading) -> None:
+    """Count the web searches and the other retrieval that an answer was grounded in."""
     tools = reading.notes.setdefault("tools", {})
     queries = reading.notes.setdefault("queries", set())
     queries.update(filter(None, grounding.get("webSearchQueries") or ()))

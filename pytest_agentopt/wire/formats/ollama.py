@@ -1,4 +1,4 @@
-"""Ollama's native API."""
+"""Reads Ollama's native API."""
 
 import re
 
@@ -7,6 +7,8 @@ from pytest_agentopt.wire.formats.fields import count, counts, dig
 
 
 class Ollama(WireFormat):
+    """The chat and generate endpoints."""
+
     path = re.compile(r"/api/(?:chat|generate)$")
     prompt_fields = ("messages", "prompt", "input")
     vendor = "ollama"
@@ -27,5 +29,7 @@ class Ollama(WireFormat):
 
 
 class OllamaEmbeddings(Ollama):
+    """The embedding endpoints, which count tokens in the same way."""
+
     path = re.compile(r"/api/embed(?:dings)?$")
     marks_output = False

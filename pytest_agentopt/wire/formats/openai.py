@@ -1,4 +1,4 @@
-"""OpenAI's chat, completions, Responses and embeddings APIs, Azure, and compatible servers."""
+"""Reads OpenAI's chat, completions, Responses and embeddings APIs, on any compatible server."""
 
 import re
 from collections import Counter
@@ -16,8 +16,10 @@ from pytest_agentopt.wire.formats.fields import (
 )
 
 # These report a stream's usage unasked, so the agent expects it. Mistral rejects being asked.
-_TELL_UNASKED = ("mistral.ai", "openrouter.ai", "groq.com", "perplexity.ai")
+_HOSTS_THAT_SEND_USAGE = ("mistral.ai", "openrouter.ai", "groq.com", "perplexity.ai")
+# These fields of a message are no part of the answer.
 _NO_OUTPUT = ("role", "annotations", "channel", "index", "token_id")
+# Each type of output item that is billed by use, and the count that it adds to.
 _HOSTED_TOOLS = {
     "web_search_call": "web_searches",
     "file_search_call": "storage_searches",
@@ -25,7 +27,8 @@ _HOSTED_TOOLS = {
     "image_generation_call": "image_generations",
     "x_search_call": "hosted_tool_calls",
 }
-_ELSEWHERE = {
+# Compatible servers report cached tokens in these fields.
+_OTHER_CACHE_FIELDS = {
     "prompt_cache_hit_tokens": "cache_read_tokens",  # DeepSeek
     "cached_tokens": "cache_read_tokens",  # Moonshot, Together
     "cache_read_input_tokens": "cache_read_tokens",  # Databricks
@@ -35,6 +38,8 @@ _STILL_RUNNING = ("queued", "in_progress")
 
 
 class _OpenAI(WireFormat):
+    """What OpenAI's APIs have in common, on its own hosts and on Azure."""
+
     vendor = "openai"
     model_in_path = re.compile(r"/openai/deployments/([^/]+)/")  # Azure names a deployment.
     endpoint = re.compile(r"/((chat/)?completions|responses(/compact)?|embeddings)/?$")
@@ -45,6 +50,8 @@ class _OpenAI(WireFormat):
 
 
 class Chat(_OpenAI):
+    """The chat completions API, and the older completions API."""
+
     path = re.compile(r"/completions/?$")
     prompt_fields = ("messages", "prompt")
     notable = re.compile(
@@ -81,7 +88,7 @@ class Chat(_OpenAI):
         options = request.body.get("stream_options") or {}
         if not request.body.get("stream") or dig(options, "include_usage"):
             return None
-        if request.hostname.endswith(_TELL_UNASKED) or not isinstance(options, dict):
+        if request.hostname.endswith(_HOSTS_THAT_SEND_USAGE) or not isinstance(options, dict):
             return None
         return {**request.body, "stream_options": {**options, "include_usage": True}}
 
@@ -90,6 +97,8 @@ class Chat(_OpenAI):
 
 
 class Responses(_OpenAI):
+    """The Responses API, including a response that runs in the background."""
+
     path = re.compile(r"/responses(/compact)?/?$")
     prompt_fields = ("input", "prompt", "previous_response_id")
     notable = re.compile(rb'"(?:response|error)"')
@@ -99,7 +108,7 @@ class Responses(_OpenAI):
         return "" if model is None and dig(request.body, "prompt", "id") else model
 
     def cacheable(self, request: Request) -> bool:
-        """These change what the provider holds, which a replay would not."""
+        """Return False for a call that changes what the provider holds, as a replay would not."""
         return not (request.body.get("background") or request.body.get("conversation"))
 
     def read(self, event: Json, reading: Reading) -> None:
@@ -128,6 +137,8 @@ class Responses(_OpenAI):
 
 
 class Embeddings(_OpenAI):
+    """The embeddings API."""
+
     path = re.compile(r"/embeddings/?$")
     prompt_fields = ("input",)
 
@@ -141,7 +152,7 @@ class Embeddings(_OpenAI):
 
 
 def _read_choice(choice: Json, reading: Reading) -> bool:
-    """Returns whether it holds output."""
+    """Note a choice's stop reason, error and hosted tools, and return whether it holds output."""
     message = choice.get("delta") or choice.get("message") or {}
     if reason := choice.get("finish_reason"):
         reading.stop_reason = reason
@@ -154,6 +165,7 @@ def _read_choice(choice: Json, reading: Reading) -> bool:
 
 
 def _chat_usage(usage: Json, event: Json, reading: Reading) -> Usage | None:
+    """Return a chat reply's usage with its hosted tools, or None if it reports no tokens."""
     if not (tokens := _chat_tokens(usage, reading.model)):
         return None
     tier = context(reading.notes, "service_tier")
@@ -170,7 +182,7 @@ def _chat_usage(usage: Json, event: Json, reading: Reading) -> Usage | None:
 
 
 def _chat_tokens(usage: Json, model: str) -> dict[str, int]:
-    """What OpenAI's extractor finds, and what compatible servers report in other places."""
+    """Return the counts in OpenAI's fields, and those that compatible servers put elsewhere."""
     tokens = extract("openai", "chat", usage)
     if not tokens:
         return tokens
@@ -181,19 +193,21 @@ def _chat_tokens(usage: Json, model: str) -> dict[str, int]:
         tokens.update(output_tokens=output + unlisted, output_reasoning_tokens=unlisted)
     elif reasoning > output:
         tokens["output_tokens"] = output + reasoning
-    for field in usage.keys() & _ELSEWHERE.keys():
+    for field in usage.keys() & _OTHER_CACHE_FIELDS.keys():
         if number := count(usage, field):
-            tokens.setdefault(_ELSEWHERE[field], number)
+            tokens.setdefault(_OTHER_CACHE_FIELDS[field], number)
     return tokens
 
 
 def _says_something(item: Any) -> bool:
+    """Return whether an output item is anything but an empty message."""
     if dig(item, "type") != "message":
         return True
     return any(dig(part, "text") or dig(part, "refusal") for part in item.get("content") or ())
 
 
 def _hosted_tools(response: Json) -> dict[str, int]:
+    """Count the billed uses of the tools that the provider ran itself."""
     used: Counter[str] = Counter()
     for item in response.get("output") or ():
         kind = dig(item, "type")

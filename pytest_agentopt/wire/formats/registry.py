@@ -1,4 +1,4 @@
-"""The built-in formats, and recognising a request by its path and body on any host."""
+"""Lists the built-in formats, and recognises a request by its path and body on any host."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -40,6 +40,8 @@ PAID_ON_ANY_HOST = re.compile(
 
 
 class Recognised(NamedTuple):
+    """A request that is a call to a model, with its format and the model that it asks for."""
+
     request: Request
     format: WireFormat
     model: str
@@ -48,6 +50,7 @@ class Recognised(NamedTuple):
 def recognise(
     formats: Sequence[WireFormat], url: str, headers: Mapping[str, str], content: bytes
 ) -> Recognised | None:
+    """Return the request with the first format that it fits, or None if it is not a call."""
     body = parse(content)
     if not isinstance(body, dict):
         return None
@@ -61,6 +64,7 @@ def recognise(
 
 @lru_cache(maxsize=256)
 def _parts_of(url: str) -> tuple[str, str, str, str, str]:
+    """Return a URL's scheme, host with port, host name, path and query."""
     parts = urlsplit(url)
     host = parts.netloc.rpartition("@")[2]
     return parts.scheme, host, parts.hostname or "", parts.path, parts.query

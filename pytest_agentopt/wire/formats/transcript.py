@@ -1,4 +1,8 @@
-"""A call's messages and its reply as people read them, in one shape whatever its format."""
+"""Turns a call's messages and its reply into text for people to read, whatever its format.
+
+`conversation` finds the texts, tool calls and results. This module lays them out as messages, and
+puts a short placeholder where there was a file.
+"""
 
 import json
 import re
@@ -11,28 +15,36 @@ from pytest_agentopt.wire.formats.base import Json
 from pytest_agentopt.wire.formats.conversation import ToolCall, standard_role, texts_in
 from pytest_agentopt.wire.formats.fields import dig
 
-LONGEST_TEXT = 100_000
+LONGEST_TEXT = 100_000  # A text is cut after this many characters.
 TURN_FIELDS = ("messages", "contents", "input", "prompt", "inputText", "texts", "requests")
 _FILE_WORDS = re.compile(r"image|file|audio|video|document|inline_?data", re.IGNORECASE)
 _ENCODED = re.compile(r"[A-Za-z0-9+/_-]{400,}={0,2}")
 
 
 class ToolUse(NamedTuple):
+    """A tool call as a transcript shows it."""
+
     name: str
     arguments: str  # JSON with sorted keys, or the text that it was.
 
 
 class Message(NamedTuple):
+    """One message of a transcript."""
+
     role: str  # "system", "user", "assistant" or "tool".
     text: str  # A file is a word in brackets, with a checksum: [image 3fa9c1].
     tool_calls: tuple[ToolUse, ...] = ()
 
 
 class Conversation(NamedTuple):
+    """The transcript of one call: what was sent, and what came back."""
+
     messages: tuple[Message, ...]
-    reply: Message | None  # None if nothing was answered.
+    reply: Message | None  # It is None if nothing was answered.
 
     def cleaned(self, clean: Callable[[str], str]) -> "Conversation":
+        """Return a copy with `clean` applied to every text, as when keys are taken out."""
+
         def of(message: Message) -> Message:
             uses = tuple(ToolUse(*map(clean, each)) for each in message.tool_calls)
             return Message(message.role, clean(message.text), uses)
@@ -41,6 +53,7 @@ class Conversation(NamedTuple):
 
 
 def messages_in(body: Json) -> tuple[Message, ...]:
+    """Return the messages of a request's body, with the system prompt first."""
     system = _text([body[name] for name in conversation.SYSTEM_FIELDS if name in body])
     messages = [Message("system", system)] if system else []
     turns = next((body[name] for name in TURN_FIELDS if body.get(name)), body.get("content"))
@@ -50,11 +63,11 @@ def messages_in(body: Json) -> tuple[Message, ...]:
 
 
 def reply_in(events: list[Json]) -> Message | None:
-    """Takes the events of a stream, or a whole reply as its only event."""
+    """Return the reply in a stream's events. A whole reply may be given as one event."""
     last = events[-1].get("response") if events else None
-    if isinstance(last, dict) and last.get("output"):  # It ends with the whole of itself.
+    if isinstance(last, dict) and last.get("output"):  # A Responses stream ends with all of it.
         events = [last]
-    text = "".join(piece for event in events for piece in _pieces(event))
+    text = "".join(piece for event in events for piece in _text_deltas(event))
     uses = _uses(conversation.streamed_tool_calls(events))
     if events and not (text or uses):
         text = f"[{_in_place_of_text(events[-1])}]"
@@ -62,6 +75,7 @@ def reply_in(events: list[Json]) -> Message | None:
 
 
 def _messages(turn: Any) -> Iterator[Message]:
+    """Yield one turn as messages. Each tool result in it becomes a message of its own."""
     if not isinstance(turn, dict):
         yield Message("user", _text(turn) or "[tokens]")
         return
@@ -94,11 +108,12 @@ def _describe(part: Json) -> str | None:
         return _json(part["json"])
     kind = str(part.get("type") or next(filter(_FILE_WORDS.search, part), ""))
     if (word := _FILE_WORDS.search(kind)) and not kind.endswith(("_call", "_result")):
-        return _stand_in("file" if "inline" in kind.lower() else word[0].lower(), part)
+        return _placeholder("file" if "inline" in kind.lower() else word[0].lower(), part)
     return None
 
 
-def _pieces(event: Json) -> Iterator[str]:
+def _text_deltas(event: Json) -> Iterator[str]:
+    """Yield the text that one event adds to the reply. Only the first choice is shown."""
     kind, delta = str(event.get("type") or ""), event.get("delta")
     if isinstance(delta, str):
         yield delta if kind.endswith(("output_text.delta", "refusal.delta")) else ""
@@ -116,6 +131,7 @@ def _pieces(event: Json) -> Iterator[str]:
 
 
 def _in_place_of_text(last: Json) -> str:
+    """Return a few words for a reply that has neither text nor a tool call."""
     if any("embedding" in name for name in last) or isinstance(last.get("data"), list):
         return "embedding"
     items = last["output"] if isinstance(last.get("output"), list) else ()
@@ -134,13 +150,16 @@ def _json(value: Any) -> str:
 
 
 def _tidy(text: str) -> str:
-    """Without a file that was pasted in as base64."""
-    # Far quicker than the search: any such run covers one of these stretches, with no space in it.
+    """Replace any file that was pasted in as base64, and shorten a text that is too long."""
+    # This check is far quicker than the search. A run of 400 characters of base64 must cover one
+    # of these blocks of 200, and that block then has no space in it.
     if any(" " not in text[at : at + 200] for at in range(0, len(text) - 199, 200)):
-        text = _ENCODED.sub(lambda found: _stand_in("encoded data", found[0]), text)
-    return text if len(text) <= LONGEST_TEXT else text[:LONGEST_TEXT] + _stand_in("shortened", text)
+        text = _ENCODED.sub(lambda found: _placeholder("encoded data", found[0]), text)
+    return (
+        text if len(text) <= LONGEST_TEXT else text[:LONGEST_TEXT] + _placeholder("shortened", text)
+    )
 
 
-def _stand_in(what: str, value: object) -> str:
-    """With a checksum, so that two different ones do not read as the same."""
+def _placeholder(what: str, value: object) -> str:
+    """Return a placeholder with a checksum, so that two different values do not read the same."""
     return f"[{what} {zlib.crc32(ascii(value).encode()) >> 8:06x}]"

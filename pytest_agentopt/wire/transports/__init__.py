@@ -1,1 +1,4 @@
-"""One adapter for each HTTP stack. None imports its stack: it is handed the loaded module."""
+"""Holds one adapter for each HTTP library, or "stack".
+
+No adapter imports its stack. Each is handed the module once the agent has imported it.
+"""

@@ -1,4 +1,4 @@
-"""aiohttp, which async google-genai uses whenever it is installed."""
+"""The adapter for aiohttp, which async google-genai uses whenever it is installed."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -22,6 +22,8 @@ def send_methods(aiohttp: ModuleType) -> list[SendMethod]:
 
 
 class _AiohttpRequest(StackRequest):
+    """A request that a `ClientSession` is about to send."""
+
     def __init__(
         self,
         aiohttp: ModuleType,
@@ -133,7 +135,10 @@ class _AiohttpRequest(StackRequest):
 
 
 class _NoFlowControl:
-    """Stands in for a reader's connection. Ours is filled only when it is read."""
+    """Stands in for a reader's connection.
+
+    Our reader is filled only when it is read, so it never needs to pause.
+    """
 
     _reading_paused = False
 
@@ -143,7 +148,10 @@ class _NoFlowControl:
 
 
 class _Pulling:
-    """Mixed into `StreamReader`, all of whose ways to read end in `_wait` when it is empty."""
+    """Makes a `StreamReader` fetch its next chunk from the exchange when it is empty.
+
+    Every way to read from an empty `StreamReader` ends in `_wait`.
+    """
 
     chunks: AsyncIterator[bytes]
     exchange: Exchange

@@ -1,4 +1,4 @@
-"""httpx and httpx2, which carry nearly every SDK.
+"""The adapter for httpx and httpx2, which carry nearly every SDK's calls.
 
 `_send_single_request` is private, but it alone runs once for each request on the wire, after auth
 and before the body is read, whatever transport is below it.
@@ -30,6 +30,8 @@ def send_methods(httpx: ModuleType) -> list[SendMethod]:
 
 
 class _HttpxRequest(StackRequest):
+    """A request that a `Client` is about to send."""
+
     _transport_method = "handle_request"
 
     def __init__(
@@ -89,9 +91,13 @@ class _HttpxRequest(StackRequest):
                 tap.chunks = list(tap)
 
     def _insert_tap(self, kind: type, exchange: Exchange, response: Any) -> Any:
+        """Put a tap of type `kind` in place of the response's stream, and return the tap.
+
+        A body that has been read already is metered at once, and then there is no tap.
+        """
         response.request = self._request
         headers = _plain(response.headers)
-        was_read = response.is_closed  # As a mock's reply may be.
+        was_read = response.is_closed  # A mock's reply may come already read.
         reply = exchange.respond(
             response.status_code,
             headers,
@@ -108,7 +114,7 @@ class _HttpxRequest(StackRequest):
         return response.stream
 
     def _decoder(self, encoding: str | None) -> Decode | None:
-        """The client's own decoder, so that whatever it can offer, we can read."""
+        """Return httpx's own decoder, so that we can read any encoding that the client offers."""
         if encoding is None:
             return None
         blank = self._httpx.Response(200, headers={"content-encoding": encoding}, stream=())
@@ -122,6 +128,8 @@ class _HttpxRequest(StackRequest):
 
 
 class _AsyncHttpxRequest(_HttpxRequest):
+    """A request that an `AsyncClient` is about to send."""
+
     _transport_method = "handle_async_request"
 
     def content(self) -> Any:
@@ -143,6 +151,8 @@ class _AsyncHttpxRequest(_HttpxRequest):
 
 
 class _HttpxTap:
+    """Stands in for a response's stream, and passes its bytes through the exchange."""
+
     def __init__(self, stream: Any, exchange: Exchange) -> None:
         self._stream = stream
         self._exchange = exchange
@@ -153,6 +163,8 @@ class _HttpxTap:
 
 
 class _SyncTap(_HttpxTap):
+    """The tap for a `Client`'s response."""
+
     def __iter__(self) -> Iterator[bytes]:
         return self._exchange.relay(self._stream) if self.chunks is None else iter(self.chunks)
 
@@ -164,6 +176,8 @@ class _SyncTap(_HttpxTap):
 
 
 class _AsyncTap(_HttpxTap):
+    """The tap for an `AsyncClient`'s response."""
+
     def __aiter__(self) -> AsyncIterator[bytes]:
         if self.chunks is None:
             return self._exchange.relay_async(self._stream)
@@ -181,4 +195,5 @@ def _stream_type(tap: type, base: type) -> type:
 
 
 def _plain(headers: Any) -> dict[str, str]:
+    """Return httpx's headers as a dict, with their names in lower case."""
     return {name.decode("latin-1"): value.decode("latin-1") for _, name, value in headers._list}

@@ -1,4 +1,4 @@
-"""lm15, DSPy's default engine, which speaks HTTP over sockets of its own."""
+"""The adapter for lm15, DSPy's default engine, which speaks HTTP over sockets of its own."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -21,6 +21,8 @@ def send_methods(module: ModuleType) -> list[SendMethod]:
 
 
 class _Lm15Request(StackRequest):
+    """A request that lm15's blocking transport is about to send."""
+
     def __init__(
         self, response_type: type, original: Callable[..., Any], transport: Any, request: Any
     ) -> None:
@@ -67,6 +69,8 @@ class _Lm15Request(StackRequest):
 
 
 class _AsyncLm15Request(_Lm15Request):
+    """A request that lm15's async transport is about to send."""
+
     async def read(self, response: Any) -> Any:
         body = b"".join([chunk async for chunk in response._chunks])
         response._chunks = each_of(body)
@@ -81,6 +85,7 @@ class _AsyncLm15Request(_Lm15Request):
 
 
 def _head(recording: Recording) -> dict[str, Any]:
+    """Return the arguments that give an lm15 response the recording's status and headers."""
     return {
         "status": recording.status,
         "reason": HTTPStatus(recording.status).phrase,
@@ -90,4 +95,4 @@ def _head(recording: Recording) -> dict[str, Any]:
 
 
 async def _nothing(body_consumed: bool) -> None:
-    """A replay has no connection to give back."""
+    """Do nothing, as a replay has no connection to give back."""

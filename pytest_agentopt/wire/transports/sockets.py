@@ -10,9 +10,10 @@ from typing import Any
 from pytest_agentopt.wire.patches import Patches
 from pytest_agentopt.wire.transports.base import Listener
 
+# An adapter meters whatever is sent inside it, so those writes are not reported.
 IN_AN_ADAPTER: ContextVar[bool] = ContextVar("agentopt_in_an_adapter", default=False)
 
-# Stricter than the formats' paths, as there is no body yet to tell by.
+# This is stricter than the formats' paths, as there is no body yet to tell a call by.
 _REQUEST_LINE = re.compile(
     rb"POST \S*?(/chat/completions|/v1/(?:messages|responses|completions|embeddings)"
     rb"|:(?:streamG|g)enerateContent|/converse(?:-stream)?)/?[? ]"
@@ -22,6 +23,7 @@ _LONGEST_LINE = 1024
 
 
 def patch(listener: Listener, module: ModuleType, patches: Patches) -> None:
+    """Watch what is written to the sockets of the `socket` or the `ssl` module."""
     send = partial(_send, listener)
     if module.__name__ == "ssl":
         patches.wrap(module.SSLSocket, "send", send)

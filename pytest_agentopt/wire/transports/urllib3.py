@@ -1,4 +1,4 @@
-"""Requests and responses as botocore and requests both have them, on top of urllib3."""
+"""Holds what the adapters for botocore and requests share, as both are built on urllib3."""
 
 import io
 from collections.abc import Callable, Iterator, Mapping
@@ -10,10 +10,10 @@ from pytest_agentopt.wire.transports.base import Exchange, Rewritten, lower_case
 
 
 class Tap(io.RawIOBase):
-    """Stands in for the response, and gives out decoded bytes.
+    """Stands in for urllib3's response, and passes its decoded bytes through the exchange.
 
-    With `read_ahead`, the call is metered even if the agent never reads the body. An error is
-    then kept until it does.
+    With `read_ahead`, the call is metered even if the agent never reads the body. An error in
+    reading it is then kept until the agent does.
     """
 
     def __init__(self, raw: Any, exchange: Exchange, *, read_ahead: bool) -> None:
@@ -65,6 +65,7 @@ class Tap(io.RawIOBase):
 
 
 def from_memory(status: int, headers: Mapping[str, str], body: bytes) -> Any:
+    """Return a urllib3 response that reads from `body`."""
     from urllib3 import HTTPResponse
 
     headers = {**headers, "content-length": str(len(body))}
@@ -72,7 +73,10 @@ def from_memory(status: int, headers: Mapping[str, str], body: bytes) -> Any:
 
 
 def as_bytes(body: Any) -> bytes:
-    """A request's body. One that cannot be read twice is left alone, and so is not metered."""
+    """Return a request's body as bytes.
+
+    A body that cannot be read twice is left alone and given as empty, so it is not metered.
+    """
     if isinstance(body, str):
         return body.encode()
     if hasattr(body, "seek"):
@@ -83,6 +87,7 @@ def as_bytes(body: Any) -> bytes:
 
 
 def _arriving(raw: Any) -> Iterator[bytes]:
+    """Yield a response's decoded bytes as soon as they arrive."""
     if getattr(raw, "chunked", True) or not hasattr(raw, "read1"):
         yield from raw.stream(2**16, decode_content=True)
     else:  # `stream` would wait for a full buffer.
@@ -91,6 +96,7 @@ def _arriving(raw: Any) -> Iterator[bytes]:
 
 
 def _read_ahead(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Read all the chunks now, and return an iterator that repeats them and then any error."""
     arrived = []
     failure = None
     try:
