@@ -1,7 +1,6 @@
-"""Anthropic's Messages API, direct and on Vertex."""
+"""Reads Anthropic's Messages API, on its own host and on Vertex."""
 
 import re
-from urllib.parse import unquote
 
 from pytest_agentopt.wire.formats.base import Json, Reading, Request, Usage, WireFormat
 from pytest_agentopt.wire.formats.fields import (
@@ -13,11 +12,15 @@ from pytest_agentopt.wire.formats.fields import (
     reported_cost,
 )
 
+# The usage object accounts for these hosted tools, so their blocks are not counted.
 _TOOLS_COUNTED_ELSEWHERE = ("web_search", "web_fetch", "tool_search", "advisor")
+# These types of iteration are the model's own turns, and not side work such as compaction.
 _OWN_TURNS = ("message", "fallback_message")
 
 
 class Messages(WireFormat):
+    """The Messages API. On Vertex, the path names the model."""
+
     path = re.compile(r"/messages/?$|/anthropic/models/([^/]+):(?:streamR|r)awPredict$")
     prompt_fields = ("messages",)
     notable = re.compile(rb'"(?:message_|error"|server_tool_use")')
@@ -28,11 +31,10 @@ class Messages(WireFormat):
     marks_output = True
 
     def model(self, request: Request) -> str | None:
-        on_vertex = self._vertex_model(request)
-        return None if on_vertex == "count-tokens" else on_vertex or super().model(request)
+        return None if self.model_in(request.path) == "count-tokens" else super().model(request)
 
     def seller(self, request: Request) -> str | None:
-        return "google" if self._vertex_model(request) else None
+        return "google" if self.model_in(request.path) else None
 
     def read(self, event: Json, reading: Reading) -> None:
         kind = event.get("type")
@@ -53,12 +55,9 @@ class Messages(WireFormat):
         if kind == "message_stop":
             reading.complete = reading.ended = True
 
-    def _vertex_model(self, request: Request) -> str:
-        found = self.path.search(request.path)
-        return unquote(found[1] or "") if found else ""
-
 
 def _read_block(block: object, reading: Reading) -> None:
+    """Note whether a content block is output, and count a hosted tool that the usage omits."""
     kind = dig(block, "type")
     reading.has_output |= bool(dig(block, "text")) or kind not in (None, "text", "thinking")
     if kind == "server_tool_use":
@@ -70,6 +69,7 @@ def _read_block(block: object, reading: Reading) -> None:
 
 
 def _usage(usage: Json, reading: Reading) -> Usage | None:
+    """Return a reply's usage, with the steps that its totals leave out."""
     if not (totals := _counts(usage)):
         return None
     steps = usage.get("iterations") or ()

@@ -1,11 +1,10 @@
-"""Amazon Bedrock: Converse, and Invoke with any vendor's body."""
+"""Reads Amazon Bedrock's Converse API, and its Invoke API with any vendor's body."""
 
 import json
 import re
 from base64 import b64decode
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import unquote
 
 from pytest_agentopt.wire.formats.anthropic import Messages
 from pytest_agentopt.wire.formats.base import Json, Reading, Request, Usage, WireFormat
@@ -23,20 +22,21 @@ _COUNT_HEADERS = {
 
 
 class _Bedrock(WireFormat):
-    """A stream's frame arrives as `{its type: its payload}`, as boto3 shows it."""
+    """What Bedrock's APIs have in common.
+
+    A stream's frame arrives as `{its type: its payload}`, as boto3 shows it.
+    """
 
     vendor = "aws"
     model_in_path = re.compile(r"/model/(.+)/[\w-]+$")
-
-    def model(self, request: Request) -> str | None:
-        found = self.path.search(request.path)
-        return unquote(found[1]) if found else None
 
     def seller(self, request: Request) -> str | None:
         return "aws"
 
 
 class Converse(_Bedrock):
+    """The Converse API, which has one shape for every model."""
+
     path = re.compile(r"/model/(.+)/converse(?:-stream)?$")
     marks_output = True
 
@@ -62,6 +62,11 @@ class Converse(_Bedrock):
 
 
 class Invoke(_Bedrock):
+    """The Invoke API, whose body is the model vendor's own.
+
+    Bedrock adds the token counts in headers, or in the last chunk of a stream.
+    """
+
     path = re.compile(r"/model/(.+)/invoke(?:-with-response-stream)?$")
     _claude = Messages()
 
@@ -96,6 +101,7 @@ def _context(tier: Any, speed: Any) -> dict[str, str]:
 
 
 def _from_metrics(metrics: Json) -> Usage | None:
+    """Return the usage in Bedrock's invocation metrics, read as Converse's fields."""
     usage = {name.replace("TokenCount", "Tokens"): number for name, number in metrics.items()}
     counts = extract("aws", "default", {"outputTokens": 0, **usage})
     return Usage(counts) if counts else None

@@ -1,9 +1,8 @@
-"""Gemini's API and Vertex AI."""
+"""Reads Gemini's API, on its own host and on Vertex AI."""
 
 import re
-from urllib.parse import unquote
 
-from pytest_agentopt.wire.formats.base import Json, Reading, Request, Usage, WireFormat
+from pytest_agentopt.wire.formats.base import Json, Reading, Usage, WireFormat
 from pytest_agentopt.wire.formats.fields import dig, extract
 
 _VERTEX_TIERS = {"ON_DEMAND_PRIORITY": "priority", "ON_DEMAND_FLEX": "flex"}
@@ -11,16 +10,14 @@ _ONE_FEE_PER_PROMPT = re.compile(r"gemini-[12]\.")  # Later models pay for each 
 
 
 class Gemini(WireFormat):
+    """The `generateContent` methods. The path names the model."""
+
     path = re.compile(r"/([^/]+)(?::|%3A)(?:generateContent|streamGenerateContent)$")
     vendor = "google"
     model_in_path = re.compile(r"/([^/]+)(?::|%3A)\w+$")
     endpoint = re.compile(r"(/v1\w*)?/\w+/[^/]+$")
     key_header = ("x-goog-api-key", "{}")
     marks_output = True
-
-    def model(self, request: Request) -> str | None:
-        found = self.path.search(request.path)
-        return unquote(found[1]) if found else None
 
     def read(self, event: Json, reading: Reading) -> None:
         reading.model = event.get("modelVersion") or reading.model
@@ -43,11 +40,14 @@ class Gemini(WireFormat):
 
 
 class GeminiEmbeddings(Gemini):
+    """The embedding methods."""
+
     path = re.compile(r"/([^/]+)(?::|%3A)(?:embedContent|batchEmbedContents)$")
     marks_output = False
 
 
 def _read_grounding(grounding: Json, reading: Reading) -> None:
+    """Count the web searches and the other retrieval that an answer was grounded in."""
     tools = reading.notes.setdefault("tools", {})
     queries = reading.notes.setdefault("queries", set())
     queries.update(filter(None, grounding.get("webSearchQueries") or ()))

@@ -1,31 +1,26 @@
-"""The built-in formats, and recognising a request by its path and body on any host."""
+"""Lists the built-in formats, and recognises a request by its path and body on any host."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from pkgutil import resolve_name
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from pytest_agentopt.wire.formats import anthropic, bedrock, cohere, gemini, ollama, openai
 from pytest_agentopt.wire.formats.base import Request, WireFormat
+from pytest_agentopt.wire.formats.framing import parse
 
-
-def _load(*names: str) -> tuple[WireFormat, ...]:
-    return tuple(resolve_name(f"{__package__}.{name}")() for name in names)
-
-
-BUILT_IN = _load(
-    "openai:Chat",
-    "openai:Responses",
-    "anthropic:Messages",
-    "gemini:Gemini",
-    "bedrock:Converse",
-    "bedrock:Invoke",
-    "ollama:Ollama",
-    "cohere:Cohere",
+BUILT_IN = (
+    openai.Chat(),
+    openai.Responses(),
+    anthropic.Messages(),
+    gemini.Gemini(),
+    bedrock.Converse(),
+    bedrock.Invoke(),
+    ollama.Ollama(),
+    cohere.Cohere(),
 )
-EMBEDDINGS = _load("openai:Embeddings", "gemini:GeminiEmbeddings", "ollama:OllamaEmbeddings")
+EMBEDDINGS = (openai.Embeddings(), gemini.GeminiEmbeddings(), ollama.OllamaEmbeddings())
 
 FREE = re.compile(
     r"(count_?tokens|count-tokens|input_tokens|(de)?tokenize|moderations|cancel|/token|/api/show)$"
@@ -45,6 +40,8 @@ PAID_ON_ANY_HOST = re.compile(
 
 
 class Recognised(NamedTuple):
+    """A request that is a call to a model, with its format and the model that it asks for."""
+
     request: Request
     format: WireFormat
     model: str
@@ -53,10 +50,8 @@ class Recognised(NamedTuple):
 def recognise(
     formats: Sequence[WireFormat], url: str, headers: Mapping[str, str], content: bytes
 ) -> Recognised | None:
-    try:
-        body = json.loads(content)
-    except ValueError:
-        return None
+    """Return the request with the first format that it fits, or None if it is not a call."""
+    body = parse(content)
     if not isinstance(body, dict):
         return None
     request = Request(url, *_parts_of(url), headers, body)
@@ -69,6 +64,7 @@ def recognise(
 
 @lru_cache(maxsize=256)
 def _parts_of(url: str) -> tuple[str, str, str, str, str]:
+    """Return a URL's scheme, host with port, host name, path and query."""
     parts = urlsplit(url)
     host = parts.netloc.rpartition("@")[2]
     return parts.scheme, host, parts.hostname or "", parts.path, parts.query
