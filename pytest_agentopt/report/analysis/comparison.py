@@ -63,9 +63,13 @@ def rows_of(table: TrialTable) -> Rows:
     return {combo: row for combo in table.combos if (row := table.outcomes(combo))}
 
 
-def compare(rows: Rows, combo: Combo, other: Combo, alpha: float = 0.05) -> ComboComparison | None:
+def paired(rows: Rows, combo: Combo, other: Combo) -> list[tuple[CellMeans, CellMeans]]:
     theirs = rows.get(other, {})
-    pairs = [(ours, theirs[id_]) for id_, ours in rows.get(combo, {}).items() if id_ in theirs]
+    return [(ours, theirs[id_]) for id_, ours in rows.get(combo, {}).items() if id_ in theirs]
+
+
+def compare(rows: Rows, combo: Combo, other: Combo, alpha: float = 0.05) -> ComboComparison | None:
+    pairs = paired(rows, combo, other)
     if not pairs:
         return None
     scores = np.array([(first.score, second.score) for first, second in pairs])
@@ -134,21 +138,18 @@ def cheapest_tie(result: SearchResult, rows: Rows) -> ComboComparison | None:
     ties = []
     for combo, row in rows.items():
         found = compare(rows, combo, best)
-        if (
-            found
-            and found.cheaper
-            and in_the_running(result, combo)
-            and any(o.score for o in row.values())
-        ):
-            low, high = found.score_interval
-            close = round(found.score_change, 9) >= -_WIDE_GAP
-            enough = (close and 2 * found.datapoints >= searched) or low >= -_SMALL_GAP
-            if high >= 0 and enough and found.datapoints >= _FEWEST_SHARED:
-                ties.append(found)
+        if not found or not found.cheaper or not in_the_running(result, combo):
+            continue
+        low, high = found.score_interval
+        close = round(found.score_change, 9) >= -_WIDE_GAP
+        enough = (close and 2 * found.datapoints >= searched) or low >= -_SMALL_GAP
+        ever_scores = any(each.score for each in row.values())
+        if high >= 0 and enough and ever_scores and found.datapoints >= _FEWEST_SHARED:
+            ties.append(found)
     return min(ties, key=lambda tie: (tie.cost_ratio, -tie.score_change), default=None)
 
 
-def dearest_combo(result: SearchResult, rows: Rows) -> Combo | None:
+def dearest_combo(result: SearchResult) -> Combo | None:
     """The dearest model in every role, by list price or else by measured cost.
 
     Parameters stay as chosen.

@@ -48,8 +48,7 @@ def _tie_contrast(digest: Digest, search: SearchResult) -> Contrast | None:
             return None
         others = (compare(digest.rows, combo, best.combo) for combo in digest.rows)
         unsure = sum(each.cheaper and each.score_interval[1] >= 0 for each in others if each)
-        detail = f"though {unsure:,} had too few trials to tell"
-        detail = detail if unsure else ""
+        detail = f"though {unsure:,} had too few trials to tell" if unsure else ""
         said = ", ".join(filter(None, ["No cheaper combo was found to match the best", detail]))
         title = "Cheaper combos that match the best"
         return Contrast("tie", title, f"{said}.", "", "none found", detail)

@@ -17,6 +17,7 @@ from pytest_agentopt.report.analysis import comparison
 from pytest_agentopt.report.analysis.advice import AdviceText
 from pytest_agentopt.report.analysis.findings.finding import Finding
 from pytest_agentopt.report.analysis.findings.gather import gather
+from pytest_agentopt.report.analysis.group_by import group_by
 from pytest_agentopt.report.analysis.spend import Spend, price_of_finding_out
 from pytest_agentopt.report.analysis.steps import StepUse, step_uses
 from pytest_agentopt.report.analysis.troubles import Trouble, troubles
@@ -177,9 +178,8 @@ class Digest:
 
     @cached_property
     def dearest(self) -> Combo | None:
-        return (
-            comparison.dearest_combo(self.report.search, self.rows) if self.report.search else None
-        )
+        search = self.report.search
+        return comparison.dearest_combo(search) if search else None
 
     def chosen_against(self, other: Combo | None) -> comparison.ComboComparison | None:
         if self.chosen is None or other is None or other == self.chosen:
@@ -206,18 +206,18 @@ class Digest:
     def summary(self, combo: Combo | None) -> ComboSummary | None:
         return next((each for each in self.combos if each.combo == combo), None)
 
-    def headline(self, search: SearchResult) -> tuple[str, Combo | None]:
-        """What to call the search's answer, and that answer."""
+    def headline(self, search: SearchResult) -> str:
+        """What to call the search's answer."""
         stop = _STOPS.get(search.ending)
         if search.chosen is None:
-            return (f"No winner ({stop})" if stop else "No winner"), None
+            return f"No winner ({stop})" if stop else "No winner"
         if stop:
-            return f"Best so far ({stop})", search.chosen
+            return f"Best so far ({stop})"
         if search.unmeasured_rival:
-            return "Best of those measured", search.chosen
+            return "Best of those measured"
         if search.problem.deselected:
-            return "Best on the selected datapoints", search.chosen
-        return "Chosen", search.chosen
+            return "Best on the selected datapoints"
+        return "Chosen"
 
     def why(self, search: SearchResult) -> str:
         if self.advice:
@@ -252,13 +252,11 @@ class Digest:
         return said
 
     def classes(self, search: SearchResult, most: int) -> list[str]:
-        by_class: dict[str, list[str]] = {}
-        for combo, name in search.classes.items():
-            by_class.setdefault(name, []).append(" + ".join(combo))
-        return [
-            f"Threshold, {name} ({len(names):,}): {listed(names, most)}."
-            for name, names in sorted(by_class.items())
-        ]
+        said = []
+        for name, combos in sorted(group_by(search.classes, search.classes.__getitem__).items()):
+            names = listed(map(" + ".join, combos), most)
+            said.append(f"Threshold, {name} ({len(combos):,}): {names}.")
+        return said
 
 
 def _how_sure(search: SearchResult) -> str:

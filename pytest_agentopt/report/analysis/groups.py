@@ -40,7 +40,7 @@ class GroupDigest:
     def headline(self) -> str:
         if self.advice:
             return self.advice.headline
-        title, _ = self.sides[0].headline(self.search)
+        title = self.sides[0].headline(self.search)
         return f"{title}." if self.chosen is None else f"{title}: {described(self.chosen)}."
 
     @property

@@ -40,12 +40,10 @@ class Spend:
         self.trials, self.calls = len(report.trials), len(calls)
         self.replayed_calls = sum(call.replayed for call in calls)
         self.unpriced_calls = len(_unpriced([*calls, *report.discarded_calls]))
-        uncached = [uncached_usd(trial) for trial in report.trials]
-        self.uncached_usd = None if None in uncached else sum(filter(None, uncached))
+        self.uncached_usd = _known_sum([uncached_usd(trial) for trial in report.trials])
         self.judges_usd = sum(call.cost_usd or 0.0 for call in calls if call.purpose != AGENT)
-        self.parts_usd = (
-            _parts(search, report.current) if search else {}
-        )  # Outside the search proper, by phase.
+        # Outside the search proper, by phase.
+        self.parts_usd = _parts(search, report.current) if search else {}
         self.parts_usd |= {"policy": report.policy.spent_usd} if report.policy else {}
         self.brute_force_usd = brute_force_usd(search) if search else None
         self.brute_force_trials = brute_force_trials(search) if search else None
@@ -53,8 +51,7 @@ class Spend:
             # Brute force would run the agent as it stands too, though it is none of the combos.
             own = [uncached_usd(trial) for trial in report.current.table.trials_of(())]
             self.brute_force_trials = (self.brute_force_trials or 0) + len(own)
-            whole = [self.brute_force_usd, *own]
-            self.brute_force_usd = None if None in whole else sum(filter(None, whole))
+            self.brute_force_usd = _known_sum([self.brute_force_usd, *own])
         self.prices = {call.model: call.rates for call in calls if call.rates}
         # What the provider's prompt cache saved only because other trials ran.
         self.warmed_usd = sum(call.warmed_usd for call in calls)
@@ -95,15 +92,11 @@ def spend_sentences(report: EvalReport, spend: Spend) -> list[str]:
     of_which = f", of which {' and '.join(parts)}" if parts else ""
     sentences = [f"Spent {spend.text} on {count(spend.trials, 'trial')}{of_which}."]
     if spend.replayed_calls and not report.verdict:  # A verdict says so itself.
+        without = f"; without it these trials cost {usd(spend.uncached_usd)}"
         sentences.append(
             f"Replayed {spend.replayed_calls:,} of {count(spend.calls, 'call')} "
             f"({percent(spend.replayed_calls / spend.calls, 0)}) from the cache, "
-            "which combos and runs share"
-            + (
-                "."
-                if spend.uncached_usd is None
-                else f"; without it these trials cost {usd(spend.uncached_usd)}."
-            )
+            f"which combos and runs share{'' if spend.uncached_usd is None else without}."
         )
     sentences += perhaps_billed(report)
     if abs(spend.warmed_usd) > _WORTH_SAYING * (spend.uncached_usd or 0.0):
@@ -161,9 +154,8 @@ def like_for_like(search: SearchResult, spend: Spend) -> str:
     if not whole or spend.trials >= (spend.brute_force_trials or 0):
         whole = None
     if not spend.replayed_calls:
-        return f"It ran {trials}." + (
-            f" Brute force would cost about {usd(whole)}." if whole else ""
-        )
+        theirs = f" Brute force would cost about {usd(whole)}." if whole else ""
+        return f"It ran {trials}.{theirs}"
     if spend.uncached_usd is None:
         return f"It ran {trials}, with help from the cache."
     ours = usd(spend.uncached_usd + search.proposal_spent_usd)
@@ -201,6 +193,10 @@ def _unknown_spend(report: EvalReport) -> bool:
         trial.unseen or (_unpriced(trial.calls) if trial.calls else uncached_usd(trial) is None)
         for trial in report.trials
     )
+
+
+def _known_sum(amounts: Sequence[float | None]) -> float | None:
+    return None if None in amounts else sum(filter(None, amounts))
 
 
 def _unpriced(calls: Iterable[Call]) -> list[Call]:

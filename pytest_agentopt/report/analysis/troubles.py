@@ -8,6 +8,7 @@ from pytest_agentopt.core.calls import Call
 from pytest_agentopt.core.problem import Space
 from pytest_agentopt.core.text import count, excerpt, listed
 from pytest_agentopt.core.trial import End, Trial
+from pytest_agentopt.report.analysis.group_by import group_by
 from pytest_agentopt.report.model import EvalReport
 from pytest_agentopt.wire.outcome import CallStatus
 
@@ -31,7 +32,7 @@ class Trouble:
     rerun_id: str = ""
 
 
-def troubles(report: EvalReport, include_outputs: bool = True) -> list[Trouble]:
+def troubles(report: EvalReport, include_outputs: bool) -> list[Trouble]:
     return [
         *_refusals(report),
         *_failures(report, include_outputs),
@@ -57,30 +58,24 @@ def _of_the_current(report: EvalReport, include_outputs: bool) -> Iterator[Troub
 
 
 def _refusals(report: EvalReport) -> Iterator[Trouble]:
-    space = report.problem.space
     groups: dict[str, list[Trial]] = defaultdict(list)
+    messages: dict[str, str] = {}
     for trial in report.table:
-        if trial.refusal:
-            labels = space.by_role(trial.combo)
-            for who in [f"{role}={labels[role]}" for role in trial.refusal.roles] or [
-                trial.refusal.model
-            ]:
+        if refusal := trial.refusal:
+            labels = report.problem.space.by_role(trial.combo)
+            for who in [f"{role}={labels[role]}" for role in refusal.roles] or [refusal.model]:
                 groups[who].append(trial)
+                messages.setdefault(who, refusal.message)
     # A bad key refuses every candidate in the same words.
-    by_message: dict[str, list[str]] = defaultdict(list)
-    for who, (first, *_) in groups.items():
-        by_message[first.refusal.message if first.refusal else ""].append(who)
-    for message, names in by_message.items():
+    for message, names in group_by(groups, messages.__getitem__).items():
         trials = {id(trial) for who in names for trial in groups[who]}
         text = f"The provider refused {listed(names)}: {excerpt(message, 400)}"
         yield Trouble(End.REFUSED, text, len(trials), groups[names[0]][0].rerun_id)
 
 
 def _failures(report: EvalReport, include_outputs: bool) -> Iterator[Trouble]:
-    groups: dict[tuple[End, str], list[Trial]] = defaultdict(list)
-    for trial in report.table:
-        if trial.end in _FAILURES:
-            groups[trial.end, trial.cause].append(trial)
+    failed = [trial for trial in report.table if trial.end in _FAILURES]
+    groups = group_by(failed, lambda trial: (trial.end, trial.cause))
     for (end, cause), trials in sorted(groups.items(), key=lambda group: -len(group[1])):
         message = excerpt(trials[0].message) if include_outputs else ""
         if end is End.PROVIDER_ERROR and all(trial.failed_alone for trial in trials):
@@ -106,13 +101,9 @@ def _by_model(
     report: EvalReport, is_affected: Callable[[Trial, Call], bool]
 ) -> Iterator[tuple[list[tuple[Trial, Call]], int]]:
     """Each model's affected calls, with the number of all its calls."""
-    totals: Counter[str] = Counter()
-    affected: dict[str, list[tuple[Trial, Call]]] = defaultdict(list)
-    for trial in report.table:
-        for call in trial.calls:
-            totals[call.model] += 1
-            if is_affected(trial, call):
-                affected[call.model].append((trial, call))
+    calls = [(trial, call) for trial in report.table for call in trial.calls]
+    totals = Counter(call.model for _, call in calls)
+    affected = group_by((pair for pair in calls if is_affected(*pair)), lambda pair: pair[1].model)
     for model, found in sorted(affected.items(), key=lambda pair: -len(pair[1])):
         yield found, totals[model]
 
@@ -199,10 +190,8 @@ def _coverage(report: EvalReport) -> Iterator[Trouble]:
 
 
 def _unknown_costs(report: EvalReport) -> Iterator[Trouble]:
-    groups: dict[str, list[Trial]] = defaultdict(list)
-    for trial in report.table:
-        if trial.score is not None and trial.cost_usd is None:
-            groups[trial.unknown_cost or "no cost was recorded"].append(trial)
+    unknown = [each for each in report.table if each.score is not None and each.cost_usd is None]
+    groups = group_by(unknown, lambda trial: trial.unknown_cost or "no cost was recorded")
     for why, trials in groups.items():
         what = "Cost known only within bounds" if trials[0].cost_bounds else "Unknown cost"
         text = f"{what} in {count(len(trials), 'trial')}: {why}"

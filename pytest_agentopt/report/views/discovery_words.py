@@ -5,7 +5,6 @@ import json
 from pytest_agentopt.core.text import count, excerpt, listed, percent, usd
 from pytest_agentopt.discovery.roles import Discovery
 
-COLUMNS = ("role", "model", "calls", "cost", "share")
 _TO_ADD = {
     "tolerance": "0.02,  # The loss of score that you would accept for a saving.",
     "monthly_volume": "100_000,  # Put in how many tasks the agent does in a month.",
@@ -20,16 +19,12 @@ def headline(found: Discovery) -> str:
 def rows(found: Discovery) -> list[list[str]]:
     costs = [role.cost_usd for role in found.roles if role.cost_usd is not None]
     total = sum(costs) if len(costs) == len(found.roles) else None
-    return [
-        [
-            role.name,
-            ", ".join(role.models),
-            f"{role.calls:,}",
-            usd(role.cost_usd),
-            percent((role.cost_usd or 0.0) / total if total else None, 0),
-        ]
-        for role in found.roles
-    ]
+    table = [["role", "model", "calls", "cost", "share"]]
+    for role in found.roles:
+        models = ", ".join(role.models)
+        share = percent((role.cost_usd or 0.0) / total if total else None, 0)
+        table.append([role.name, models, f"{role.calls:,}", usd(role.cost_usd), share])
+    return table
 
 
 def check_sentences(found: Discovery) -> list[str]:

@@ -63,8 +63,12 @@ def _fitted(sections: list[list[str]]) -> list[str]:
 def _group(group: GroupDigest) -> Iterator[str]:
     yield f"### {inline(group.title)}"
     yield _lead(group.headline, group.sentences)
-    if rows := [[*map(inline, row)] for row in group.rows]:
-        yield table(rows[0], rows[1:])
+    yield _text_table(group.rows)
+
+
+def _text_table(rows: Iterable[Iterable[str]]) -> str:
+    cells = [[*map(inline, row)] for row in rows]
+    return table(cells[0], cells[1:]) if cells else ""
 
 
 def _lead(headline: str, details: Iterable[str]) -> str:
@@ -86,8 +90,7 @@ def _eval(digest: Digest) -> Iterator[str]:
     elif found := report.discovery:
         yield f"{title}: {discovery_words.headline(found)}"
         yield sentence(excerpt(report.failure, 600)) if digest.include_outputs else ""
-        rows = ([*map(inline, row)] for row in discovery_words.rows(found))
-        yield table(discovery_words.COLUMNS, rows)
+        yield _text_table(discovery_words.rows(found))
         yield from map(sentence, [*discovery_words.check_sentences(found), discovery_words.NEXT])
         yield "\n".join(f"    {plain(line)}" for line in discovery_words.marker(found))
     else:
@@ -146,7 +149,7 @@ def _changes(title: str, changes: Iterable[Change], verdict: Verdict) -> str:
 
 
 def _search(digest: Digest, search: SearchResult) -> Iterator[str]:
-    title, combo = digest.headline(search)
+    title, combo = digest.headline(search), search.chosen
     if advice := digest.advice:
         yield _lead(advice.headline, advice.sentences)
     else:
@@ -190,9 +193,7 @@ def _figures(summary: ComboSummary, among: list[ComboSummary]) -> Iterator[tuple
 
 def _policy(policy: PolicyResult, space: Space) -> Iterator[str]:
     yield sentence(wording.policy_headline(policy))
-    yield table(
-        wording.POLICY_COLUMNS, ([*map(inline, row)] for row in wording.policy_rows(policy))
-    )
+    yield _text_table(wording.policy_rows(policy))
     yield bullets(wording.policy_sentences(policy, space))
 
 

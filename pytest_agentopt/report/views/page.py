@@ -41,19 +41,16 @@ def render(run: RunReport) -> str:
     # Without the last line, which would send a browser's tools looking for a source map.
     library = _asset("chartjs/chart.umd.min.js").partition("//# sourceMappingURL")[0]
     scripts = [library, '"use strict";\n' + "\n".join(_asset(f"{x}.js") for x in _SCRIPTS)]
-    return (
-        _environment()
-        .get_template("page.html.jinja")
-        .render(
-            run=run,
-            evals=views,
-            groups=groups_among(digests),
-            data=Markup(to_json([view["data"] for view in views])),
-            style=Markup(style),
-            scripts=[Markup(script) for script in scripts],
-            style_hash=Markup(_hash(style)),
-            script_hashes=Markup(" ".join(map(_hash, scripts))),
-        )
+    template = _environment().get_template("page.html.jinja")
+    return template.render(
+        run=run,
+        evals=views,
+        groups=groups_among(digests),
+        data=Markup(to_json([view["data"] for view in views])),
+        style=Markup(style),
+        scripts=[Markup(script) for script in scripts],
+        style_hash=Markup(_hash(style)),
+        script_hashes=Markup(" ".join(map(_hash, scripts))),
     )
 
 

@@ -1,6 +1,5 @@
 """Chooses the trials whose messages and replies the page has room for, and packs those."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain, zip_longest
 
@@ -9,6 +8,7 @@ from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.text import count
 from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.report.analysis.digest import Digest
+from pytest_agentopt.report.analysis.group_by import group_by
 from pytest_agentopt.report.views.page_packing import Numbered, size_of
 from pytest_agentopt.wire.formats.transcript import Message
 
@@ -94,21 +94,17 @@ def _most_wanted_first(digest: Digest, trials: Sequence[Trial]) -> Iterator[Tria
         (trial for trial in trials if trial.datapoint in flipped),
         key=lambda trial: flipped[trial.datapoint],
     )
-    beside: dict[str, list[Trial]] = defaultdict(list)
-    for trial in trials:
-        if trial.combo in featured[:2]:
-            beside[trial.datapoint].append(trial)
+    of_the_first_two = (trial for trial in trials if trial.combo in featured[:2])
+    beside = group_by(of_the_first_two, lambda trial: trial.datapoint)
     failures = (trial for trial in trials if not has_passed(trial) or trial.score != 1)
     for failure in _in_turns(sorted(failures, key=lambda trial: trial.score or 0.0), featured):
         yield failure
-        yield from beside[failure.datapoint]
+        yield from beside.get(failure.datapoint, ())
     yield from _in_turns(trials, featured)
 
 
 def _in_turns(trials: Sequence[Trial], featured: Sequence[Combo]) -> Iterator[Trial]:
     """The featured combos' trials, and then one of each other combo at a time."""
-    rows: dict[Combo, list[Trial]] = defaultdict(list)
-    for trial in trials:
-        rows[trial.combo].append(trial)
+    rows = group_by(trials, lambda trial: trial.combo)
     for group in ([rows.pop(combo, []) for combo in featured], rows.values()):
         yield from filter(None, chain.from_iterable(zip_longest(*group)))

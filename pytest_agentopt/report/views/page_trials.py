@@ -1,6 +1,6 @@
 """Packs an eval's trials for the page, within a size that still opens at once."""
 
-from collections import defaultdict
+from bisect import bisect
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +13,7 @@ from pytest_agentopt.core.secrets import masked
 from pytest_agentopt.core.text import count, plain, rerun_command
 from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.report.analysis.digest import Digest
+from pytest_agentopt.report.analysis.group_by import group_by
 from pytest_agentopt.report.analysis.role_names import RoleNames
 from pytest_agentopt.report.views.page_conversations import Conversations, pack_conversations
 from pytest_agentopt.report.views.page_packing import Numbered, short, size_of
@@ -35,7 +36,6 @@ class Packed:
 
 def pack_trials(digest: Digest, combos: Sequence[Combo], most_bytes: int) -> Packed:
     """Gives up the ends of the longest texts and call lists first, and says so."""
-    featured = {digest.chosen, digest.challenger, digest.locked}
     by_claim = _by_claim(digest, combos)
     names = Numbered({"": 0})
     scores = _scores_that_fit(digest, by_claim, names, int(most_bytes * _FOR_SCORES))
@@ -43,7 +43,7 @@ def pack_trials(digest: Digest, combos: Sequence[Combo], most_bytes: int) -> Pac
     trials = [trial for row in rows.values() for trial in row]
     room = float(most_bytes - _BARE_TRIAL_BYTES * len(trials))
     said = pack_conversations(digest, trials, int(min(most_bytes * _FOR_CONVERSATIONS, room * 0.6)))
-    weights = np.array([_FEATURED_WEIGHT if trial.combo in featured else 1 for trial in trials])
+    weights = np.array([_weight(digest, trial) for trial in trials])
     outputs = np.array([len(trial.output) + len(trial.message) for trial in trials])
     outputs = outputs if digest.include_outputs else np.zeros(len(trials))
     calls = np.array([len(trial.calls) for trial in trials]) * _BYTES_PER_CALL
@@ -51,14 +51,10 @@ def pack_trials(digest: Digest, combos: Sequence[Combo], most_bytes: int) -> Pac
     roles = RoleNames(digest.table)
     while True:
         for_calls = min(calls.sum(), max(room * 0.6, room - outputs.sum()))
-        packer = _PagePacker(
-            digest,
-            names,
-            said,
-            roles,
-            most_chars=_fair_share(outputs, weights, room - for_calls),
-            most_calls=_fair_share(calls, weights, for_calls) / _BYTES_PER_CALL,
-        )
+        most_chars = _fair_share(outputs, weights, room - for_calls)
+        most_calls = _fair_share(calls, weights, for_calls) / _BYTES_PER_CALL
+        texts = Numbered(said.texts)
+        packer = _PagePacker(digest, names, said, roles, texts, most_chars, most_calls)
         data = packer.pack([rows.get(combo, []) for combo in combos])
         data["scores"] = [scores.get(combo) for combo in combos]
         size = size_of(data)
@@ -69,6 +65,11 @@ def pack_trials(digest: Digest, combos: Sequence[Combo], most_bytes: int) -> Pac
     if left_out := len(digest.table) - len(trials):
         notes.append(f"{count(left_out, 'trial')} are not listed; --agentopt-csv has them all.")
     return Packed(data, notes)
+
+
+def _weight(digest: Digest, trial: Trial) -> int:
+    featured = digest.chosen, digest.challenger, digest.locked
+    return _FEATURED_WEIGHT if trial.combo in featured else 1
 
 
 def _by_claim(digest: Digest, combos: Sequence[Combo]) -> list[Combo]:
@@ -112,75 +113,62 @@ def _fair_share(sizes: np.ndarray, weights: np.ndarray, room: float) -> float:
     """The largest share such that all fit in `room`, when each is cut to its weight in shares."""
     if sizes.sum() <= room:
         return np.inf
-    low, high = 0.0, float(sizes.max())
-    while high - low > 0.5:
-        middle = (low + high) / 2
-        fits = np.minimum(sizes, middle * weights).sum() <= room
-        low, high = (middle, high) if fits else (low, middle)
-    return low
+    shares = range(1, int(sizes.max()))
+    return bisect(shares, room, key=lambda share: np.minimum(sizes, share * weights).sum())
 
 
+@dataclass
 class _PagePacker:
-    def __init__(
-        self,
-        digest: Digest,
-        names: Numbered[str],
-        said: Conversations,
-        roles: RoleNames,
-        most_chars: float,
-        most_calls: float,
-    ) -> None:
-        self._digest = digest
-        self._most_chars = most_chars
-        self._most_calls = most_calls
-        self._names = names
-        self._said = said
-        self._roles = roles
-        self._texts = Numbered(said.texts)
-        self._shortened = 0
-        self._summed = 0
+    digest: Digest
+    names: Numbered[str]
+    said: Conversations
+    roles: RoleNames
+    texts: Numbered[str]
+    most_chars: float
+    most_calls: float
+    shortened: int = 0
+    summed: int = 0
 
     def pack(self, rows: Iterable[Sequence[Trial]]) -> dict[str, Any]:
         trials = [[self._trial(trial) for trial in row] for row in rows]
         prompts = {
-            self._names[plain(each.id)]: self._text(masked(each.prompt), _FEATURED_WEIGHT)
-            for each in self._digest.report.problem.datapoints
-            if each.prompt and plain(each.id) in self._names
+            self.names[plain(each.id)]: self._text(masked(each.prompt), _FEATURED_WEIGHT)
+            for each in self.digest.report.problem.datapoints
+            if each.prompt and plain(each.id) in self.names
         }
         return {
             "trials": trials,
             "prompts": prompts,
-            "names": list(self._names),
-            "texts": list(self._texts),
-            "messages": list(self._said.messages),
+            "names": list(self.names),
+            "texts": list(self.texts),
+            "messages": list(self.said.messages),
         }
 
     def notes(self) -> list[str]:
         notes = []
-        if self._shortened:
+        if self.shortened:
             notes.append(
-                f"To keep this page small, {count(self._shortened, 'long text')} had to be "
+                f"To keep this page small, {count(self.shortened, 'long text')} had to be "
                 "shortened. Rerun a trial to see all of its output."
             )
-        if self._summed:
+        if self.summed:
             notes.append(
-                f"To keep this page small, the later calls of {count(self._summed, 'trial')} are "
+                f"To keep this page small, the later calls of {count(self.summed, 'trial')} are "
                 "summed by role."
             )
         return notes
 
     def _trial(self, trial: Trial) -> list[object]:
         """The order of fields is that of data.js."""
-        digest, names = self._digest, self._names
-        is_featured = trial.combo in (digest.chosen, digest.challenger, digest.locked)
-        weight = _FEATURED_WEIGHT if is_featured else 1
+        digest, names = self.digest, self.names
+        weight = _weight(digest, trial)
         command = plain(rerun_command(trial.rerun_id)) if trial.rerun_id else ""
         # The start is the datapoint's and the end is the combo's, so both are shared.
         roles = digest.report.table.roles
         head, *tail = command.partition(f"-{roles[0]}=" if roles else "]")
         message = trial.error_text
         numbers = [*trial.metrics.items(), *((k, v.value) for k, v in trial.checks.items())]
-        said = self._said.by_trial.get(id(trial))
+        said = self.said.by_trial.get(id(trial))
         return [
             names[plain(trial.datapoint)],
             trial.repeat,
@@ -191,27 +179,25 @@ class _PagePacker:
             names[head],
             names["".join(tail)],
             self._text(trial.output, weight),
-            self._text(message, weight) if digest.include_outputs else self._texts[trial.cause],
+            self._text(message, weight) if digest.include_outputs else self.texts[trial.cause],
             names["\n".join(f"{plain(name)} = {value:g}" for name, value in numbers)],
             int(trial.is_extra),
-            said or int(id(trial) in self._said.left_out),
-            self._calls(trial.calls, np.inf if said else self._most_calls * weight),
+            said or int(id(trial) in self.said.left_out),
+            self._calls(trial.calls, np.inf if said else self.most_calls * weight),
         ]
 
     def _text(self, text: str, weight: int) -> int:
-        if not self._digest.include_outputs:
+        if not self.digest.include_outputs:
             return 0
-        if len(text) > self._most_chars * weight + len(_SHORTENED) and text not in self._texts:
-            self._shortened += 1
-            text = text[: int(self._most_chars * weight)] + _SHORTENED
-        return self._texts[text]
+        if len(text) > self.most_chars * weight + len(_SHORTENED) and text not in self.texts:
+            self.shortened += 1
+            text = text[: int(self.most_chars * weight)] + _SHORTENED
+        return self.texts[text]
 
     def _calls(self, calls: Sequence[Call], most: float) -> list[list[object]]:
         whole = int(min(len(calls), most))
-        later: dict[str, list[Call]] = defaultdict(list)
-        for call in calls[whole:]:
-            later[self._kind(call)].append(call)
-        self._summed += len(later) < len(calls) - whole
+        later = group_by(calls[whole:], self._kind)
+        self.summed += len(later) < len(calls) - whole
         groups = [*([call] for call in calls[:whole]), *later.values()]
         return [self._call(group) for group in groups]
 
@@ -219,7 +205,7 @@ class _PagePacker:
         used = [call.tokens for call in calls if call.tokens]
         costs = [call.cost_usd for call in calls if call.cost_usd is not None]
         row: list[object] = [
-            self._names[self._kind(calls[0])],
+            self.names[self._kind(calls[0])],
             sum(each.input for each in used) if len(used) == len(calls) else None,
             sum(each.output for each in used) if len(used) == len(calls) else None,
             short(sum(costs)) if len(costs) == len(calls) else None,
@@ -233,6 +219,6 @@ class _PagePacker:
         return row
 
     def _kind(self, call: Call) -> str:
-        role = self._roles.of(call) if call.purpose == AGENT else call.purpose
+        role = self.roles.of(call) if call.purpose == AGENT else call.purpose
         notes = [call.status != CallStatus.OK and call.status, call.replayed and "replayed"]
         return f"{plain(role)}\n{plain(call.model)}\n{', '.join(str(n) for n in notes if n)}"

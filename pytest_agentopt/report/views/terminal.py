@@ -1,7 +1,7 @@
 """The report at the end of a run."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from io import StringIO
 
 from rich.console import Console
@@ -94,6 +94,9 @@ class _Screen:
         for text in texts:
             self.say(text, style)
 
+    def table(self, rows: Sequence[Sequence[str]]) -> None:
+        self.say_each(f"  {line}" for line in aligned(rows))
+
     def whole(self, line: str, style: str = "") -> None:
         line = without_ci_commands(plain(line).rstrip())
         self.lines.append(Style.parse(style).render(line) if style and self._colour else line)
@@ -109,7 +112,7 @@ def _group(screen: _Screen, group: GroupDigest, verbose: bool) -> None:
     screen.say(group.headline, _ADVICE_STYLES[advice.decision.advice] if advice else "bold")
     screen.say_each(f"  {line}" for line in group.sentences)
     screen.gap()
-    screen.say_each(f"  {line}" for line in aligned(group.rows))
+    screen.table(group.rows)
     for digest in group.sides:
         screen.gap()
         if verbose:
@@ -178,7 +181,7 @@ def _answer(screen: _Screen, digest: Digest, search: SearchResult, most_rows: in
         f"{count(len(problem.datapoints), 'datapoint')}, seed {search.seed}",
         "bold",
     )
-    title, combo = digest.headline(search)
+    title, combo = digest.headline(search), search.chosen
     if advice := digest.advice:
         screen.say(advice.headline, _ADVICE_STYLES[advice.decision.advice])
         screen.say_each(f"  {line}" for line in advice.sentences)
@@ -220,8 +223,7 @@ def _verdict(screen: _Screen, verdict: Verdict, include_outputs: bool) -> None:
 
 def _discovery(screen: _Screen, name: str, found: Discovery) -> None:
     screen.say(f"{name}: {discovery_words.headline(found)}", "bold")
-    for line in aligned([discovery_words.COLUMNS, *discovery_words.rows(found)]):
-        screen.say(f"  {line}")
+    screen.table(discovery_words.rows(found))
     screen.gap()
     screen.say_each([*discovery_words.check_sentences(found), discovery_words.NEXT])
     screen.gap()
@@ -232,8 +234,7 @@ def _discovery(screen: _Screen, name: str, found: Discovery) -> None:
 def _policy(screen: _Screen, policy: PolicyResult, space: Space) -> None:
     screen.gap()
     screen.say(wording.policy_headline(policy), "bold")
-    if rows := wording.policy_rows(policy):
-        screen.say_each(f"  {line}" for line in aligned([wording.POLICY_COLUMNS, *rows]))
+    screen.table(wording.policy_rows(policy))
     screen.say_each(f"  {line}" for line in wording.policy_sentences(policy, space))
 
 

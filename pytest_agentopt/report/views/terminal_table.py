@@ -1,8 +1,9 @@
 """The terminal's table of combos, which gives up columns' shape before any part of a label."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
-from rich.cells import cell_len, set_cell_size
+from rich.cells import cell_len
+from rich.text import Text
 
 from pytest_agentopt.core.summary import ComboSummary
 from pytest_agentopt.core.text import AS_IT_STANDS, count, listed, plain, score_range
@@ -121,10 +122,13 @@ def _pairs(cells: Sequence[tuple[str, str]]) -> list[str]:
     return [f"{fit(value, size)} {interval}".rstrip() for value, interval in cells]
 
 
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    cells = [[plain(cell) for cell in row] for row in rows]
-    sizes = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    return [_GAP.join(map(set_cell_size, row, sizes)) for row in cells]
+def aligned(rows: Sequence[Sequence[str]], right: Container[int] = ()) -> list[str]:
+    cells = [[Text(plain(cell)) for cell in row] for row in rows]
+    for index, column in enumerate(zip(*cells, strict=True)):
+        size = max(cell.cell_len for cell in column)
+        for cell in column:
+            cell.align("right" if index in right else "left", size)
+    return [_GAP.join(cell.plain for cell in row) for row in cells]
 
 
 def _packed(parts: Sequence[str], width: int) -> list[str]:

@@ -6,6 +6,7 @@ from textwrap import wrap
 from pytest_agentopt.core.text import excerpt, plain, rerun_command
 from pytest_agentopt.gate.verdict import Change, Verdict
 from pytest_agentopt.report.views import verdict_words as words
+from pytest_agentopt.report.views.terminal_table import aligned
 
 WIDTH = 100
 _MOST_WORSE = 15
@@ -59,11 +60,7 @@ def _table(title: str, changes: Sequence[Change], verdict: Verdict) -> list[str]
         name = words.name_of(change, verdict)
         short = excerpt(plain(change.name), _LONGEST_NAME - len(name) + len(change.name))
         rows.append([short + name.removeprefix(change.name), *words.cells(change)])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), result])
-        for name, *numbers, result in rows
-    ]
+    lines = [line.rstrip() for line in aligned(rows, right=range(1, len(words.COLUMNS)))]
     if len(shown) < len(changes):
         lines.append(f"and {len(changes) - len(shown):,} more, which dropped less")
     return lines

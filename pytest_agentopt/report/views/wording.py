@@ -6,29 +6,24 @@ from pytest_agentopt.policies.result import PolicyResult
 from pytest_agentopt.report.model import RunReport
 from pytest_agentopt.search.result import Estimate
 
-POLICY_COLUMNS = ("", "score", "cost", "per success")
-
 
 def policy_headline(policy: PolicyResult) -> str:
     return policy.why if policy.kind in policy.why else f"{policy.kind.capitalize()}: {policy.why}"
 
 
-def policy_rows(policy: PolicyResult) -> list[tuple[str, ...]]:
-    return [
-        (
-            name,
-            f"{percent(point.score)} {score_range(point.score_interval)}".rstrip(),
-            usd(point.cost_usd),
-            usd(point.cost_per_success_usd) if point.score else "none",
-        )
-        for name, point in (
-            (f"{policy.kind}, held out", policy.held_out),
-            ("best fixed combo", policy.fixed),
-            ("random mix at that cost", policy.mix),
-            ("hindsight oracle", policy.oracle),
-        )
-        if point
-    ]
+def policy_rows(policy: PolicyResult) -> list[list[str]]:
+    rows = []
+    for name, point in (
+        (f"{policy.kind}, held out", policy.held_out),
+        ("best fixed combo", policy.fixed),
+        ("random mix at that cost", policy.mix),
+        ("hindsight oracle", policy.oracle),
+    ):
+        if point:
+            score = f"{percent(point.score)} {score_range(point.score_interval)}".rstrip()
+            per_success = usd(point.cost_per_success_usd) if point.score else "none"
+            rows.append([name, score, usd(point.cost_usd), per_success])
+    return [["", "score", "cost", "per success"], *rows] if rows else []
 
 
 def policy_sentences(policy: PolicyResult, space: Space) -> list[str]:

@@ -31,7 +31,7 @@ def idle_roles(space: Space, table: TrialTable) -> Iterator[Finding]:
     for role in roles:
         rare = [combo for combo in finished if called[role][combo] <= _RARELY * finished[combo]]
         alpha = 0.05 / len(roles) / max(len(finished), 1)
-        cause, idle = _shared_cause(space, rare, list(finished))
+        cause, idle = _shared_cause(space, rare, list(finished)), rare
         if not cause and len(idle) < len(finished):
             idle = [c for c in rare if at_most_by_coin(called[role][c], finished[c]) < alpha]
         times, trials = sum(called[role][c] for c in idle), sum(finished[c] for c in idle)
@@ -52,12 +52,12 @@ def idle_roles(space: Space, table: TrialTable) -> Iterator[Finding]:
         )
 
 
-def _shared_cause(space: Space, rare: list[Combo], every: list[Combo]) -> tuple[str, list[Combo]]:
+def _shared_cause(space: Space, rare: list[Combo], every: list[Combo]) -> str:
     """The candidate that all of these combos have, and no other combo has."""
     for index, role in enumerate(space.roles if 1 < len(rare) < len(every) else ()):
         if rare == [combo for combo in every if combo[index] == rare[0][index]]:
-            return f"{role}={rare[0][index]}", rare
-    return "", rare
+            return f"{role}={rare[0][index]}"
+    return ""
 
 
 def cost_by_role(trials: Sequence[Trial]) -> Iterator[Finding]:

@@ -13,7 +13,7 @@ from pytest_agentopt.core.summary import ComboSummary
 from pytest_agentopt.core.text import beside_chosen, count, listed, points, rounded_up
 from pytest_agentopt.core.trial import End
 from pytest_agentopt.core.trial_table import CellMeans
-from pytest_agentopt.report.analysis.comparison import Rows, in_the_running, well_measured
+from pytest_agentopt.report.analysis.comparison import Rows, in_the_running, paired, well_measured
 from pytest_agentopt.report.analysis.findings.finding import Finding
 from pytest_agentopt.search.result import SearchResult
 
@@ -105,25 +105,15 @@ def _near_constraint(chosen: ComboSummary, objective: Objective) -> str:
 
 def _may_qualify(summary: ComboSummary, objective: Objective) -> bool:
     cost = summary.cost_interval[0] if summary.cost_interval else summary.cost_usd
-    return all(
-        limit is None or (value is not None and value <= limit)
-        for value, limit in (
-            (cost, objective.max_cost),
-            (summary.latency_p95_s, objective.max_latency),
-        )
-    )
+    limits = (cost, objective.max_cost), (summary.latency_p95_s, objective.max_latency)
+    return all(limit is None or (value is not None and value <= limit) for value, limit in limits)
 
 
 def _changes(rows: Rows, combo: Combo, chosen: Combo, objective: Objective) -> np.ndarray:
     def utility(outcome: CellMeans) -> float | None:
         return objective.utility(outcome.score or 0.0, outcome.cost_usd, outcome.latency_s)
 
-    theirs = rows[chosen]
-    pairs = [
-        (utility(ours), utility(theirs[id_]))
-        for id_, ours in rows.get(combo, {}).items()
-        if id_ in theirs
-    ]
+    pairs = [(utility(ours), utility(theirs)) for ours, theirs in paired(rows, combo, chosen)]
     return np.array([a - b for a, b in pairs if a is not None and b is not None])
 
 
