@@ -1,1 +1,1 @@
-"""The `agentopt` command."""
+"""Implements the `agentopt` command, with a module for each family of subcommands."""

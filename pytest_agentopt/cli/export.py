@@ -1,4 +1,4 @@
-"""`agentopt export`."""
+"""Implements `agentopt export`, which writes the locked models into another tool's file."""
 
 import argparse
 import sys

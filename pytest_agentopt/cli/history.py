@@ -1,4 +1,4 @@
-"""`agentopt runs`, `show` and `diff`."""
+"""Implements `agentopt runs`, `show` and `diff`, which read past runs from the store."""
 
 import argparse
 import json
@@ -17,7 +17,7 @@ from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.store.runs import Run, RunStore, Sighting
 from pytest_agentopt.wire.formats.transcript import Message
 
-_SHOWN_IN_A_DIFF = 1200
+_SHOWN_IN_A_DIFF = 1200  # A diff shows about this many characters of each side.
 _NO_TRANSCRIPT = "What was said was not kept, as that run had --agentopt-no-outputs."
 
 
@@ -42,6 +42,7 @@ def add_parsers(commands: Any) -> None:
 
 
 def _print(lines: Any, options: argparse.Namespace) -> None:
+    """Print the lines that a subcommand yields, made harmless to a terminal and to CI."""
     with closing(RunStore(options.dir, only_reads=True)) as store:
         for line in lines(store, options):
             print(text.without_ci_commands(text.plain(line)))
@@ -66,9 +67,11 @@ def _runs(store: RunStore, options: argparse.Namespace) -> Iterator[str]:
 
 
 def _show(store: RunStore, options: argparse.Namespace) -> Iterator[str]:
+    """Yield a trial's calls. A long history that an earlier call has shown is not repeated."""
     found = _in_the_run(_sightings(store, options.trial, options), options.run_id)
     trial = store.load(found)
     yield from _heading(found, trial)
+    # These are the openings of conversations that have been shown already.
     said: list[tuple[Message | None, ...]] = [()]
     for number, call in enumerate(trial.calls, start=1):
         whose = call.role if call.purpose == AGENT else call.purpose
@@ -90,6 +93,7 @@ def _show(store: RunStore, options: argparse.Namespace) -> Iterator[str]:
 
 
 def _diff(store: RunStore, options: argparse.Namespace) -> Iterator[str]:
+    """Yield the first place where two trials' prompts or replies differ."""
     latest, *earlier = _sightings(store, options.trial, options)
     if options.other or options.run_id:
         other = _sightings(store, options.other or options.trial, options)[0]
@@ -119,6 +123,7 @@ def _diff(store: RunStore, options: argparse.Namespace) -> Iterator[str]:
 
 
 def _sightings(store: RunStore, trial_id: str, options: argparse.Namespace) -> list[Sighting]:
+    """Return the trial's record in each run that has it, newest first, or raise if none has."""
     if seen := store.sightings(trial_id):
         return seen
     raise AgentoptError(
@@ -128,6 +133,7 @@ def _sightings(store: RunStore, trial_id: str, options: argparse.Namespace) -> l
 
 
 def _in_the_run(seen: list[Sighting], run_id: str | None) -> Sighting:
+    """Return the record from the given run, or the newest if no run is given."""
     if found := next((x for x in seen if run_id in (None, x.run.id)), None):
         return found
     runs = text.listed([each.run.id for each in seen])
@@ -151,7 +157,7 @@ def _time(run: Run) -> datetime:
 
 
 def _block(title: str, words: str) -> Iterator[str]:
-    """Indented, so that no line of a model's can pass for one of ours."""
+    """Yield a titled text, indented so that no line of a model's can pass for one of ours."""
     first, *rest = words.expandtabs(4).split("\n")
     yield f"  {title}: {first}"
     yield from (f"    {line}" for line in rest)

@@ -1,4 +1,4 @@
-"""`agentopt import`."""
+"""Implements `agentopt import`, which turns production's traces into a dataset."""
 
 import argparse
 from pathlib import Path
@@ -30,6 +30,7 @@ def _run(options: argparse.Namespace) -> None:
 
 
 def _size(text: str) -> int:
+    """Parse the argument of `--sample`."""
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"needs a whole number, 1 or more, not {text!r}")
     return int(text)

@@ -1,4 +1,8 @@
-"""The `agentopt` command. Each module here adds its subcommands, and names what runs them."""
+"""Runs the `agentopt` command.
+
+Each other module here has an `add_parsers`, which adds its subcommands and sets `run` to the
+function that carries each one out.
+"""
 
 import argparse
 import os
@@ -9,6 +13,7 @@ from pytest_agentopt.runtime.errors import AgentoptError, missing_package
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a subcommand, and return the exit status."""
     try:
         options = _parser().parse_args(arguments)
         options.run(options)
@@ -18,12 +23,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except ModuleNotFoundError as error:
         print(f"agentopt: {missing_package('this command', error)}", file=sys.stderr)
         return 1
-    except BrokenPipeError:  # As when the output goes to `head`.
+    except BrokenPipeError:  # The reader has gone, as `head` does, so discard the rest.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 0
 
 
 def _parser() -> argparse.ArgumentParser:
+    """Build the parser. Its imports are here so that `main` can explain a missing package."""
     from pytest_agentopt.cli import export, history, import_traces, store
 
     parser = argparse.ArgumentParser(prog="agentopt")

@@ -1,4 +1,4 @@
-"""`agentopt store size` and `agentopt store prune`."""
+"""Implements `agentopt store size` and `agentopt store prune`."""
 
 import argparse
 import math
@@ -31,6 +31,7 @@ def add_parsers(commands: Any) -> None:
 
 
 def add_directory(parser: argparse.ArgumentParser) -> None:
+    """Add `--dir`, whose default is the nearest store in or above the working directory."""
     candidates = (each / _DEFAULT_DIRECTORY for each in (Path(), *Path.cwd().parents))
     parser.add_argument(
         "--dir",
@@ -58,6 +59,7 @@ def _run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
 
 
 def _amount(text: str) -> float:
+    """Parse a finite number that is 0 or more."""
     try:
         if 0 <= float(text) < math.inf:
             return float(text)

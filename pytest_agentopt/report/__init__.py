@@ -1,1 +1,1 @@
-"""The result of a run, what is true of it, and its views."""
+"""Holds the result of a run, works out what is true of it, and shows it to people."""

@@ -1,1 +1,1 @@
-"""What is true of a result, whichever view shows it."""
+"""Works out what is true of a result, so that every view says the same."""

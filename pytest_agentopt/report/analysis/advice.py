@@ -13,8 +13,10 @@ _DAYS_A_MONTH = 30
 
 @dataclass(frozen=True)
 class AdviceText:
+    """The sentences that explain a decision to switch, to keep, or to wait for proof."""
+
     decision: Decision
-    search_usd: float | None = None  # What finding out cost, where that is known.
+    search_usd: float | None = None  # What the search cost, or None if that is unknown.
 
     @property
     def badge(self) -> str:
@@ -22,6 +24,7 @@ class AdviceText:
 
     @property
     def payback_days(self) -> float | None:
+        """Return the days that the saving takes to repay the search, if there is a proven one."""
         saved = self.decision.subject.monthly_saving_usd
         if self.decision.advice is Advice.UNPROVEN or self.search_usd is None:
             return None
@@ -42,6 +45,7 @@ class AdviceText:
 
     @property
     def sentences(self) -> list[str]:
+        """Return the sentences that follow the headline."""
         decision, subject = self.decision, self.decision.subject
         if subject.is_same:
             return [_as_it_is(subject), *self._history(), *self._why_kept()]
@@ -51,11 +55,13 @@ class AdviceText:
 
     @property
     def tips(self) -> Iterator[str]:
+        """Yield hints on what to add to the marker for a fuller answer."""
         subject = self.decision.subject
         if subject.monthly_volume is None and (subject.cost_change or 0.0) < 0:
             yield "For the saving in dollars a month, add monthly_volume=."
 
     def _dollars(self) -> str:
+        """Say what the change saves or costs: a month if the volume is known, or else a task."""
         subject, would = self.decision.subject, self.decision.advice is Advice.UNPROVEN
         saved, interval = subject.monthly_saving_usd, subject.monthly_saving_interval
         month = f"a month at {subject.monthly_volume or 0:,.0f} tasks"
@@ -77,6 +83,11 @@ class AdviceText:
         return f"{said}, and the search pays for itself in {time}. {paid}"
 
     def _score(self) -> str:
+        """Say how the score changes, and the worst loss that is not ruled out.
+
+        In a group, the loss is that of the eval which is nearest to its tolerance, or furthest past
+        it.
+        """
         subject = self.decision.subject
         said = (
             f"It scores {points(subject.score_change)} points from "
@@ -96,7 +107,7 @@ class AdviceText:
         )
 
     def _history(self) -> Iterator[str]:
-        """What else in the run, or in the lockfile, bears on the advice."""
+        """Say what else in the run, or in the lockfile, bears on the advice."""
         decision, subject = self.decision, self.decision.subject
         if decision.breach:
             yield f"The current combo cannot stay, because {decision.breach}."
@@ -138,6 +149,7 @@ class AdviceText:
                 yield "No other combo that meets the constraints looks to be better."
 
     def _to_settle(self) -> Iterator[str]:
+        """Say how many datapoints would prove the challenger, or why none would."""
         decision, subject = self.decision, self.decision.subject
         if (needed := decision.datapoints_needed) is not None:
             more, price = needed - subject.datapoints, decision.price_to_settle_usd
@@ -167,7 +179,7 @@ def _name(change: ProposedSwitch) -> str:
 
 
 def _names_of_a_move(old: ProposedSwitch, new: ProposedSwitch) -> tuple[str, str]:
-    """Name only the roles that differ."""
+    """Name both sides of a switch. Between two combos, name only the roles that differ."""
     differing = [role for role in new.labels if old.labels.get(role) != new.labels[role]]
     if old.option.policy or new.option.policy or not old.labels:
         return _name(old), _name(new)
@@ -176,6 +188,7 @@ def _names_of_a_move(old: ProposedSwitch, new: ProposedSwitch) -> tuple[str, str
 
 
 def _as_it_is(change: ProposedSwitch) -> str:
+    """Say what the current combo scores and costs."""
     cost, volume = change.current_cost_usd, change.monthly_volume
     price = "an unknown cost" if cost is None else f"{usd(cost)} a task"
     if cost is not None and volume:
@@ -202,4 +215,5 @@ def _interval(low: float, high: float) -> str:
 
 
 def _where(change: ProposedSwitch, stake: Stake) -> str:
+    """Name the eval that a statement is about, if the change covers several."""
     return f" in {stake.problem.name}" if change.stakes[1:] else ""

@@ -1,4 +1,8 @@
-"""What running every combo on every datapoint would cost, from the trials that did run."""
+"""Estimates what running every combo on every datapoint would cost, from the trials that ran.
+
+The estimate is only reported, and no decision rests on it. The constants are set by hand.
+benchmarks/report_claims.py measures its error on complete tables.
+"""
 
 from collections.abc import Sequence
 
@@ -10,13 +14,18 @@ from pytest_agentopt.core.trial import End, Ending, Trial
 from pytest_agentopt.report.analysis.comparison import working
 from pytest_agentopt.search.result import SearchResult
 
-_FITTING_PASSES = 30
-_PRIOR_TRIALS = 8
-_PRIOR_SIZE = 0.1  # The weight of a guess that a datapoint is average, which keeps sizes above 0.
+_FITTING_PASSES = 30  # Both fits make this many passes, with no test of convergence.
+_PRIOR_TRIALS = 8  # A combo's predicted cost weighs as much as this many of its own trials.
+# A guess that a datapoint is of average size weighs as much as this many trials. It keeps every
+# size above 0, and gives a size to a datapoint that never ran.
+_PRIOR_SIZE = 0.1
 
 
 def uncached_usd(trial: Trial) -> float | None:
-    """What the trial would be billed with no cache, its judges and checks included."""
+    """Return what a trial would be billed with no cache, its judges and checks included.
+
+    A trial without a score counts only its own known cost, or else nothing.
+    """
     if trial.score is None:
         return trial.cost_usd or 0.0
     if trial.cost_usd is None:
@@ -25,6 +34,7 @@ def uncached_usd(trial: Trial) -> float | None:
 
 
 def _runnable(result: SearchResult) -> Sequence[Combo]:
+    """Return the combos that have no candidate which the provider refused."""
     combos = result.problem.space.combos
     return [combo for combo in combos if working(result, combo)] if result.refused else combos
 
@@ -34,7 +44,14 @@ def brute_force_trials(result: SearchResult) -> int:
 
 
 def brute_force_usd(result: SearchResult) -> float | None:
-    """Trials that ran count as they are, and the rest are predicted. Unknown if it cannot be."""
+    """Estimate the cost of brute force, or return None if too little is known.
+
+    Trials that ran count at their own cost. The others are predicted as a combo's level times a
+    datapoint's size. A combo's level is its fitted one, shrunk towards the sum of its candidates'
+    costs, or that sum alone if it never ran. This assumes that a long datapoint is long for every
+    combo, and that a candidate costs the same beside any partner. It needs a known cost for 95% of
+    the trials, and for at least one trial of each combo that ran.
+    """
     problem = result.problem
     trials = [trial for trial in result.table if working(result, trial.combo)]
     costs = np.array([uncached_usd(trial) for trial in trials], dtype=float)
@@ -57,7 +74,7 @@ def brute_force_usd(result: SearchResult) -> float | None:
     predicted = {
         combo: sum(shares[pair] for pair in enumerate(combo)) for combo in _runnable(result)
     }
-    # One long trial can swamp a thin combo's mean, so lean on what its candidates cost elsewhere.
+    # One long trial can swamp a mean of few, so each level is shrunk towards the additive model.
     level = (runs * level + _PRIOR_TRIALS * np.array([predicted[combo] for combo in measured])) / (
         runs + _PRIOR_TRIALS
     )
@@ -68,7 +85,10 @@ def brute_force_usd(result: SearchResult) -> float | None:
 
 
 def predicted_cost_usd(result: SearchResult, combo: Combo) -> float | None:
-    """The mean cost of a combo that was not run, if each of its candidates was."""
+    """Predict the mean cost of a combo that was not run, as the sum of its candidates' costs.
+
+    Return None unless each candidate is in some combo of known cost.
+    """
     known = [each for each in result.combos if each.cost_usd is not None]
     if not all(
         any(each.combo[role] == label for each in known) for role, label in enumerate(combo)
@@ -82,9 +102,12 @@ def predicted_cost_usd(result: SearchResult, combo: Combo) -> float | None:
 def _levels_and_sizes(
     rows: np.ndarray, columns: np.ndarray, costs: np.ndarray, datapoints: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Fits cost = combo's level x datapoint's size.
+    """Fit the multiplicative model cost = combo's level x datapoint's size, and return both.
 
-    Thin combos all ran on the first few datapoints, which may be unusually long or short.
+    The fit alternates. A size is the mean ratio of its costs to their levels, scaled so that sizes
+    average 1, and a level is its total cost over its total size. Plain means would not do: the
+    combos that were dropped early all ran on the first few datapoints, which may be unusually long
+    or short. `rows` and `columns` give each cost's combo and datapoint.
     """
     size = np.ones(datapoints)
     level = np.bincount(rows, costs) / np.bincount(rows)
@@ -102,7 +125,13 @@ def _levels_and_sizes(
 def _role_shares(
     result: SearchResult, combos: list[Combo], level: np.ndarray, trials: np.ndarray
 ) -> dict[tuple[int, str], float]:
-    """Splits each combo's cost into a sum over its candidates, starting from list prices."""
+    """Fit the additive model level = sum of a combo's candidates' costs, and return those costs.
+
+    The keys are a role's index and a label. The fit uses multiplicative updates, as Richardson-Lucy
+    deconvolution does, so no cost goes below 0. Each combo is weighted by its trials. It starts
+    from list prices where a role has them all, and otherwise from equal costs. A candidate that
+    never ran keeps its starting ratio to those that did.
+    """
     candidates = result.problem.space.candidates.values()
     prices = result.problem.list_prices
     labels = [{label: index for index, label in enumerate(each)} for each in candidates]
@@ -116,10 +145,10 @@ def _role_shares(
     shares = [prior / prior.mean() for prior in priors]
     for _ in range(_FITTING_PASSES):
         fitted = np.sum([share[pick] for share, pick in zip(shares, picks, strict=True)], axis=0)
-        miss = np.divide(level, fitted, out=np.zeros_like(level), where=fitted > 0)
+        ratio = np.divide(level, fitted, out=np.zeros_like(level), where=fitted > 0)
         for share, pick in zip(shares, picks, strict=True):
             seen = np.bincount(pick, trials, len(share))
-            share *= np.bincount(pick, trials * miss, len(share)) / np.maximum(seen, 1)
+            share *= np.bincount(pick, trials * ratio, len(share)) / np.maximum(seen, 1)
     found: dict[tuple[int, str], float] = {}
     for role, (share, pick, prior) in enumerate(zip(shares, picks, priors, strict=True)):
         ran = np.isin(np.arange(len(share)), pick)

@@ -1,4 +1,8 @@
-"""One combo against another, on the datapoints that both ran."""
+"""Compares combos in pairs, on the datapoints that both ran.
+
+These comparisons only describe a result. The advice to switch comes from `decision`. The thresholds
+here are judgements.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,26 +16,28 @@ from pytest_agentopt.core.trial_table import CellMeans, TrialTable, mean_cost_ra
 from pytest_agentopt.search.result import SearchResult
 
 Rows = Mapping[Combo, Mapping[str, CellMeans]]
-"""Each combo's scored datapoints."""
+"""Maps each combo to its mean results on each datapoint where it has a score."""
 
-_FEWEST_SHARED = 5
-_SMALL_GAP = 0.05
-_WIDE_GAP = 0.1
-_CHEAPER = 0.995
+_FEWEST_SHARED = 5  # A tie needs at least this many shared datapoints.
+_SMALL_GAP = 0.05  # A combo may tie if its interval rules out a larger loss of score than this.
+_WIDE_GAP = 0.1  # It may also tie if it lost no more than this, on half of the dataset or more.
+_CHEAPER = 0.995  # A cost must be below this share of another to count as cheaper.
 
 
 @dataclass(frozen=True)
 class ComboComparison:
-    """`combo` minus `other`. Costs are means over the shared datapoints too."""
+    """How `combo` did against `other`. Scores and costs are means over their shared datapoints."""
 
     combo: Combo
     other: Combo
     datapoints: int
-    score_change: float
+    score_change: float  # The score of `combo` minus that of `other`.
     score_interval: Interval
     cost_usd: float | None
     other_cost_usd: float | None
-    nearest_costs: tuple[float, float] | None = None  # Of costs that have bounds, if those part.
+    # If a cost is known only within bounds, and the two ranges do not overlap, these are their
+    # nearest ends. They give the least that the costs can differ by.
+    nearest_costs: tuple[float, float] | None = None
 
     @property
     def cost_ratio(self) -> float | None:
@@ -64,11 +70,17 @@ def rows_of(table: TrialTable) -> Rows:
 
 
 def paired(rows: Rows, combo: Combo, other: Combo) -> list[tuple[CellMeans, CellMeans]]:
+    """Return the two combos' results on each datapoint where both have a score."""
     theirs = rows.get(other, {})
     return [(ours, theirs[id_]) for id_, ours in rows.get(combo, {}).items() if id_ in theirs]
 
 
 def compare(rows: Rows, combo: Combo, other: Combo, alpha: float = 0.05) -> ComboComparison | None:
+    """Compare two combos, or return None if they share no scored datapoint.
+
+    The interval is `score_change_interval`, a paired t interval at level 1 - `alpha`. It assumes
+    independent datapoints, and does not allow for how the two combos were picked.
+    """
     pairs = paired(rows, combo, other)
     if not pairs:
         return None
@@ -87,6 +99,7 @@ def compare(rows: Rows, combo: Combo, other: Combo, alpha: float = 0.05) -> Comb
 
 
 def _nearest_costs(pairs: Sequence[tuple[CellMeans, CellMeans]]) -> tuple[float, float] | None:
+    """Return the nearest ends of the two ranges of mean cost, or None unless they are apart."""
     ours, theirs = map(mean_cost_range, zip(*pairs, strict=True))
     if ours and theirs and 0 < ours.high < _CHEAPER * theirs.low:
         return ours.high, theirs.low
@@ -96,24 +109,29 @@ def _nearest_costs(pairs: Sequence[tuple[CellMeans, CellMeans]]) -> tuple[float,
 
 
 def well_measured(result: SearchResult, rows: Rows) -> set[Combo]:
-    """The combos with at least half as many datapoints as the best measured one."""
+    """Return the combos with at least half as many datapoints as the best measured one."""
     searched = {combo: len(row.keys() - result.held_out) for combo, row in rows.items()}
     most = max(searched.values(), default=0)
     return {combo for combo, size in searched.items() if 2 * size >= most}
 
 
 def working(result: SearchResult, combo: Combo) -> bool:
+    """Return whether the provider refused none of the combo's candidates."""
     return not result.refused or not any(
         pair in result.refused for pair in zip(result.table.roles, combo, strict=bool(combo))
     )
 
 
 def in_the_running(result: SearchResult, combo: Combo) -> bool:
+    """Return whether the combo works, and no limit on a metric rules it out."""
     return working(result, combo) and combo not in result.ruled_out
 
 
 def best_scorer(result: SearchResult, rows: Rows) -> Combo | None:
-    """The chosen combo, unless a well measured one beats it on the datapoints that they share."""
+    """Return the well measured combo with the largest paired lead over the chosen one.
+
+    If none leads, return the chosen one. The lead is not tested for significance.
+    """
     if result.chosen is None:
         return None
     best, lead = result.chosen, 1e-12
@@ -125,10 +143,11 @@ def best_scorer(result: SearchResult, rows: Rows) -> Combo | None:
 
 
 def cheapest_tie(result: SearchResult, rows: Rows) -> ComboComparison | None:
-    """The cheapest combo that cannot be told from the best, against the best.
+    """Return how the cheapest combo that cannot be told from the best compares with the best.
 
-    Too little data tells nothing apart. So a combo must be within ten points on half of the
-    dataset or more, or else have enough datapoints to rule out a gap of more than five.
+    Its paired 95% interval must reach 0. With too little data that is true of any combo, so it must
+    also be within ten points on half of the dataset or more, or else have an interval that rules
+    out a loss of more than five. There is no correction for multiple comparisons.
     """
     best = best_scorer(result, rows)
     if best is None:
@@ -150,9 +169,9 @@ def cheapest_tie(result: SearchResult, rows: Rows) -> ComboComparison | None:
 
 
 def dearest_combo(result: SearchResult) -> Combo | None:
-    """The dearest model in every role, by list price or else by measured cost.
+    """Return the combo with the dearest model in every role, or None if that is not known.
 
-    Parameters stay as chosen.
+    Models are ranked by list price, or else by measured cost. Parameters stay as chosen.
     """
     if not result.chosen:
         return None
@@ -171,6 +190,7 @@ def dearest_combo(result: SearchResult) -> Combo | None:
 
 
 def _dearest_measured(result: SearchResult, role: int) -> str | None:
+    """Return the label whose combos have the highest median cost, if every label has a cost."""
     costs: dict[str, list[float]] = {
         label: [] for label in result.problem.space.candidates[result.table.roles[role]]
     }

@@ -1,4 +1,4 @@
-"""The choice in words, against the combos that a team would otherwise use."""
+"""Words how the choice compares with the combos that a team would otherwise use."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ from pytest_agentopt.report.analysis.comparison import (
 from pytest_agentopt.report.analysis.digest import Digest
 from pytest_agentopt.search.result import SearchResult
 
-_FEWEST_FOR_SCORES = 10
+_FEWEST_FOR_SCORES = 10  # On fewer shared datapoints, only costs are compared. It is a judgement.
 _OTHERS = {"locked": "the locked combo", "dearest": "the dearest model in every role"}
 
 
@@ -23,15 +23,17 @@ class Contrast:
 
     kind: str  # "tie", "locked" or "dearest".
     title: str
-    sentence: str
-    combo: str
-    figure: str
+    sentence: str  # The page shows this. The terminal and Markdown show the next three instead.
+    combo: str  # The name of the combo that it is about, or empty.
+    figure: str  # The main result, such as "2.0x cheaper".
     detail: str = ""
-    score_change: float | None = None  # Only if it is sure enough to stand without its interval.
+    # This is set only if both combos ran half of the dataset or more, because the page shows it
+    # without its interval.
+    score_change: float | None = None
 
 
 def contrasts(digest: Digest, search: SearchResult) -> list[Contrast]:
-    """The cheapest tie against the best; the choice against the locked and the dearest."""
+    """Compare the cheapest tie with the best, and the choice with the locked and dearest combos."""
     if search.chosen is None:
         return []
     # Beside advice, these two would read as other advice on weaker evidence.
@@ -83,6 +85,7 @@ def _lock_contrast(digest: Digest) -> Contrast | None:
 
 
 def _dearest_contrast(digest: Digest, search: SearchResult) -> Contrast | None:
+    """Compare the choice with the dearest combo, whose cost is predicted if it was not run."""
     title, dearest = "Against the dearest model in every role", digest.dearest
     if dearest is None or dearest in (digest.chosen, digest.locked, digest.current):
         return None
@@ -112,7 +115,7 @@ def _contrast(digest: Digest, kind: str, title: str, found: ComboComparison) -> 
 
 
 def _costs(change: str, other: str) -> str:
-    """Takes each form of `Comparison.cost_text`."""
+    """Turn any form of `ComboComparison.cost_text` into the rest of a sentence."""
     if change.endswith(("cheaper", "dearer")):
         return f"is {change} than {other}"
     if change.endswith("the same cost"):

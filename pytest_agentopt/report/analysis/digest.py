@@ -1,4 +1,4 @@
-"""What the views say about an eval beyond its records, worked out once for each of them."""
+"""Gives every view one place to ask about an eval's result."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -38,22 +38,25 @@ _STOPS = {
 
 @dataclass(frozen=True)
 class Digest:
+    """An eval's report, with what can be worked out from it. Each part is computed on first use."""
+
     report: EvalReport
-    include_outputs: bool = True
+    include_outputs: bool = True  # If false, no text may quote a prompt, an output or a failure.
 
     @cached_property
     def rows(self) -> comparison.Rows:
+        """Return each combo's mean results by datapoint."""
         return comparison.rows_of(self.report.table)
 
     @cached_property
     def table(self) -> TrialTable:
-        """Every trial. Those of the agent as it stands are the empty combo's."""
+        """Return a table of every trial. The agent as it stands is in it as the empty combo."""
         table = self.report.table
         return TrialTable(table.roles, self.report.trials) if self.report.as_it_stands else table
 
     @cached_property
     def all_rows(self) -> comparison.Rows:
-        """`rows`, and that of the agent as it stands."""
+        """Return `rows`, with a row for the agent as it stands if that was run."""
         own = self.report.as_it_stands
         return {**self.rows, **comparison.rows_of(own)} if own else self.rows
 
@@ -67,7 +70,10 @@ class Digest:
 
     @cached_property
     def advice(self) -> AdviceText | None:
-        """A group's search pays for itself as a whole, so its evals have no payback time."""
+        """Return the decision in words, if there was one.
+
+        A group's search pays for itself as a whole, so its evals have no payback time.
+        """
         if (decision := self.report.decision) is None:
             return None
         is_grouped = self.report.group_decision is not None
@@ -75,6 +81,7 @@ class Digest:
 
     @cached_property
     def combos(self) -> Sequence[ComboSummary]:
+        """Return a summary of each combo, best score first, with its cost a month if known."""
         volume = self.report.problem.monthly_volume
         return [
             replace(x, monthly_usd=x.cost_usd * volume) if volume and x.cost_usd is not None else x
@@ -82,6 +89,7 @@ class Digest:
         ]
 
     def _summaries(self) -> Sequence[ComboSummary]:
+        """Return the search's own summaries, or new ones if there are trials that they lack."""
         search, table = self.report.search, self.table
         if search is None:
             return summarise(table)
@@ -103,11 +111,13 @@ class Digest:
 
     @cached_property
     def locked(self) -> Combo | None:
+        """Return the combo that was locked when the run began, if it is still a candidate."""
         before = self.report.locked_before
         return self.report.problem.combo_of(before) if before is not None else None
 
     @property
     def current(self) -> Combo | None:
+        """Return the combo that the agent uses today, which the advice is measured against."""
         report = self.report
         if report.decision:
             return report.decision.unchanged.option.combo
@@ -115,12 +125,13 @@ class Digest:
 
     @property
     def challenger(self) -> Combo | None:
+        """Return the combo that looks better but is not proven, unless that is a policy."""
         change = self.report.decision.challenger if self.report.decision else None
         return change.option.combo if change and not change.option.policy else None
 
     @property
     def chosen(self) -> Combo | None:
-        """The search's choice, or the combo that a gate ran."""
+        """Return the search's choice, or the combo that a gate ran."""
         if self.report.search:
             return self.report.search.chosen
         verdict = self.report.verdict
@@ -128,7 +139,7 @@ class Digest:
 
     @cached_property
     def featured(self) -> list[Combo]:
-        """The combos that a reader looks at first: the choice, and then its rivals."""
+        """Return the combos that a reader looks at first: the choice, and then its rivals."""
         tie = (self.tie.combo, self.tie.other) if self.tie and not self.advice else ()
         best = [each.combo for each in self.combos if each.combo not in self.thin][:2]
         named = dict.fromkeys(
@@ -138,7 +149,7 @@ class Digest:
 
     @property
     def policy_to_use(self) -> PolicyResult | None:
-        """The policy that is to run in place of the chosen combo."""
+        """Return the policy that is to run in place of the chosen combo, if there is one."""
         return policy_to_serve(self.report.decision, self.report.policy)
 
     def marks(self, summary: ComboSummary) -> list[str]:
@@ -153,7 +164,11 @@ class Digest:
         return [*named, *(f"breaks {name}" for name in self.broken_constraints(summary))]
 
     def broken_constraints(self, summary: ComboSummary) -> list[str]:
-        """An unknown cost or latency is a trouble of its own, and is not counted here."""
+        """Name the constraints and the limits on metrics that a combo is known to break.
+
+        An unknown cost or latency is reported as a trouble, and is not counted here. A cost that
+        has only bounds is judged by the lower one.
+        """
         if summary.score is None or not self.report.search:
             return []
         problem, standing = self.report.problem, summary.standing
@@ -168,6 +183,7 @@ class Digest:
 
     @cached_property
     def thin(self) -> set[Combo]:
+        """Return the combos with under half as many datapoints as the best measured one."""
         search = self.report.search
         return set(self.rows) - comparison.well_measured(search, self.rows) if search else set()
 
@@ -207,7 +223,7 @@ class Digest:
         return next((each for each in self.combos if each.combo == combo), None)
 
     def headline(self, search: SearchResult) -> str:
-        """What to call the search's answer."""
+        """Return the title of the search's answer, such as "Chosen" or "No winner"."""
         stop = _STOPS.get(search.ending)
         if search.chosen is None:
             return f"No winner ({stop})" if stop else "No winner"
@@ -220,6 +236,7 @@ class Digest:
         return "Chosen"
 
     def why(self, search: SearchResult) -> str:
+        """Say why the search chose as it did, quoting no failure if outputs are left out."""
         if self.advice:
             return f"{self.advice.headline} {search.why}".rstrip()
         quotes_a_failure = search.chosen is None and any(t.end is End.BROKEN for t in search.table)
@@ -228,7 +245,7 @@ class Digest:
         return search.why
 
     def reasons(self, search: SearchResult) -> list[str]:
-        """Why this combo, and how sure that is."""
+        """Return the sentences that say why this combo was chosen, and how sure that is."""
         said = [self.why(search)] if search.why and not self.advice else []
         if (policy := self.policy_to_use) and not self.advice and search.chosen:
             said = [policy.why, f"The fixed combo is {self.describe(search.chosen)}.", *said]
@@ -252,6 +269,7 @@ class Digest:
         return said
 
     def classes(self, search: SearchResult, most: int) -> list[str]:
+        """List up to `most` combos of each class that a threshold search sorted them into."""
         said = []
         for name, combos in sorted(group_by(search.classes, search.classes.__getitem__).items()):
             names = listed(map(" + ".join, combos), most)
@@ -260,6 +278,7 @@ class Digest:
 
 
 def _how_sure(search: SearchResult) -> str:
+    """Word the selector's confidence. `auto` and `pareto` say exactly what they are sure of."""
     sure = percent(search.confidence, 0)
     where = "in the mean over the group's evals" if search.group else "on this dataset"
     if search.selector not in ("auto", "pareto"):

@@ -1,4 +1,4 @@
-"""What one search found for a whole group, beside each eval's side of it."""
+"""Words what one search found for a group of evals, and what that means for each of them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,8 +13,10 @@ from pytest_agentopt.search.result import SearchResult
 
 @dataclass(frozen=True)
 class GroupDigest:
+    """A group's joint search, with the digest of each of its evals."""
+
     search: SearchResult
-    sides: Sequence[Digest]
+    sides: Sequence[Digest]  # There is one for each eval of the group.
 
     @property
     def title(self) -> str:
@@ -49,13 +51,14 @@ class GroupDigest:
 
     @property
     def rows(self) -> list[list[str]]:
-        """Each eval's side of the advice, under a row of titles. Empty if there is none."""
+        """Return a row of titles and a row for each eval, or nothing if there are no figures."""
         rows = [dict(_side(each)) for each in self.sides]
         titles = list(dict.fromkeys(title for row in rows for title in row))
         return [titles, *([row.get(x, "") for x in titles] for row in rows)] if titles[1:] else []
 
 
 def groups_among(digests: Sequence[Digest]) -> list[GroupDigest]:
+    """Gather the evals that shared a search into their groups."""
     sides: dict[str, tuple[SearchResult, list[Digest]]] = {}
     for each in digests:
         if joint := each.report.search and each.report.search.group:
@@ -64,6 +67,7 @@ def groups_among(digests: Sequence[Digest]) -> list[GroupDigest]:
 
 
 def _side(digest: Digest) -> Iterator[tuple[str, str]]:
+    """Yield the title and text of each cell in an eval's row of its group's table."""
     yield "eval", digest.report.problem.name
     change = digest.report.decision.subject if digest.report.decision else None
     if summary := digest.summary(change.option.combo if change else digest.chosen):

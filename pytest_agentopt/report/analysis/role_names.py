@@ -10,9 +10,10 @@ UNNAMED = "agent"
 
 
 class RoleNames:
-    """A role opens its calls alike in every combo, so those with distinct models name the rest.
+    """Guesses a call's role from its first message. The guess is only for display.
 
-    That covers two roles with one model, and the agent as it stands. It is only for display.
+    A role opens its calls alike in every combo, so the calls whose role is known name the others.
+    That covers two roles with one model, and the agent as it stands.
     """
 
     def __init__(self, trials: Iterable[Trial]) -> None:
@@ -23,6 +24,7 @@ class RoleNames:
                     self._by_opening[opening].add(call.role)
 
     def of(self, call: Call) -> str:
+        """Return the call's role, or every role that it could be, joined by "or"."""
         if call.role:
             return call.role
         seen = sorted(self._by_opening.get(_opening(call), ()))

@@ -1,4 +1,7 @@
-"""Where an eval's money went."""
+"""Adds up where an eval's money went, and puts that into words.
+
+Spend is what this run was billed. Cost is what production would pay for the same calls.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -15,7 +18,7 @@ from pytest_agentopt.report.analysis.brute_force import (
 from pytest_agentopt.report.model import EvalReport, RunReport
 from pytest_agentopt.search.result import SearchResult
 
-_WORTH_SAYING = 0.01
+_WORTH_SAYING = 0.01  # The prompt cache's effect is mentioned above this share of the cost.
 _UNOWNED = {
     Unowned.STRAY: "belonged to no trial, so a combo's cost may be too low. Look for a thread "
     "that outlives its trial, or that was started before it.",
@@ -33,17 +36,20 @@ _PHASES = {
 
 
 class Spend:
+    """The totals of an eval's trials and calls. An amount of None is unknown."""
+
     def __init__(self, report: EvalReport) -> None:
         search, calls = report.search, [call for trial in report.trials for call in trial.calls]
         self.spent_usd = report.spent_usd
-        self.partly_unknown = _unknown_spend(report)  # Something was paid that `spent_usd` lacks.
+        # If this is true, something was paid that `spent_usd` lacks.
+        self.partly_unknown = _has_unknown_spend(report)
         self.trials, self.calls = len(report.trials), len(calls)
         self.replayed_calls = sum(call.replayed for call in calls)
         self.unpriced_calls = len(_unpriced([*calls, *report.discarded_calls]))
         self.uncached_usd = _known_sum([uncached_usd(trial) for trial in report.trials])
         self.judges_usd = sum(call.cost_usd or 0.0 for call in calls if call.purpose != AGENT)
-        # Outside the search proper, by phase.
-        self.parts_usd = _parts(search, report.current) if search else {}
+        # What was spent outside the search itself, under the keys of `_PHASES`.
+        self.parts_usd = _spend_by_phase(search, report.current) if search else {}
         self.parts_usd |= {"policy": report.policy.spent_usd} if report.policy else {}
         self.brute_force_usd = brute_force_usd(search) if search else None
         self.brute_force_trials = brute_force_trials(search) if search else None
@@ -53,28 +59,35 @@ class Spend:
             self.brute_force_trials = (self.brute_force_trials or 0) + len(own)
             self.brute_force_usd = _known_sum([self.brute_force_usd, *own])
         self.prices = {call.model: call.rates for call in calls if call.rates}
-        # What the provider's prompt cache saved only because other trials ran.
+        # The provider's prompt cache saved this much only because other trials ran.
         self.warmed_usd = sum(call.warmed_usd for call in calls)
 
     @property
     def text(self) -> str:
+        """Word the spend, without passing off a partly unknown amount as the whole."""
         if not self.partly_unknown:
             return usd(self.spent_usd)
         return f"at least {usd(self.spent_usd)}" if self.spent_usd else "an unknown amount"
 
 
 def price_of_finding_out(reports: Sequence[EvalReport]) -> float | None:
-    """What this run spent, and what earlier runs paid for the replies that it replayed."""
+    """Return what this run spent, plus what earlier runs paid for the replies that it replayed.
+
+    Each stored reply counts once. Return None if any part is unknown.
+    """
     calls = [call for report in reports for trial in report.trials for call in trial.calls]
     paid = {call.key for call in calls if not call.replayed}
     earlier = {call.key: call.cost_usd for call in calls if call.key not in paid}
-    if None in earlier.values() or any(map(_unknown_spend, reports)):
+    if None in earlier.values() or any(map(_has_unknown_spend, reports)):
         return None
     return sum(report.spent_usd for report in reports) + sum(filter(None, earlier.values()))
 
 
-def _parts(search: SearchResult, current: Current | None) -> dict[str, float]:
-    """Completing the row of a combo that then lost was searching, as `replay` counts it."""
+def _spend_by_phase(search: SearchResult, current: Current | None) -> dict[str, float]:
+    """Return what was spent on each phase outside the search itself.
+
+    Completing the row of a combo that then lost counts as searching, as it does in `replay`.
+    """
     phases = {each.number: each.phase for each in search.rounds}
     parts = {"baseline": 0.0, "holdout": 0.0, "proposal": search.proposal_spent_usd}
     for trial in search.table:
@@ -88,6 +101,7 @@ def _parts(search: SearchResult, current: Current | None) -> dict[str, float]:
 
 
 def spend_sentences(report: EvalReport, spend: Spend) -> list[str]:
+    """Say what an eval spent, and how caches, judges and brute force bear on that."""
     parts = [f"{usd(part)} on {_PHASES[phase]}" for phase, part in spend.parts_usd.items() if part]
     of_which = f", of which {' and '.join(parts)}" if parts else ""
     sentences = [f"Spent {spend.text} on {count(spend.trials, 'trial')}{of_which}."]
@@ -116,6 +130,7 @@ def spend_sentences(report: EvalReport, spend: Spend) -> list[str]:
 
 
 def perhaps_billed(report: EvalReport) -> Iterator[str]:
+    """Warn of calls in discarded tries that may be on the bill, though not in the spend."""
     if failed := _unpriced(report.discarded_calls):
         most = sum(call.held_usd for call in failed)
         yield (
@@ -149,7 +164,10 @@ def _against_brute_force(report: EvalReport, spend: Spend, trials: int) -> str:
 
 
 def like_for_like(search: SearchResult, spend: Spend) -> str:
-    """Brute force is priced without the cache, so it can only be set against the same."""
+    """Set a search's cost against brute force's, for the page.
+
+    Brute force is priced without the cache, so the search is too.
+    """
     whole, trials = spend.brute_force_usd, count(spend.trials, "trial")
     if not whole or spend.trials >= (spend.brute_force_trials or 0):
         whole = None
@@ -164,7 +182,7 @@ def like_for_like(search: SearchResult, spend: Spend) -> str:
 
 
 def price_phrases(spend: Spend) -> list[str]:
-    """Each model's price entry, with its input and output rates per million tokens."""
+    """Word each model's price entry, with its input and output rates per million tokens."""
     phrases = []
     for model, rates in sorted(spend.prices.items()):
         entry = "yours" if rates.entry == f"prices[{model!r}]" else rates.entry
@@ -174,21 +192,22 @@ def price_phrases(spend: Spend) -> list[str]:
 
 
 def run_sentences(run: RunReport) -> list[str]:
-    """What the run as a whole spent, where its one eval has not said it all."""
+    """Report the calls that no trial owns, and the run's total unless its one eval gives that."""
     sentences = []
     for why, wording in _UNOWNED.items():
         if calls := [call for call in run.unowned_calls if (call.unowned or Unowned.STRAY) is why]:
             models = listed(dict.fromkeys(call.model for call in calls))
             sentences.append(f"{count(len(calls), 'call')} to {models} ({_total(calls)}) {wording}")
     if len(run.evals) > 1 or run.unowned_calls or run.budget_usd is not None:
-        unknown = _unpriced(run.unowned_calls) or any(map(_unknown_spend, run.evals))
+        unknown = _unpriced(run.unowned_calls) or any(map(_has_unknown_spend, run.evals))
         floor = "at least " if unknown else ""
         budget = "" if run.budget_usd is None else f" of its {usd(run.budget_usd)} budget"
         sentences.append(f"The run spent {floor}{usd(run.spent_usd)}{budget}.")
     return sentences
 
 
-def _unknown_spend(report: EvalReport) -> bool:
+def _has_unknown_spend(report: EvalReport) -> bool:
+    """Return whether the eval may have paid for something whose price is unknown."""
     return bool(_unpriced(report.discarded_calls)) or any(
         trial.unseen or (_unpriced(trial.calls) if trial.calls else uncached_usd(trial) is None)
         for trial in report.trials
@@ -196,10 +215,12 @@ def _unknown_spend(report: EvalReport) -> bool:
 
 
 def _known_sum(amounts: Sequence[float | None]) -> float | None:
+    """Return the sum, or None if any amount is unknown."""
     return None if None in amounts else sum(filter(None, amounts))
 
 
 def _unpriced(calls: Iterable[Call]) -> list[Call]:
+    """Return the calls of unknown cost that were really sent, and so may have been billed."""
     return [call for call in calls if call.cost_usd is None and not call.replayed]
 
 

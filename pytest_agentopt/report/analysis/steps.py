@@ -1,4 +1,4 @@
-"""How each `Escalate` and `Draft` shared its work between its two models."""
+"""Works out how each `Escalate` and `Draft` candidate shared its work between its two models."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,21 +16,25 @@ _UNANSWERED = (CallStatus.FAILED, CallStatus.REJECTED, CallStatus.REFUSED)
 
 
 class Share(NamedTuple):
+    """One model's part of a candidate's work."""
+
     model: str
-    steps: float  # Of those that the agent got an answer to.
-    cost: float | None  # Discarded drafts included.
+    steps: float  # Its share of the answers that the agent got.
+    cost: float | None  # Its share of the dollars, discarded drafts included, or None if unknown.
 
 
 @dataclass(frozen=True)
 class StepUse:
+    """How one `Escalate` or `Draft` candidate was used. A step is an answer that the agent got."""
+
     role: str
     label: str
-    trials: int  # Those in which the role was called.
+    trials: int  # This counts only the trials in which the role was called.
     steps: int
     shares: Sequence[Share]
-    escalated: float | None  # The share of trials.
-    redone: float | None  # The share of steps.
-    never_offered: Sequence[str]  # Of its risky tools.
+    escalated: float | None  # The share of trials that escalated. It is None for a `Draft`.
+    redone: float | None  # The share of steps that were redone. It is None for an `Escalate`.
+    never_offered: Sequence[str]  # The risky tools that no call offered, which may be misspelt.
 
     @property
     def text(self) -> str:
@@ -55,6 +59,7 @@ def step_uses(report: EvalReport) -> Iterator[StepUse]:
 
 
 def _use(role: str, label: str, plan: Escalate | Draft, trials: list[Trial]) -> Iterator[StepUse]:
+    """Yield the candidate's use, or nothing if none of its calls was answered."""
     by_trial = [own for t in trials if (own := [c for c in t.agent_calls if c.roles == (role,)])]
     calls = [call for own in by_trial for call in own]
     first_part = Part.DRAFT if isinstance(plan, Draft) else Part.WHOLE

@@ -1,4 +1,4 @@
-"""What went wrong in an eval's trials, grouped so that each cause is said once."""
+"""Finds what went wrong in an eval's trials, and groups it so that each cause is said once."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
@@ -21,11 +21,13 @@ _FAILURES = {
 }
 _UNSCORED = (End.SKIPPED, End.BROKEN)
 _TURNED_DOWN = (CallStatus.REJECTED, CallStatus.REFUSED)
-_FEW_REPLAYED = 0.5
+_FEW_REPLAYED = 0.5  # Warn if the changed requests number this share of the datapoints.
 
 
 @dataclass(frozen=True)
 class Trouble:
+    """One warning, with how many trials it affects and the id that reruns one of them."""
+
     kind: str  # A trial's end, or the name of another kind, such as "unknown_cost".
     text: str
     trials: int
@@ -33,6 +35,7 @@ class Trouble:
 
 
 def troubles(report: EvalReport, include_outputs: bool) -> list[Trouble]:
+    """Return all of an eval's warnings, in the order in which the views show them."""
     return [
         *_refusals(report),
         *_failures(report, include_outputs),
@@ -43,11 +46,12 @@ def troubles(report: EvalReport, include_outputs: bool) -> list[Trouble]:
         *_unknown_costs(report),
         *_not_replayed(report),
         *_warnings(report),
-        *_of_the_current(report, include_outputs),
+        *_current_combo_troubles(report, include_outputs),
     ]
 
 
-def _of_the_current(report: EvalReport, include_outputs: bool) -> Iterator[Trouble]:
+def _current_combo_troubles(report: EvalReport, include_outputs: bool) -> Iterator[Trouble]:
+    """Report what went wrong in measuring the agent as it is today."""
     if table := report.as_it_stands:
         own = EvalReport(replace(report.problem, space=Space({})), table, 0.0)
         for each in (*_refusals(own), *_failures(own, include_outputs), *_unknown_costs(own)):
@@ -81,13 +85,15 @@ def _failures(report: EvalReport, include_outputs: bool) -> Iterator[Trouble]:
         if end is End.PROVIDER_ERROR and all(trial.failed_alone for trial in trials):
             message += " (It answered other requests meanwhile, so look at what these send.)"
         reason = [message] if cause in message else [cause, message]
-        what = _FAILURES[end].format(count(len(trials), "trial") + _culprit(report, trials))
+        what = _FAILURES[end].format(
+            count(len(trials), "trial") + _shared_candidates(report, trials)
+        )
         text = ": ".join(filter(None, [what, *reason]))
         yield Trouble(end, text, len(trials), trials[0].rerun_id)
 
 
-def _culprit(report: EvalReport, trials: list[Trial]) -> str:
-    """Names the candidates that all of these trials share."""
+def _shared_candidates(report: EvalReport, trials: list[Trial]) -> str:
+    """Name the candidates that all of these trials share, as they are the likely cause."""
     combos = {trial.combo for trial in trials}
     shared = [
         f"{role}={trials[0].combo[index]}"
@@ -100,7 +106,7 @@ def _culprit(report: EvalReport, trials: list[Trial]) -> str:
 def _by_model(
     report: EvalReport, is_affected: Callable[[Trial, Call], bool]
 ) -> Iterator[tuple[list[tuple[Trial, Call]], int]]:
-    """Each model's affected calls, with the number of all its calls."""
+    """Yield each model's affected calls with the number of all its calls, most affected first."""
     calls = [(trial, call) for trial in report.table for call in trial.calls]
     totals = Counter(call.model for _, call in calls)
     affected = group_by((pair for pair in calls if is_affected(*pair)), lambda pair: pair[1].model)
@@ -109,7 +115,10 @@ def _by_model(
 
 
 def _hidden_rejections(report: EvalReport, include_outputs: bool) -> Iterator[Trouble]:
+    """Report rejected calls that the agent swallowed, which would pass for wrong answers."""
+
     def is_hidden(trial: Trial, call: Call) -> bool:
+        # The agent passed the rejection on if its own error quotes the end of the provider's.
         if call.status not in _TURNED_DOWN or trial.score is None:
             return False
         return trial.end is not End.AGENT_ERROR or call.message[-40:] not in trial.message
@@ -147,6 +156,7 @@ def _token_limits(report: EvalReport) -> Iterator[Trouble]:
 
 
 def _not_replayed(report: EvalReport) -> Iterator[Trouble]:
+    """Say where requests differ from the stored ones, if that kept most from being replayed."""
     calls = [(trial, call) for trial in report.table for call in trial.calls]
     changed = [(trial, call) for trial, call in calls if call.not_replayed]
     # Combos also replay what this run has stored, which says nothing of the earlier one.
@@ -164,7 +174,7 @@ def _not_replayed(report: EvalReport) -> Iterator[Trouble]:
 
 
 def _coverage(report: EvalReport) -> Iterator[Trouble]:
-    """Uneven means that some combo has no score on a datapoint where another has one."""
+    """Report skipped trials, and warn if they leave combos with scores on different datapoints."""
     unscored = [trial for trial in report.table if trial.end in _UNSCORED]
     skipped = [trial for trial in unscored if trial.end is End.SKIPPED]
     scored = {trial.datapoint for trial in report.table if trial.score is not None}

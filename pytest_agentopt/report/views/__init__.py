@@ -1,1 +1,1 @@
-"""A result as terminal text, JSON, CSV, Markdown or a page."""
+"""Shows a result as terminal text, JSON, CSV, Markdown or a page."""

@@ -1,4 +1,4 @@
-"""The figures that each combo has in the terminal, the JSON, the comment and the page."""
+"""Lists the figures that each combo has in the terminal, the JSON, Markdown and the page."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ from pytest_agentopt.core.statistics import Interval
 from pytest_agentopt.core.summary import ComboSummary
 from pytest_agentopt.core.text import figure, percent, seconds, usd, usd_within
 
-# The page has a function of each of these names too.
+# These format each unit. The page's widgets.js must have a function of each of these names too.
 _UNITS: dict[str, Callable[[Any], str]] = {
     "percent": percent,
     "usd": usd,
@@ -18,16 +18,20 @@ _UNITS: dict[str, Callable[[Any], str]] = {
 
 
 class Column(NamedTuple):
-    """`field`, `interval` and `bounds` name attributes of `ComboSummary`, and keys of the JSON."""
+    """One figure of a combo.
+
+    `field`, `interval` and `bounds` name attributes of `ComboSummary`, which are also keys of the
+    JSON.
+    """
 
     field: str
     title: str
     unit: str = "whole"
     interval: str = ""
-    bounds: str = ""  # Where the figure may be known only within those.
-    is_rare: bool = False  # Left out of a table in which it is all 0, and of the comment.
-    short_title: str = ""  # For the terminal.
-    metric: str = ""  # Its key, where `field` is a mapping.
+    bounds: str = ""  # This is set for a figure that may be known only within bounds.
+    is_rare: bool = False  # A table leaves it out if it is all 0. Markdown has no rare counts.
+    short_title: str = ""  # The terminal uses this in place of `title`.
+    metric: str = ""  # If `field` is a mapping, this is the figure's key in it.
 
     def value_of(self, summary: ComboSummary) -> Any:
         value = getattr(summary, self.field)
@@ -57,6 +61,7 @@ COLUMNS = (
 
 
 def columns_for(summaries: Sequence[ComboSummary], most_metrics: int) -> list[Column]:
+    """Return the columns that a table of these combos needs: measures, metrics and then counts."""
     names = sorted({name for each in summaries for name in each.metrics})[:most_metrics]
     metrics = [Column("metrics", name, "figure", short_title=name, metric=name) for name in names]
     used = [each for each in COLUMNS if not each.is_rare or any(map(each.value_of, summaries))]

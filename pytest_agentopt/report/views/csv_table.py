@@ -1,4 +1,4 @@
-"""The trial table as CSV, which a spreadsheet can open and `replay` can read."""
+"""Writes the trial table as CSV, which a spreadsheet can open and `replay` can read."""
 
 import csv
 import math
@@ -9,7 +9,8 @@ from typing import Any
 from pytest_agentopt.report.model import RunReport
 
 _BOUNDS = ("cost_low_usd", "cost_high_usd")
-# A spreadsheet would run such a cell. The apostrophe is here so that the guard can be undone.
+# A spreadsheet may run a cell that starts with one of these as a formula, so it gets an apostrophe
+# in front. So does a cell that starts with an apostrophe, so that a reader can undo the guard.
 _GUARDED = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
@@ -21,7 +22,7 @@ def _number(value: float | None) -> str:
     return "" if value is None or value == math.inf else repr(float(value))
 
 
-# Each is an attribute of `Trial`, but for `eval`.
+# Each column but `eval` is named after an attribute of `Trial`, and maps to its formatter.
 _COLUMNS: dict[str, Callable[[Any], str]] = {
     "datapoint": _text,
     "score": _number,
@@ -38,6 +39,7 @@ _COLUMNS: dict[str, Callable[[Any], str]] = {
 
 
 def render(run: RunReport) -> str:
+    """Return a row for each trial. A column that shares a role's name gets `trial:` in front."""
     roles = list(dict.fromkeys(role for each in run.evals for role in each.table.roles))
     metrics = sorted({name for each in run.evals for t in each.table for name in t.metrics})
     own = [f"trial:{name}" if name in roles else name for name in _COLUMNS]

@@ -1,10 +1,11 @@
-"""What the views say of an agent's roles."""
+"""Words the roles that discovery found in an agent, for every view."""
 
 import json
 
 from pytest_agentopt.core.text import count, excerpt, listed, percent, usd
 from pytest_agentopt.discovery.roles import Discovery
 
+# The suggested marker gets each of these arguments that the user's own lacks.
 _TO_ADD = {
     "tolerance": "0.02,  # The loss of score that you would accept for a saving.",
     "monthly_volume": "100_000,  # Put in how many tasks the agent does in a month.",
@@ -17,6 +18,7 @@ def headline(found: Discovery) -> str:
 
 
 def rows(found: Discovery) -> list[list[str]]:
+    """Return a row of titles, and a row for each role."""
     costs = [role.cost_usd for role in found.roles if role.cost_usd is not None]
     total = sum(costs) if len(costs) == len(found.roles) else None
     table = [["role", "model", "calls", "cost", "share"]]
@@ -41,7 +43,7 @@ def check_sentences(found: Discovery) -> list[str]:
 
 
 def marker(found: Discovery) -> list[str]:
-    """Its lines, as Python."""
+    """Return the lines of a marker that searches over these roles, for the user to paste."""
     roles = [role for role in found.roles if role.generates_text]
     lines = ["@pytest.mark.agentopt(", "    models={"]
     for role in roles:

@@ -1,4 +1,4 @@
-"""The run as JSON. Keys may be added, but never renamed or removed."""
+"""Writes the run as JSON. Programs read it, so keys may be added but never renamed or removed."""
 
 import json
 import math
@@ -45,7 +45,7 @@ def render(run: RunReport) -> str:
 
 
 def strict(value: Any) -> Any:
-    """Makes NumPy's scalars plain, and NaN and infinity null."""
+    """Return the value with NumPy's scalars made plain, and with None for NaN and infinity."""
     if isinstance(value, Mapping):
         return {key: strict(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
@@ -87,7 +87,7 @@ def _eval(digest: Digest) -> dict[str, Any]:
 
 
 def _is_a_combo(digest: Digest, summary: ComboSummary) -> bool:
-    """The agent as it stands has no label for a role, so it is only in `against_current`."""
+    """Return false for the agent as it stands, which has no labels and is in `against_current`."""
     return len(summary.combo) == len(digest.report.table.roles)
 
 
@@ -160,7 +160,10 @@ def _roles(found: Discovery) -> list[dict[str, Any]]:
 
 
 def _fields(record: object, names: str) -> dict[str, Any]:
-    """Named one by one, so that a field added to a record does not become format by accident."""
+    """Return the record's attributes that `names` lists, with spaces between.
+
+    They are named one by one, so that a new field does not join the format by accident.
+    """
     return {name: getattr(record, name) for name in names.split()}
 
 

@@ -1,4 +1,7 @@
-"""A run as a pull request comment."""
+"""Writes a run as Markdown, for a pull request comment.
+
+Each section is a series of blocks, the most important first. Empty blocks are dropped.
+"""
 
 from collections.abc import Iterable, Iterator
 
@@ -35,7 +38,7 @@ _LEFT_OUT = "Some details are left out to fit a comment. The job's log has them.
 
 
 def render(run: RunReport) -> str:
-    """Failures come first, so they are the last to be cut."""
+    """Return the comment. Failed evals come first, so they are the last to be cut."""
     reports = sorted(run.evals, key=lambda report: not report.has_failed)
     head = [
         f"## agentopt {run.mode}: {wording.overall(run)}",
@@ -47,7 +50,11 @@ def render(run: RunReport) -> str:
 
 
 def _fitted(sections: list[list[str]]) -> list[str]:
-    """Takes whole blocks: every section's first, then every second one that fits, and so on."""
+    """Return the blocks that fit in a comment, and a note if any were left out.
+
+    Every section's first block is taken before any section's second, and so on. A block is never
+    cut, so that no table or code span is left open.
+    """
     room = MAX_BYTES - len(_LEFT_OUT) - 1
     kept: list[list[str]] = [[] for _ in sections]
     for depth in range(max(map(len, sections))):
@@ -67,6 +74,7 @@ def _group(group: GroupDigest) -> Iterator[str]:
 
 
 def _text_table(rows: Iterable[Iterable[str]]) -> str:
+    """Return a table of plain text, whose first row has the titles."""
     cells = [[*map(inline, row)] for row in rows]
     return table(cells[0], cells[1:]) if cells else ""
 
@@ -183,6 +191,7 @@ def _marks(digest: Digest, summary: ComboSummary) -> str:
 
 
 def _figures(summary: ComboSummary, among: list[ComboSummary]) -> Iterator[tuple[str, str]]:
+    """Yield the title and text of each of a combo's cells, in a table of the combos `among`."""
     for column in columns_for(among, _MOST_METRICS):
         if not (column.is_rare and column.unit == "whole"):
             title = code(column.title) if column.metric else column.title.lower()
@@ -202,4 +211,5 @@ def _rerun(rerun_id: str) -> str:
 
 
 def _cut(total: int, most: int) -> str:
+    """Return the note for a title whose list was cut to `most`."""
     return f" (the worst {most} are shown)" if total > most else ""

@@ -1,4 +1,4 @@
-"""Markdown in which users' text stays text, on GitHub and GitLab too.
+"""Writes Markdown in which users' text stays text, on GitHub and GitLab too.
 
 Backslashes would not do: those sites find @mentions, #references and links after rendering, and
 leave only code alone. So any word that could be more than a word becomes a code span.
@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 
 from pytest_agentopt.core.text import plain
 
+# This matches any word that Markdown, GitHub or GitLab might act on.
 _ACTIVE = re.compile(
     r"""[^\w.,;:%+=()/'"?!$<>-]"""
     r"|<(?!\d)|\$(?!\d)|[!%]\w"  # Tags, mathematics, GitLab's references.
@@ -21,6 +22,7 @@ _OPENS_A_BLOCK = re.compile(r"[-+>=/:]|\d+[.)]$")
 
 
 def code(text: str) -> str:
+    """Return the text as a code span, fenced by more backticks than it has in a row."""
     text = plain(text)
     ticks = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     space = " " if "`" in text else ""
@@ -28,17 +30,18 @@ def code(text: str) -> str:
 
 
 def inline(text: str) -> str:
+    """Escape text for the middle of a line."""
     return " ".join(map(_word, plain(text).split()))
 
 
 def _word(word: str) -> str:
-    if word.startswith("--") and word[-1] in ".,":  # The mark is not to be copied with it.
+    if word.startswith("--") and word[-1] in ".,":  # Keep punctuation out of the option.
         return code(word[:-1]) + word[-1]
     return code(word) if _ACTIVE.search(word) else word
 
 
 def sentence(text: str) -> str:
-    """For the start of a line, where more characters have a meaning."""
+    """Escape text for the start of a line, where more characters have a meaning."""
     first, _, rest = " ".join(plain(text).split()).partition(" ")
     return f"{code(first)} {inline(rest)}".rstrip() if _OPENS_A_BLOCK.match(first) else inline(text)
 
@@ -48,7 +51,7 @@ def bullets(texts: Iterable[str]) -> str:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """The cells are Markdown already."""
+    """Return a table, or nothing if there are no rows. The cells must be Markdown already."""
     body = list(rows)
     lines = (
         "| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |"
@@ -58,5 +61,5 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def folded(summary: str, body: str) -> str:
-    """`summary` is our own text, never a user's."""
+    """Return a block that opens on a click. `summary` is not escaped, so it must be our own."""
     return f"<details><summary>{summary}</summary>\n\n{body}\n\n</details>" if body else ""

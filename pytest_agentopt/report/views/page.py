@@ -1,4 +1,8 @@
-"""The run as one HTML file that opens offline."""
+"""Writes the run as one HTML file that opens offline.
+
+The templates in assets/ write the text. The scripts there draw the charts and the long tables, from
+the JSON that this module embeds.
+"""
 
 import base64
 import hashlib
@@ -26,9 +30,11 @@ from pytest_agentopt.report.views.json_report import strict
 from pytest_agentopt.report.views.page_packing import to_json
 from pytest_agentopt.report.views.page_trials import pack_trials
 
+# These files of assets/ are joined into one script, in this order.
 _SCRIPTS = "widgets", "tables", "charts", "heatmap", "data", "dialog", "trials", "compare", "main"
+# The templates can use these functions of `core.text` as filters.
 _FILTERS = "usd", "usd_within", "percent", "points", "seconds", "count", "excerpt", "rerun_command"
-_MOST_DATA_BYTES = 8_500_000
+_MOST_DATA_BYTES = 8_500_000  # This keeps the whole page under about 10 MB.
 _MOST_COMBOS = 3000
 _MOST_METRICS = 12
 
@@ -38,7 +44,7 @@ def render(run: RunReport) -> str:
     trials = sum(len(each.table) + 1 for each in digests)
     views = [_view(each, (len(each.table) + 1) / trials) for each in digests]
     style = _asset("page.css")
-    # Without the last line, which would send a browser's tools looking for a source map.
+    # The library's last line is cut, as it would send a browser's tools looking for a source map.
     library = _asset("chartjs/chart.umd.min.js").partition("//# sourceMappingURL")[0]
     scripts = [library, '"use strict";\n' + "\n".join(_asset(f"{x}.js") for x in _SCRIPTS)]
     template = _environment().get_template("page.html.jinja")
@@ -82,11 +88,12 @@ def _asset(name: str) -> str:
 
 
 def _hash(source: str) -> str:
+    """Return the hash by which the page's Content-Security-Policy allows a script or a style."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
 
 
 def _view(digest: Digest, share: float) -> dict[str, Any]:
-    """`share` is this eval's part of the page's size."""
+    """Return what the templates and scripts need for one eval, within its `share` of the page."""
     report, space = digest.report, digest.report.problem.space
     summaries = _combos_that_fit(digest, max(int(_MOST_COMBOS * share), 100))
     combos = [each.combo for each in summaries]
@@ -122,9 +129,12 @@ def _view(digest: Digest, share: float) -> dict[str, Any]:
 
 
 def _combos_that_fit(digest: Digest, most: int) -> list[ComboSummary]:
+    """Return up to `most` combos, keeping the featured, then the frontier, then the most run."""
     named = digest.featured
-    by_claim = sorted(digest.combos, key=lambda s: (s.combo not in named, not s.pareto, -s.trials))
-    kept = {each.combo for each in by_claim[:most]}
+    by_priority = sorted(
+        digest.combos, key=lambda s: (s.combo not in named, not s.pareto, -s.trials)
+    )
+    kept = {each.combo for each in by_priority[:most]}
     first = {digest.current: 2, digest.challenger: 1, digest.chosen: 0}
     return sorted(
         (each for each in digest.combos if each.combo in kept),
@@ -135,6 +145,7 @@ def _combos_that_fit(digest: Digest, most: int) -> list[ComboSummary]:
 def _combo(
     digest: Digest, summary: ComboSummary, labels: list[list[str]], columns: list[Column]
 ) -> dict[str, Any]:
+    """Return a combo as the scripts read it. Empty optional keys are left out, to save room."""
     search = digest.report.search
     figures = {_key(each): each.value_of(summary) for each in (*COLUMNS, *columns)}
     optional: dict[str, Any] = {
@@ -160,6 +171,7 @@ def _combo(
 
 
 def _key(column: Column) -> str:
+    """Return the column's name in the scripts, which has no unit at its end."""
     own = column.field.removesuffix("_usd").removesuffix("_s")
     return f"metric:{plain(column.metric)}" if column.metric else own
 
@@ -175,6 +187,7 @@ def _flip(flip: Flip) -> dict[str, Any]:
 
 
 def _policies(digest: Digest) -> list[dict[str, Any]]:
+    """Return the charts' point for the policy's held-out result, if there is one."""
     policy = digest.report.policy
     if policy is None or policy.held_out is None:
         return []
@@ -198,7 +211,7 @@ def _later_phase(trials: list[Trial]) -> str:
 
 
 def _rounds(digest: Digest) -> list[dict[str, Any]]:
-    """Rounds after the search's own are a policy's, or the baseline's fresh samples."""
+    """Return the spend of each round. Those after the search are a policy's, or fresh samples."""
     search = digest.report.search
     if search is None:
         return []

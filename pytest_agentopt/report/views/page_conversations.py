@@ -12,26 +12,29 @@ from pytest_agentopt.report.analysis.group_by import group_by
 from pytest_agentopt.report.views.page_packing import Numbered, size_of
 from pytest_agentopt.wire.formats.transcript import Message
 
-_LONGEST_TEXT = 4000  # Unless everything fits whole.
-_BYTES_PER_CALL = 40  # Its figures too, as such a trial's calls are never summed.
-_MOST_MISFITS = 20  # One huge trial must not keep out all that come after it.
+_LONGEST_TEXT = 4000  # Texts are cut to this many characters, unless everything fits whole.
+_BYTES_PER_CALL = 40  # This is for a call's figures, as these trials' calls are never summed.
+# Packing goes on past this many trials that do not fit, so that one huge trial does not keep out
+# all that come after it.
+_MOST_MISFITS = 20
 
 
 class Conversations:
-    """Each message and each text is kept once, however many calls have it."""
+    """The packed messages of some trials. Each message and each text is kept only once."""
 
     def __init__(self, longest_text: int | None = None) -> None:
         self.texts = Numbered({"": 0})
         self.messages: Numbered[tuple[int, ...]] = Numbered()
-        self.by_trial: dict[int, list[list[int]]] = {}  # By `id`, as a trial has no hash.
-        self.left_out: set[int] = set()
-        self.size = 0
+        self.by_trial: dict[int, list[list[int]]] = {}  # Keyed by `id`: trials have no hash.
+        self.left_out: set[int] = set()  # The `id` of each trial that there was no room for.
+        self.size = 0  # In bytes.
         self._longest_text = longest_text
 
     def add(self, trial: Trial, most_bytes: int) -> bool:
-        """Changes nothing if it does not fit."""
+        """Add a trial's messages if the total stays within `most_bytes`, and say whether it did."""
         texts, messages = len(self.texts), len(self.messages)
         calls = [self._call(*(call.conversation or ((), None))) for call in trial.calls]
+        # Take out what that added, to measure it. It is put back only if it fits.
         new_texts = [self.texts.popitem() for _ in range(len(self.texts) - texts)]
         new_messages = [self.messages.popitem() for _ in range(len(self.messages) - messages)]
         added = [calls, *(value for value, _ in chain(new_texts, new_messages))]
@@ -54,7 +57,7 @@ class Conversations:
         ]
 
     def _call(self, sent: Sequence[Message], reply: Message | None) -> list[int]:
-        """The reply, or -1, and then what was sent."""
+        """Return the number of the reply, or -1, and then the numbers of the messages sent."""
         return [self._message(reply) if reply else -1, *map(self._message, sent)]
 
     def _message(self, message: Message) -> int:
@@ -62,7 +65,7 @@ class Conversations:
         return self.messages[tuple(self.texts[self._cut(part)] for part in parts)]
 
     def _cut(self, text: str) -> str:
-        """From the middle, as a question or an answer tends to be at one end."""
+        """Cut the middle out of a long text, as a question or an answer tends to be at one end."""
         most = self._longest_text
         if most is None or len(text) <= most + 100:
             return text
@@ -71,6 +74,7 @@ class Conversations:
 
 
 def pack_conversations(digest: Digest, trials: Sequence[Trial], most_bytes: int) -> Conversations:
+    """Pack every conversation whole if they fit, or else the most wanted with long texts cut."""
     if not digest.include_outputs:
         return Conversations()
     trials = [trial for trial in trials if any(call.conversation for call in trial.calls)]
@@ -87,7 +91,11 @@ def pack_conversations(digest: Digest, trials: Sequence[Trial], most_bytes: int)
 
 
 def _most_wanted_first(digest: Digest, trials: Sequence[Trial]) -> Iterator[Trial]:
-    """May repeat a trial. A failure comes with the trials that it will be read beside."""
+    """Yield the trials in the order in which they get room. A trial may come more than once.
+
+    A gate's flipped datapoints come first. Each failure follows, with the trials that it will be
+    read beside, and then the rest.
+    """
     verdict, featured = digest.report.verdict, digest.featured
     flipped = {flip.datapoint: at for at, flip in enumerate(verdict.flips if verdict else ())}
     yield from sorted(
@@ -104,7 +112,7 @@ def _most_wanted_first(digest: Digest, trials: Sequence[Trial]) -> Iterator[Tria
 
 
 def _in_turns(trials: Sequence[Trial], featured: Sequence[Combo]) -> Iterator[Trial]:
-    """The featured combos' trials, and then one of each other combo at a time."""
+    """Yield one trial of each featured combo in turn, and then do so for the other combos."""
     rows = group_by(trials, lambda trial: trial.combo)
     for group in ([rows.pop(combo, []) for combo in featured], rows.values()):
         yield from filter(None, chain.from_iterable(zip_longest(*group)))

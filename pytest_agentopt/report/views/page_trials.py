@@ -1,4 +1,7 @@
-"""Packs an eval's trials for the page, within a size that still opens at once."""
+"""Packs an eval's trials for the page, within a size that still opens at once.
+
+assets/data.js unpacks them. The sizes and shares below are set by hand.
+"""
 
 from bisect import bisect
 from collections.abc import Iterable, Sequence
@@ -20,26 +23,32 @@ from pytest_agentopt.report.views.page_packing import Numbered, short, size_of
 from pytest_agentopt.wire.outcome import CallStatus
 
 _SHORTENED = " [shortened]"
-_BYTES_PER_TRIAL = 160  # Kept for each listed trial, whatever its texts and calls need.
-_BARE_TRIAL_BYTES = 70
+_BYTES_PER_TRIAL = 160  # The page lists at most one trial for each this many bytes of room.
+_BARE_TRIAL_BYTES = 70  # A trial takes about this much without its texts and calls.
 _BYTES_PER_CALL = 30
-_FEATURED_WEIGHT = 8  # How much more room a trial of the chosen or locked combo gets.
-_FOR_SCORES = 0.15  # The most of the room that these may take.
-_FOR_CONVERSATIONS = 0.45
+# The chosen, challenging and locked combos' trials get this many times the room of the others.
+_FEATURED_WEIGHT = 8
+_FOR_SCORES = 0.15  # The scores may take at most this share of the room.
+_FOR_CONVERSATIONS = 0.45  # The messages and replies may take at most this share.
 
 
 @dataclass(frozen=True)
-class Packed:
+class PackedTrials:
+    """The data for the page's scripts, and the sentences that say what was left out of it."""
+
     data: dict[str, Any]
     notes: list[str]
 
 
-def pack_trials(digest: Digest, combos: Sequence[Combo], most_bytes: int) -> Packed:
-    """Gives up the ends of the longest texts and call lists first, and says so."""
-    by_claim = _by_claim(digest, combos)
-    names = Numbered({"": 0})
-    scores = _scores_that_fit(digest, by_claim, names, int(most_bytes * _FOR_SCORES))
-    rows = _rows_that_fit(digest, by_claim, most_bytes // _BYTES_PER_TRIAL)
+def pack_trials(digest: Digest, combos: Sequence[Combo], most_bytes: int) -> PackedTrials:
+    """Pack the trials of `combos` into about `most_bytes`.
+
+    The ends of the longest texts and lists of calls are given up first, and the notes say so.
+    """
+    by_priority = _by_priority(digest, combos)
+    names = Numbered({"": 0})  # These are the short strings, such as ids, which are never cut.
+    scores = _scores_that_fit(digest, by_priority, names, int(most_bytes * _FOR_SCORES))
+    rows = _rows_that_fit(digest, by_priority, most_bytes // _BYTES_PER_TRIAL)
     trials = [trial for row in rows.values() for trial in row]
     room = float(most_bytes - _BARE_TRIAL_BYTES * len(trials))
     said = pack_conversations(digest, trials, int(min(most_bytes * _FOR_CONVERSATIONS, room * 0.6)))
@@ -49,6 +58,7 @@ def pack_trials(digest: Digest, combos: Sequence[Combo], most_bytes: int) -> Pac
     calls = np.array([len(trial.calls) for trial in trials]) * _BYTES_PER_CALL
     room -= said.size
     roles = RoleNames(digest.table)
+    # The sizes above are estimates, so pack, measure, and try again with less room if need be.
     while True:
         for_calls = min(calls.sum(), max(room * 0.6, room - outputs.sum()))
         most_chars = _fair_share(outputs, weights, room - for_calls)
@@ -64,15 +74,17 @@ def pack_trials(digest: Digest, combos: Sequence[Combo], most_bytes: int) -> Pac
     notes = [*said.notes(), *packer.notes()]
     if left_out := len(digest.table) - len(trials):
         notes.append(f"{count(left_out, 'trial')} are not listed; --agentopt-csv has them all.")
-    return Packed(data, notes)
+    return PackedTrials(data, notes)
 
 
 def _weight(digest: Digest, trial: Trial) -> int:
+    """Return how many shares of the room the trial gets."""
     featured = digest.chosen, digest.challenger, digest.locked
     return _FEATURED_WEIGHT if trial.combo in featured else 1
 
 
-def _by_claim(digest: Digest, combos: Sequence[Combo]) -> list[Combo]:
+def _by_priority(digest: Digest, combos: Sequence[Combo]) -> list[Combo]:
+    """Order combos as they get room: the featured, then the frontier, then the rest."""
     frontier = {each.combo for each in digest.combos if each.pareto}
     return sorted(combos, key=lambda combo: (combo not in digest.featured, combo not in frontier))
 
@@ -80,9 +92,9 @@ def _by_claim(digest: Digest, combos: Sequence[Combo]) -> list[Combo]:
 def _scores_that_fit(
     digest: Digest, combos: Sequence[Combo], names: Numbered[str], room: int
 ) -> dict[Combo, list[object]]:
-    """So small that combos can be compared even where their trials are not listed.
+    """Pack each combo's scores, so that combos can be compared even where trials are not listed.
 
-    A score's place is its datapoint's number among the names, and `[n]` jumps to place n.
+    A score's place in its row is its datapoint's number in `names`, and `[n]` jumps to place n.
     """
     packed: dict[Combo, list[object]] = {}
     for combo in combos if digest.report.search and len(digest.all_rows) > 1 else ():
@@ -100,6 +112,7 @@ def _scores_that_fit(
 
 
 def _rows_that_fit(digest: Digest, combos: Sequence[Combo], most: int) -> dict[Combo, list[Trial]]:
+    """Return each combo's trials, in the order of `combos`, up to `most` trials in all."""
     rows = {}
     for combo in combos:
         table = digest.table
@@ -110,7 +123,10 @@ def _rows_that_fit(digest: Digest, combos: Sequence[Combo], most: int) -> dict[C
 
 
 def _fair_share(sizes: np.ndarray, weights: np.ndarray, room: float) -> float:
-    """The largest share such that all fit in `room`, when each is cut to its weight in shares."""
+    """Return the largest share at which all fit in `room`, if each is cut to its weight in shares.
+
+    This is weighted max-min fairness: small items stay whole, and large ones are cut alike.
+    """
     if sizes.sum() <= room:
         return np.inf
     shares = range(1, int(sizes.max()))
@@ -119,15 +135,17 @@ def _fair_share(sizes: np.ndarray, weights: np.ndarray, room: float) -> float:
 
 @dataclass
 class _PagePacker:
+    """One attempt at packing the trials, under given limits on texts and calls."""
+
     digest: Digest
     names: Numbered[str]
     said: Conversations
     roles: RoleNames
-    texts: Numbered[str]
-    most_chars: float
-    most_calls: float
-    shortened: int = 0
-    summed: int = 0
+    texts: Numbered[str]  # These are the outputs, failures, prompts and messages.
+    most_chars: float  # The longest text, for a trial of weight 1.
+    most_calls: float  # The most calls that are listed one by one, for a trial of weight 1.
+    shortened: int = 0  # This counts the texts that were cut.
+    summed: int = 0  # This counts the trials whose later calls were summed.
 
     def pack(self, rows: Iterable[Sequence[Trial]]) -> dict[str, Any]:
         trials = [[self._trial(trial) for trial in row] for row in rows]
@@ -159,11 +177,11 @@ class _PagePacker:
         return notes
 
     def _trial(self, trial: Trial) -> list[object]:
-        """The order of fields is that of data.js."""
+        """Return a trial's fields, in the order in which `trialsOf` in data.js reads them."""
         digest, names = self.digest, self.names
         weight = _weight(digest, trial)
         command = plain(rerun_command(trial.rerun_id)) if trial.rerun_id else ""
-        # The start is the datapoint's and the end is the combo's, so both are shared.
+        # A command starts with its datapoint and ends with its combo, so each half is stored once.
         roles = digest.report.table.roles
         head, *tail = command.partition(f"-{roles[0]}=" if roles else "]")
         message = trial.error_text
@@ -187,6 +205,7 @@ class _PagePacker:
         ]
 
     def _text(self, text: str, weight: int) -> int:
+        """Return a text's number, after cutting it if it is too long. The empty text is 0."""
         if not self.digest.include_outputs:
             return 0
         if len(text) > self.most_chars * weight + len(_SHORTENED) and text not in self.texts:
@@ -195,6 +214,7 @@ class _PagePacker:
         return self.texts[text]
 
     def _calls(self, calls: Sequence[Call], most: float) -> list[list[object]]:
+        """Pack the first `most` calls one by one, and sum the later ones by kind."""
         whole = int(min(len(calls), most))
         later = group_by(calls[whole:], self._kind)
         self.summed += len(later) < len(calls) - whole
@@ -202,6 +222,7 @@ class _PagePacker:
         return [self._call(group) for group in groups]
 
     def _call(self, calls: Sequence[Call]) -> list[object]:
+        """Return the totals of some calls of one kind, as `callsOf` in data.js reads them."""
         used = [call.tokens for call in calls if call.tokens]
         costs = [call.cost_usd for call in calls if call.cost_usd is not None]
         row: list[object] = [
@@ -219,6 +240,7 @@ class _PagePacker:
         return row
 
     def _kind(self, call: Call) -> str:
+        """Return the call's role, model and notes, each on a line."""
         role = self.roles.of(call) if call.purpose == AGENT else call.purpose
         notes = [call.status != CallStatus.OK and call.status, call.replayed and "replayed"]
         return f"{plain(role)}\n{plain(call.model)}\n{', '.join(str(n) for n in notes if n)}"

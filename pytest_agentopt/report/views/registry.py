@@ -1,4 +1,7 @@
-"""The report files. Every pytest run reads this, so it imports no view until one is asked for."""
+"""Lists the kinds of report file, and writes them.
+
+Every pytest run imports this module, so it imports no view until one is asked for.
+"""
 
 from __future__ import annotations
 
@@ -14,8 +17,10 @@ if TYPE_CHECKING:
 
 
 class View(NamedTuple):
-    module: str  # Here, with `render(run) -> str`.
-    what: str
+    """One kind of report file."""
+
+    module: str  # The name of a module in this package that has `render(run) -> str`.
+    what: str  # The option's help says that it writes this.
 
 
 # Each name is also an option, `--agentopt-NAME=PATH`, and an ini setting.
@@ -29,7 +34,11 @@ VIEWS = {
 
 
 def write_reports(run: RunReport, paths: Mapping[str, Path]) -> None:
-    """A path that cannot be written is reported after the others are, as the run was paid for."""
+    """Write each kind of report to its path.
+
+    The run has been paid for, so a path that cannot be written raises an error only after the
+    others have been written.
+    """
     from pytest_agentopt.runtime.files import write_atomically
 
     failures = []

@@ -1,4 +1,4 @@
-"""The report at the end of a run."""
+"""Writes the report that the terminal shows at the end of a run."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -37,8 +37,8 @@ from pytest_agentopt.report.views.terminal_table import aligned, frontier_table
 from pytest_agentopt.report.views.verdict_text import verdict_text
 from pytest_agentopt.search.result import SearchResult
 
-_WIDTHS = (40, 100)
-_MOST_OF_A_KIND = 4
+_WIDTHS = (40, 100)  # The report's width is kept between these, whatever the terminal's.
+_MOST_OF_A_KIND = 4  # Further warnings of the same kind are only counted.
 _MOST_FINDINGS = 7
 _MOST_PRICES = 12
 _BRIEF_ROWS, _FULL_ROWS = 6, 15
@@ -48,7 +48,7 @@ _MORE = "-v adds findings, more combos and the spend in detail. --agentopt-html=
 
 
 def render(run: RunReport, *, width: int = 100, colour: bool = False, verbose: bool = False) -> str:
-    """Lines fit `width`, but for commands, which stay whole so that they can be pasted.
+    """Return the report. Lines fit `width`, but commands stay whole so that they can be pasted.
 
     Unless it is `verbose`, a search gets one screen: its answer, a short table and what to run.
     """
@@ -72,7 +72,7 @@ def render(run: RunReport, *, width: int = 100, colour: bool = False, verbose: b
 
 
 class _Screen:
-    """Takes users' text as text: nothing here reads markup."""
+    """Collects the report's lines. It never reads markup, so users' text stays text."""
 
     def __init__(self, width: int, colour: bool) -> None:
         self.width = width
@@ -81,27 +81,30 @@ class _Screen:
         self._console = Console(file=StringIO())
 
     def say(self, text: str, style: str = "") -> None:
-        """Wraps at spaces, under a hanging indent."""
+        """Add text, wrapped at spaces under a hanging indent."""
         text = plain(text).rstrip()
         indent = " " * min(len(text) - len(text.lstrip()) + 2, 8)
         first = Text(text).wrap(self._console, self.width, overflow="fold")[0].plain
-        self.whole(first, style)
+        self.say_unwrapped(first, style)
         if rest := text[len(first) :].strip():
             for line in Text(rest).wrap(self._console, self.width - len(indent), overflow="fold"):
-                self.whole(indent + line.plain, style)
+                self.say_unwrapped(indent + line.plain, style)
 
     def say_each(self, texts: Iterable[str], style: str = "") -> None:
         for text in texts:
             self.say(text, style)
 
     def table(self, rows: Sequence[Sequence[str]]) -> None:
+        """Add rows as an indented table."""
         self.say_each(f"  {line}" for line in aligned(rows))
 
-    def whole(self, line: str, style: str = "") -> None:
+    def say_unwrapped(self, line: str, style: str = "") -> None:
+        """Add one line, with its control characters and any CI commands made harmless."""
         line = without_ci_commands(plain(line).rstrip())
         self.lines.append(Style.parse(style).render(line) if style and self._colour else line)
 
     def gap(self) -> None:
+        """Add a blank line, unless there is one already."""
         if self.lines and self.lines[-1]:
             self.lines.append("")
 
@@ -124,9 +127,10 @@ def _group(screen: _Screen, group: GroupDigest, verbose: bool) -> None:
 
 
 def _next(screen: _Screen, digest: Digest) -> None:
+    """Give the command to run next, if there is one, and end the eval's section."""
     if command := digest.report.next_command:
         screen.say(digest.next_step, "bold")
-        screen.whole(f"  {command}")
+        screen.say_unwrapped(f"  {command}")
     screen.gap()
 
 
@@ -175,6 +179,7 @@ def _eval(screen: _Screen, digest: Digest, verbose: bool) -> None:
 
 
 def _answer(screen: _Screen, digest: Digest, search: SearchResult, most_rows: int) -> None:
+    """Say what a search chose and why, and show its table of combos."""
     problem = search.problem
     screen.say(
         f"{problem.name}: {search.selector} over {count(len(problem.space), 'combo')} and "
@@ -200,6 +205,7 @@ def _answer(screen: _Screen, digest: Digest, search: SearchResult, most_rows: in
 
 
 def _details(screen: _Screen, digest: Digest, search: SearchResult) -> None:
+    """Add the comparisons and findings that only a verbose report has."""
     for contrast in contrasts(digest, search):
         figures = ", ".join(filter(None, [contrast.figure, contrast.detail]))
         screen.say(f"{contrast.title}: {contrast.combo or figures}")
@@ -216,9 +222,9 @@ def _verdict(screen: _Screen, verdict: Verdict, include_outputs: bool) -> None:
         screen.say(f"{verdict.name}: {verdict_words.outcome(verdict)} (see above)", "bold red")
         return
     headline, *lines = verdict_text(verdict, include_outputs=include_outputs).split("\n")
-    screen.whole(headline, "bold green")
+    screen.say_unwrapped(headline, "bold green")
     for line in lines:
-        screen.whole(line)
+        screen.say_unwrapped(line)
 
 
 def _discovery(screen: _Screen, name: str, found: Discovery) -> None:
@@ -228,7 +234,7 @@ def _discovery(screen: _Screen, name: str, found: Discovery) -> None:
     screen.say_each([*discovery_words.check_sentences(found), discovery_words.NEXT])
     screen.gap()
     for line in discovery_words.marker(found):
-        screen.whole(line)
+        screen.say_unwrapped(line)
 
 
 def _policy(screen: _Screen, policy: PolicyResult, space: Space) -> None:
@@ -245,7 +251,7 @@ def _troubles(screen: _Screen, troubles: Iterable[Trouble]) -> None:
         if said[trouble.kind] <= _MOST_OF_A_KIND:
             screen.say(trouble.text, "yellow")
             if trouble.rerun_id:
-                screen.whole(f"  {rerun_command(trouble.rerun_id)}")
+                screen.say_unwrapped(f"  {rerun_command(trouble.rerun_id)}")
     for kind, number in said.items():
         if number > _MOST_OF_A_KIND:
             more = count(number - _MOST_OF_A_KIND, "more cause")

@@ -1,4 +1,7 @@
-"""What was said in every trial, as JSON Lines. Keys may be added, but never renamed or removed."""
+"""Writes what was said in every trial, as JSON Lines.
+
+Programs read it, so keys may be added but never renamed or removed.
+"""
 
 import json
 from typing import Any

@@ -1,4 +1,4 @@
-"""A verdict as plain text: a failed test's message, or the terminal's account of a pass."""
+"""Writes a verdict as plain text, for a failed test's message or the terminal's report."""
 
 from collections.abc import Iterator, Sequence
 from textwrap import wrap
@@ -9,13 +9,13 @@ from pytest_agentopt.report.views import verdict_words as words
 from pytest_agentopt.report.views.terminal_table import aligned
 
 WIDTH = 100
-_MOST_WORSE = 15
-_MOST_BETTER = 5
+_MOST_WORSE = 15  # A failed gate lists this many datapoints that got worse.
+_MOST_BETTER = 5  # It lists this many that got better, and a pass this many of each.
 _LONGEST_NAME = 24
 
 
 def verdict_text(verdict: Verdict, *, include_outputs: bool = True) -> str:
-    """Commands are never wrapped, so that they can be copied."""
+    """Return the whole verdict. Commands are never wrapped, so that they can be copied."""
     blocks = [
         [
             *_wrapped(f"{verdict.name}: {words.outcome(verdict)}"),
@@ -32,6 +32,7 @@ def verdict_text(verdict: Verdict, *, include_outputs: bool = True) -> str:
 
 
 def _wrapped(text: str, indent: str = "", first: str | None = None) -> list[str]:
+    """Wrap text under `indent`. If `first` is given, it is the first line's indent."""
     return wrap(
         plain(text),
         WIDTH,
@@ -52,6 +53,7 @@ def _reasons(verdict: Verdict, include_outputs: bool) -> Iterator[str]:
 
 
 def _table(title: str, changes: Sequence[Change], verdict: Verdict) -> list[str]:
+    """Return a table of changes. One with a `title` is of slices, and has only the worst."""
     if not changes:
         return []
     shown = changes[: words.MOST_SLICES] if title else changes

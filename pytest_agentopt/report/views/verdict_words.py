@@ -1,4 +1,4 @@
-"""A verdict's wording, which the terminal and the pull request comment share."""
+"""Words a gate's verdict, for the terminal, the pull request comment and the page."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -29,11 +29,12 @@ COLUMNS = ("baseline", "now", "change", "95% interval", "limit", "result")
 MOST_SLICES = 20
 _MOST_IDS = 10
 _LONGEST_PROMPT = 600
-_SAMPLES = 3
+_SAMPLES = 3  # The report suggests this value of `samples` for a gate that is too blunt.
 _MOST_ROLE_CHANGES = 6
 
 
 def outcome(verdict: Verdict) -> str:
+    """Return the verdict in a few words, naming the gravest cause of a failure."""
     if verdict.mode == "rebase":
         return "new baseline accepted" if verdict.passed else "rebase FAILED, lockfile unchanged"
     if verdict.mode == "accept":
@@ -49,14 +50,14 @@ def outcome(verdict: Verdict) -> str:
 
 
 def reasons(verdict: Verdict) -> Iterator[tuple[Reason, bool]]:
-    """Each with whether to give its fix, which is said once, after the last reason to share it."""
+    """Yield each reason, and whether to give its fix. A shared fix follows only the last."""
     last = {(reason.advice, reason.command): reason for reason in verdict.reasons}
     for reason in verdict.reasons:
         yield reason, bool(reason.command) and last[reason.advice, reason.command] is reason
 
 
 def subject(verdict: Verdict) -> str:
-    """What ran, and on how much."""
+    """Say what ran, and on how many datapoints."""
     if not verdict.combo and not verdict.ran:
         return ""
     what = f"the {verdict.policy}" if verdict.policy else described(verdict.combo)
@@ -71,17 +72,18 @@ def subject(verdict: Verdict) -> str:
 
 
 def compared(verdict: Verdict) -> Sequence[Change]:
+    """Return the changes to show, of which there are none if no datapoint was compared."""
     return verdict.changes if verdict.compared else ()
 
 
 def name_of(change: Change, verdict: Verdict) -> str:
-    """With its count of datapoints, unless that is all that were compared."""
+    """Name a change, with its count of datapoints if it is a slice or does not cover them all."""
     whole = change.kind != "slice" and change.datapoints in (0, verdict.compared)
     return change.name if whole else f"{change.name} (n={change.datapoints:,})"
 
 
 def cells(change: Change) -> list[str]:
-    """One for each of `COLUMNS`."""
+    """Return the change's text for each of `COLUMNS`."""
     interval = " to ".join(_change(change.kind, end) for end in change.interval or ())
     return [
         _value(change.kind, change.before),
@@ -94,6 +96,7 @@ def cells(change: Change) -> list[str]:
 
 
 def remarks(verdict: Verdict) -> Iterator[str]:
+    """Yield the sentences that follow the tables. None of them quotes the agent."""
     if verdict.stopped_early:
         yield (
             "Stopped early, as the regression is certain. Its size may be overstated: "
@@ -164,6 +167,7 @@ def quoted(verdict: Verdict) -> Iterator[tuple[str, str, Sequence[str], str]]:
 
 
 def now(flip: Flip) -> str:
+    """Word a flipped datapoint's new score, and its scores when it was run again."""
     again = ", ".join(f"{score:.3g}" for score in flip.again)
     return f"{flip.after:.3g}" + (f" (then {again})" if again else "")
 
@@ -174,6 +178,7 @@ def flip_counts(verdict: Verdict) -> str:
 
 
 def _on_power(verdict: Verdict) -> Iterator[str]:
+    """Say how small a drop this gate could have detected, and how to make it sharper."""
     size = count(verdict.compared, "datapoint")
     if verdict.too_small:
         yield (
@@ -229,6 +234,7 @@ def _value(kind: str, value: float | None) -> str:
 
 
 def _change(kind: str, change: float, unit: bool = False) -> str:
+    """Word a signed change: a metric as it is, cost and latency in percent, the rest in points."""
     if kind == "metric":
         return f"{change:+,.0f}" if 100 <= abs(change) < 1e9 else f"{change + 0.0:+.3g}"
     if kind in ("cost", "latency"):

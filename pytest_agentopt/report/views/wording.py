@@ -1,4 +1,4 @@
-"""An estimate or a policy in the words that every view uses."""
+"""Words an estimate, a policy and a run's overall result, for every view."""
 
 from pytest_agentopt.core.problem import Space
 from pytest_agentopt.core.text import count, percent, score_range, usd
@@ -12,6 +12,7 @@ def policy_headline(policy: PolicyResult) -> str:
 
 
 def policy_rows(policy: PolicyResult) -> list[list[str]]:
+    """Return a row of titles, and rows for the policy and its yardsticks, if any were scored."""
     rows = []
     for name, point in (
         (f"{policy.kind}, held out", policy.held_out),

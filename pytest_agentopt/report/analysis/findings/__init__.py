@@ -1,1 +1,1 @@
-"""What the trials say beyond the winner. Each finding is made only when the data supports it."""
+"""Finds what the trials say beyond the winner. A finding is made only if the data supports it."""

@@ -1,4 +1,7 @@
-"""What the calls inside trials show: idle roles, cost by role, long loops."""
+"""Finds what the calls inside trials show: idle roles, cost by role, and long loops.
+
+The thresholds here are judgements.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,14 +14,20 @@ from pytest_agentopt.core.trial_table import TrialTable
 from pytest_agentopt.report.analysis.findings.finding import Finding
 from pytest_agentopt.wire.outcome import CallStatus
 
-_RARELY = 0.2
-_FEWEST_FOR_A_CAP = 10
-_LEAST_SAVING = 0.05
+_RARELY = 0.2  # A role is rarely called if it is in at most this share of a combo's trials.
+_FEWEST_FOR_A_CAP = 10  # No cap is suggested from fewer trials than this.
+_LEAST_SAVING = 0.05  # A cap has to save at least this share of the cost.
 _SAVING_PER_LOSS = 2  # A cap has to save twice the share of cost that it loses of score.
 
 
 def idle_roles(space: Space, table: TrialTable) -> Iterator[Finding]:
-    """Counts only trials that ran to their end, with every call's role known."""
+    """Report each role that some combos rarely or never call.
+
+    The test is a one-sided exact binomial test against a role that is called in half of the trials,
+    at 5% with a Bonferroni correction for the roles and combos. It treats trials as independent,
+    even those of one datapoint. Only trials that ran to their end, with every call's role known,
+    are counted.
+    """
     roles = [role for role in space.roles if role not in space.params]
     finished: Counter[Combo] = Counter()
     called: dict[str | None, Counter[Combo]] = defaultdict(Counter)
@@ -53,7 +62,7 @@ def idle_roles(space: Space, table: TrialTable) -> Iterator[Finding]:
 
 
 def _shared_cause(space: Space, rare: list[Combo], every: list[Combo]) -> str:
-    """The candidate that all of these combos have, and no other combo has."""
+    """Name the candidate that all of the `rare` combos have and no other has, if there is one."""
     for index, role in enumerate(space.roles if 1 < len(rare) < len(every) else ()):
         if rare == [combo for combo in every if combo[index] == rare[0][index]]:
             return f"{role}={rare[0][index]}"
@@ -61,6 +70,7 @@ def _shared_cause(space: Space, rare: list[Combo], every: list[Combo]) -> str:
 
 
 def cost_by_role(trials: Sequence[Trial]) -> Iterator[Finding]:
+    """Split the mean cost of a trial among the roles, if every trial's cost is known."""
     if not trials or any(trial.cost_usd is None for trial in trials):
         return
     by_role: dict[str, float] = defaultdict(float)
@@ -82,7 +92,11 @@ def cost_by_role(trials: Sequence[Trial]) -> Iterator[Finding]:
 
 
 def call_cap(trials: Sequence[Trial]) -> Iterator[Finding]:
-    """A trial that passes the cap stops there and scores 0, as under `max_trial_calls`."""
+    """Report the cap on calls that would best have traded score for cost in these trials.
+
+    A trial that passes the cap stops there and scores 0, as under `max_trial_calls`. The cap is
+    picked and judged on the same trials, so its gain is optimistic.
+    """
     if len(trials) < _FEWEST_FOR_A_CAP or any(trial.cost_usd is None for trial in trials):
         return
     costs = [

@@ -1,4 +1,7 @@
-"""What the search says about the dataset: datapoints that nothing solves, and its size."""
+"""Finds what a search says of its dataset: datapoints that nothing solves, and if it is too small.
+
+The thresholds here are judgements, and the 5% level is the conventional one.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -17,13 +20,22 @@ from pytest_agentopt.report.analysis.comparison import Rows, in_the_running, pai
 from pytest_agentopt.report.analysis.findings.finding import Finding
 from pytest_agentopt.search.result import SearchResult
 
-_UNLIKELY = 0.05
-_ENOUGH_TO_AGREE = 40
-_ENOUGH_COMBOS = 8  # The few that a search runs to the end are alike, and fail alike.
+_ALPHA = 0.05
+_ENOUGH_TO_AGREE = 40  # Two combos that tie on each of this many datapoints count as the same.
+# A datapoint is called unsolved only if this many combos tried it, or all that ran. The few that a
+# search runs to the end are alike, and fail alike.
+_ENOUGH_COMBOS = 8
 
 
 def unsolved(result: SearchResult) -> Iterator[Finding]:
-    """A few combos, each missing at its usual rate, leave some datapoints unsolved by chance."""
+    """Report the datapoints that no combo solved, as their labels may be wrong.
+
+    The null model is that each combo misses each datapoint independently, at its own overall rate.
+    A datapoint is suspect if the product of those rates is at most 5%. Some such datapoints go
+    unsolved by chance, so their count is then tested against the Poisson distribution whose mean is
+    the sum of the products. Datapoints that are only hard break the null model too, which is why
+    the text asks and does not assert.
+    """
     solved: dict[Combo, dict[str, bool]] = defaultdict(dict)
     for trial in result.table:
         if trial.end in (End.PASSED, End.WRONG, End.AGENT_ERROR):
@@ -39,34 +51,39 @@ def unsolved(result: SearchResult) -> Iterator[Finding]:
     chances = {
         id_: chance
         for id_, rates in miss_rates.items()
-        if len(rates) >= enough and (chance := prod(rates)) <= _UNLIKELY
+        if len(rates) >= enough and (chance := prod(rates)) <= _ALPHA
     }
     found = sorted(chances.keys() - ever_solved, key=lambda id_: (chances[id_], id_))
     if not found:
         return
     everyone = all(len(miss_rates[id_]) == len(result.problem.space) for id_ in found)
-    telling = at_least_by_luck(len(found), sum(chances.values())) <= _UNLIKELY
-    if telling or everyone:
+    beyond_chance = at_least_by_luck(len(found), sum(chances.values())) <= _ALPHA
+    if beyond_chance or everyone:
         who = "Every combo" if everyone else f"Every combo that tried ({enough} or more)"
-        why = "a wrong label?" if telling else "a wrong label, or just chance"
+        why = "a wrong label?" if beyond_chance else "a wrong label, or just chance"
         text = f"{who} failed {count(len(found), 'datapoint')} ({why}): {listed(found)}."
-        data = {"datapoints": found, "beyond_chance": telling}
-        yield Finding("unsolved_datapoints", text, data, brief=telling)
+        data = {"datapoints": found, "beyond_chance": beyond_chance}
+        yield Finding("unsolved_datapoints", text, data, brief=beyond_chance)
 
 
 def more_datapoints(result: SearchResult, rows: Rows, chosen: Combo) -> Iterator[Finding]:
-    """Treats the dataset as a sample of what production will ask."""
+    """Say whether more datapoints could change the choice.
+
+    They could if the choice's 95% interval crosses a constraint, or if a well measured rival's
+    paired 95% interval reaches the margin at which it would win. This treats the datapoints as an
+    independent sample of production's tasks. It makes no correction for multiple comparisons.
+    """
     objective = result.problem.objective
     summaries = {each.combo: each for each in result.combos}
-    if doubt := _near_constraint(summaries[chosen], objective):
-        text = f"More datapoints could change the choice: its interval crosses {doubt}."
-        yield Finding("more_datapoints", text, {"could_change": True, "constraint": doubt})
+    if limit := _near_constraint(summaries[chosen], objective):
+        text = f"More datapoints could change the choice: its interval crosses {limit}."
+        yield Finding("more_datapoints", text, {"could_change": True, "constraint": limit})
         return
     rivals = {
         combo: changes
         for combo, summary in summaries.items()
         if combo != chosen and in_the_running(result, combo) and _may_qualify(summary, objective)
-        if len(changes := _changes(rows, combo, chosen, objective))
+        if len(changes := _utility_changes(rows, combo, chosen, objective))
     }
     measured = well_measured(result, rows)
     best = max([0.0, *(rivals[combo].mean() for combo in measured & rivals.keys())])
@@ -78,22 +95,25 @@ def more_datapoints(result: SearchResult, rows: Rows, chosen: Combo) -> Iterator
         else objective.tolerance
         for combo in rivals
     }
-    open_ = [combo for combo in rivals if score_change_interval(rivals[combo])[1] >= margins[combo]]
-    # A rival that scored the same everywhere is a doubt only while there are few datapoints.
+    not_ruled_out = [
+        combo for combo in rivals if score_change_interval(rivals[combo])[1] >= margins[combo]
+    ]
+    # A rival that scored the same everywhere counts as close only on few datapoints.
     close = [
         combo
-        for combo in open_
+        for combo in not_ruled_out
         if combo in measured and (rivals[combo].any() or len(rivals[combo]) < _ENOUGH_TO_AGREE)
     ]
     if close:
         rival = max(close, key=lambda combo: rivals[combo].mean() - margins[combo])
         yield _could_change(result, rival, rivals[rival], margins[rival])
-    elif rivals and not open_ and len(rows) == len(result.problem.space):
+    elif rivals and not not_ruled_out and len(rows) == len(result.problem.space):
         text = "More datapoints are unlikely to change the choice: no other combo is close."
         yield Finding("more_datapoints", text, {"could_change": False})
 
 
 def _near_constraint(chosen: ComboSummary, objective: Objective) -> str:
+    """Name the constraint that lies inside the chosen combo's interval, if one does."""
     for name, limit, interval in (
         ("min_score", objective.min_score, chosen.score_interval),
         ("max_cost", objective.max_cost, chosen.cost_interval),
@@ -104,12 +124,15 @@ def _near_constraint(chosen: ComboSummary, objective: Objective) -> str:
 
 
 def _may_qualify(summary: ComboSummary, objective: Objective) -> bool:
+    """Return whether a combo could meet `max_cost` and `max_latency`."""
     cost = summary.cost_interval[0] if summary.cost_interval else summary.cost_usd
     limits = (cost, objective.max_cost), (summary.latency_p95_s, objective.max_latency)
     return all(limit is None or (value is not None and value <= limit) for value, limit in limits)
 
 
-def _changes(rows: Rows, combo: Combo, chosen: Combo, objective: Objective) -> np.ndarray:
+def _utility_changes(rows: Rows, combo: Combo, chosen: Combo, objective: Objective) -> np.ndarray:
+    """Return the combo's utility minus the chosen one's, on each datapoint that has both."""
+
     def utility(outcome: CellMeans) -> float | None:
         return objective.utility(outcome.score or 0.0, outcome.cost_usd, outcome.latency_s)
 
@@ -124,6 +147,12 @@ def _cheaper(rival: ComboSummary, chosen: ComboSummary) -> bool:
 def _could_change(
     result: SearchResult, rival: Combo, changes: np.ndarray, margin: float
 ) -> Finding:
+    """Word a close rival, and estimate how many datapoints would settle it.
+
+    An interval narrows with the square root of the sample size. The estimate is the size at which
+    its half-width equals the gap between the observed mean and `margin`, so it has only about 50%
+    power. It is left out if it is over 100 times the dataset's size.
+    """
     low, high = score_change_interval(changes)
     gap = abs(changes.mean() - margin)
     size, space = len(result.problem.datapoints), result.problem.space

@@ -1,4 +1,4 @@
-"""Every finding of one eval, the most useful first."""
+"""Collects every finding of one eval."""
 
 from collections.abc import Iterator, Sequence
 
@@ -17,6 +17,7 @@ from pytest_agentopt.report.model import EvalReport
 
 
 def gather(report: EvalReport, rows: Rows, chosen: Combo | None) -> list[Finding]:
+    """Return the eval's findings, the most useful first."""
     search = report.search
     found: list[Finding] = []
     if search and chosen and chosen in rows:
@@ -40,12 +41,16 @@ def gather(report: EvalReport, rows: Rows, chosen: Combo | None) -> list[Finding
 
 
 def _samples_of(report: EvalReport, chosen: Combo) -> list[Trial]:
-    """A search's fresh ones, if it has any. A verdict speaks of its own."""
+    """Return the trials to judge flakiness by: the fresh samples, or else the search's own.
+
+    A gate has none here, because its verdict reports flakiness itself.
+    """
     extras = [trial for cell in report.table.extras(chosen).values() for trial in cell]
     return (extras or report.table.trials_of(chosen)) if report.search else []
 
 
 def _cost_of_pass(trials: Sequence[Trial]) -> Iterator[Finding]:
+    """Report the mean cost over the mean score, which is what one correct answer costs."""
     score, cost, *_ = outcome_of(trials)
     if score and cost:
         graded = any(trial.score not in (0, 1) for trial in trials)

@@ -1,4 +1,4 @@
-"""What the provider's prompt cache saves, and what it could."""
+"""Finds what the provider's prompt cache saves, and what more it could save."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,11 +13,12 @@ from pytest_agentopt.wire.formats.base import Tokens
 
 _MOST_PREFIXES_NAMED = 3
 _MOST_PREFIXES_KEPT = 50
-_LEAST_WASTE = 0.05
+_LEAST_WASTE = 0.05  # Waste is reported from this share of the cost up. It is a judgement.
 
 
 def hit_rates(trials: Sequence[Trial]) -> Iterator[Finding]:
-    used = _used(trials)
+    """Report the share of input tokens that the cache served, overall and by shared prefix."""
+    used = _calls_with_tokens(trials)
     read, sent = sum(t.cache_read for *_, t in used), sum(t.input for *_, t in used)
     if read and sent:
         text = f"The provider's prompt cache served {percent(read / sent, 0)} of input tokens."
@@ -42,10 +43,15 @@ def hit_rates(trials: Sequence[Trial]) -> Iterator[Finding]:
 
 
 def wasted_cache(trials: Sequence[Trial]) -> Iterator[Finding]:
+    """Report the costliest place where a changing value keeps fixed text out of the cache.
+
+    The fixed text's tokens are estimated from its share of the prompt's characters. A call's saving
+    is capped at what its cache misses really cost.
+    """
     total = sum(trial.cost_range.low for trial in trials if trial.cost_range)
     wasted: defaultdict[tuple[str, str], float] = defaultdict(float)
     places: defaultdict[tuple[str, str], list[tuple[int, float]]] = defaultdict(list)
-    for _, call, tokens in _used(trials):
+    for _, call, tokens in _calls_with_tokens(trials):
         if (prefixes := call.prefixes) and prefixes.stranded and call.miss_usd:
             fixed = tokens.input * prefixes.stranded / prefixes.size
             missed_usd = (tokens.input - tokens.cache_read) * call.miss_usd + call.warmed_usd
@@ -65,12 +71,13 @@ def wasted_cache(trials: Sequence[Trial]) -> Iterator[Finding]:
             )
 
 
-def _used(trials: Sequence[Trial]) -> list[tuple[str, Call, Tokens]]:
+def _calls_with_tokens(trials: Sequence[Trial]) -> list[tuple[str, Call, Tokens]]:
+    """Return the datapoint, call and tokens of each of the agent's calls whose usage is known."""
     return [(t.datapoint, c, c.tokens) for t in trials for c in t.agent_calls if c.tokens]
 
 
 def _shared_prefixes(used: Sequence[tuple[str, Call, Tokens]]) -> list[dict[str, Any]]:
-    """Those with the most tokens at stake first."""
+    """Describe each prefix that several datapoints send, with the most tokens at stake first."""
     groups: defaultdict[int, list[tuple[str, str, int, int]]] = defaultdict(list)
     for datapoint, call, tokens in used:
         if call.shared_prefix:

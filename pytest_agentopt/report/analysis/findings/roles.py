@@ -1,8 +1,12 @@
-"""Which role matters, and whether the best combo is more than its parts.
+"""Finds which role matters, and whether the best combo is more than its parts.
 
 An adaptive search runs combos on different datapoints, and candidates with different partners, so
 plain averages would show effects that are not there. Two candidates are only ever compared on the
 same datapoint, with every other role the same.
+
+Every interval is `score_change_interval`, a paired t interval that assumes independent datapoints.
+The constants are judgements. benchmarks/report_claims.py counts the false findings that they allow
+among identical combos.
 """
 
 from collections import defaultdict
@@ -20,13 +24,13 @@ from pytest_agentopt.report.analysis.comparison import ComboComparison, Rows, co
 from pytest_agentopt.report.analysis.findings.finding import Finding
 from pytest_agentopt.search.result import SearchResult
 
-_FALSE_FINDINGS = 0.02  # Shared among all the comparisons that could have been picked.
-_ONE_SIDED = 0.1  # Each end of a 90% interval is a 95% bound.
-_LEAST_EFFECT = 0.05
-_ALIKE_SEEN = 0.04
-_ALIKE_AT_MOST = 0.08
-_GOOD_PARTNERS = 0.15
-_FEWEST_DATAPOINTS = 8
+_FAMILY_ALPHA = 0.02  # This is split among all the comparisons that could have been picked.
+_EQUIVALENCE_ALPHA = 0.1  # Each end of a 90% interval is a one-sided 95% bound.
+_LEAST_EFFECT = 0.05  # A gap in score matters from this size up. It is the equivalence margin.
+_SMALL_ESTIMATE = 0.04  # An observed gap of at most this is held to `_WIDER_MARGIN`.
+_WIDER_MARGIN = 0.08
+_GOOD_PARTNERS_WITHIN = 0.15  # Partners are good if they score at most this far below the choice.
+_FEWEST_DATAPOINTS = 8  # No gap is estimated from fewer datapoints than this.
 
 
 @dataclass(frozen=True)
@@ -34,12 +38,16 @@ class _CandidateGap:
     """A candidate's score minus the chosen candidate's."""
 
     change: float
-    by_datapoint: np.ndarray  # Has `change` as its mean. A datapoint's trials are not independent.
+    # There is one value for each datapoint, as a datapoint's trials are not independent. Their mean
+    # is `change`, and their spread gives its standard error.
+    by_datapoint: np.ndarray
 
     def bound(self) -> float:
-        return max(map(abs, score_change_interval(self.by_datapoint, _ONE_SIDED)))
+        """Return the largest gap, in either direction, that the 90% interval allows."""
+        return max(map(abs, score_change_interval(self.by_datapoint, _EQUIVALENCE_ALPHA)))
 
-    def is_real(self, alpha: float) -> bool:
+    def is_significant(self, alpha: float) -> bool:
+        """Return whether the two-sided interval at level 1 - `alpha` excludes 0."""
         low, high = score_change_interval(self.by_datapoint, alpha)
         return low > 0 or high < 0
 
@@ -47,6 +55,11 @@ class _CandidateGap:
 def role_findings(
     result: SearchResult, rows: Rows, chosen: Combo, *, has_advice: bool = False
 ) -> Iterator[Finding]:
+    """Report which roles matter, which do not, and how the roles interact.
+
+    A role matters if a candidate's gap from the chosen one is significant, with a Bonferroni
+    correction for the roles and for the pairs of that role's candidates.
+    """
     candidates = list(result.problem.space.candidates.values())
     varied = [role for role, labels in enumerate(candidates) if len(labels) > 1]
     if len(varied) < 2 or not any(each.score for each in rows.get(chosen, {}).values()):
@@ -57,10 +70,10 @@ def role_findings(
     # Where the user has said what loss matters, no finding may call a larger one nothing.
     most = tolerance if tolerance or has_advice else 1.0
     for role in varied:
-        alpha = _FALSE_FINDINGS / len(varied) / comb(len(candidates[role]), 2)
-        if found := _any_will_do(result, _reaching(result, rows, role), chosen, role, most):
+        alpha = _FAMILY_ALPHA / len(varied) / comb(len(candidates[role]), 2)
+        if found := _any_will_do(result, _rows_that_call(result, rows, role), chosen, role, most):
             alike.append(found)
-        elif effect := _effect(pooled[role], alpha):
+        elif effect := _largest_effect(pooled[role], alpha):
             effects.append((role, *effect))
     for role, label, change in sorted(effects, key=lambda effect: -abs(effect[2])):
         name = result.table.roles[role]
@@ -86,6 +99,13 @@ def _swap(combo: Combo, role: int, label: str) -> Combo:
 def _contrasts(
     rows: Rows, chosen: Combo, role: int, combos: list[Combo]
 ) -> dict[str, _CandidateGap]:
+    """Return each other candidate's gap from the chosen one in a role, pooled over `combos`.
+
+    Each combo is paired with its twin that has the chosen candidate in that role. The gap is the
+    mean of all paired differences, which is a ratio estimator with datapoints as clusters. Its
+    values by datapoint are the Taylor linearisation of that ratio, so that a t interval on them is
+    cluster-robust.
+    """
     changes: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for combo in combos:
         if combo[role] != chosen[role]:
@@ -105,16 +125,17 @@ def _contrasts(
     return contrasts
 
 
-def _effect(contrasts: dict[str, _CandidateGap], alpha: float) -> tuple[str, float] | None:
-    real = {
+def _largest_effect(contrasts: dict[str, _CandidateGap], alpha: float) -> tuple[str, float] | None:
+    """Return the label and size of the largest gap that is both significant and large enough."""
+    significant = {
         label: each.change
         for label, each in contrasts.items()
-        if abs(each.change) >= _LEAST_EFFECT and each.is_real(alpha)
+        if abs(each.change) >= _LEAST_EFFECT and each.is_significant(alpha)
     }
-    return max(real.items(), key=lambda item: abs(item[1]), default=None)
+    return max(significant.items(), key=lambda item: abs(item[1]), default=None)
 
 
-def _reaching(result: SearchResult, rows: Rows, role: int) -> Rows:
+def _rows_that_call(result: SearchResult, rows: Rows, role: int) -> Rows:
     """Keep the datapoints that call the role, since every candidate ties on the others."""
     name = result.table.roles[role]
     reached = {
@@ -130,21 +151,27 @@ def _reaching(result: SearchResult, rows: Rows, role: int) -> Rows:
 def _any_will_do(
     result: SearchResult, rows: Rows, chosen: Combo, role: int, most: float
 ) -> Finding | None:
-    """Needs evidence that every candidate is close. No evidence of a gap is not enough."""
+    """Report a role in which every candidate is shown to score about the same.
+
+    This is an equivalence test (two one-sided tests, each at 5%), because no evidence of a gap is
+    not enough. It is tried beside the chosen partners, and then beside all good ones. A significant
+    gap beside the chosen partners vetoes it, and so does a bound above `most`.
+    """
     name = result.table.roles[role]
     others = len(result.problem.space.candidates[name]) - 1
     beside = [combo for combo in rows if _swap(combo, role, chosen[role]) == chosen]
     local = contrasts = _contrasts(rows, chosen, role, beside)
     if any(
-        abs(each.change) > _ALIKE_SEEN and each.is_real(0.05 / others) for each in local.values()
+        abs(each.change) > _SMALL_ESTIMATE and each.is_significant(0.05 / others)
+        for each in local.values()
     ):
         return None
     where = "with the other roles as chosen"
-    if not _alike(contrasts, others):
+    if not _are_equivalent(contrasts, others):
         # Beside a partner that fails anyway, every candidate looks the same.
         good = [c for c in rows if _is_good(compare(rows, _swap(c, role, chosen[role]), chosen))]
         contrasts, where = _contrasts(rows, chosen, role, good), "beside good partners"
-        if not _alike(contrasts, others):
+        if not _are_equivalent(contrasts, others):
             return None
     if (bound := max(each.bound() for each in contrasts.values())) > most:
         return None
@@ -165,20 +192,24 @@ def _any_will_do(
 
 
 def _is_good(found: ComboComparison | None) -> bool:
-    return found is not None and found.score_change >= -_GOOD_PARTNERS
+    return found is not None and found.score_change >= -_GOOD_PARTNERS_WITHIN
 
 
-def _alike(contrasts: dict[str, _CandidateGap], others: int) -> bool:
+def _are_equivalent(contrasts: dict[str, _CandidateGap], others: int) -> bool:
+    """Return whether all of the `others` candidates were measured, and each is close enough."""
     return len(contrasts) == others and all(
         each.bound() <= _LEAST_EFFECT
-        or (abs(each.change) <= _ALIKE_SEEN and each.bound() <= _ALIKE_AT_MOST)
+        or (abs(each.change) <= _SMALL_ESTIMATE and each.bound() <= _WIDER_MARGIN)
         for each in contrasts.values()
     )
 
 
 def _clear_lead(rows: Rows, chosen: Combo, other: Combo) -> float | None:
-    """The chosen combo's lead, if it is more than the luck of being picked from among many."""
-    found = compare(rows, chosen, other, 2 * _FALSE_FINDINGS / len(rows))
+    """Return the chosen combo's lead, if it is more than the luck of being picked among many.
+
+    The test is one-sided and paired, with a Bonferroni correction for the combos that ran.
+    """
+    found = compare(rows, chosen, other, 2 * _FAMILY_ALPHA / len(rows))
     if found and found.datapoints >= _FEWEST_DATAPOINTS and found.score_interval[0] > 0:
         return found.score_change
     return None
@@ -187,6 +218,7 @@ def _clear_lead(rows: Rows, chosen: Combo, other: Combo) -> float | None:
 def _beats_its_parts(
     result: SearchResult, rows: Rows, chosen: Combo, pooled: dict[int, dict[str, _CandidateGap]]
 ) -> Finding | None:
+    """Report it if the choice clearly beats the combo of each role's best candidate on average."""
     parts = chosen
     for role, contrasts in pooled.items():
         ahead = {label: each.change for label, each in contrasts.items() if each.change > 0}
@@ -205,7 +237,11 @@ def _beats_its_parts(
 def _differs_by_role(
     result: SearchResult, rows: Rows, chosen: Combo, leading: list[int]
 ) -> Finding | None:
-    """A team would try its strongest model in every role first, so say when that is a mistake."""
+    """Report a model that leads in one role and clearly loses in another.
+
+    A team would try its strongest model in every role first, so it should know when that is a
+    mistake.
+    """
     space = result.problem.space
     models = [role for role, name in enumerate(space.roles) if name not in space.params]
     losses = [

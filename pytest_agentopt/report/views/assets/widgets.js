@@ -57,7 +57,7 @@ function command(text) {
 
 const MOST_CHOICES = 50;
 
-// In place of a <select>, which cuts long names and cannot be searched.
+// This stands in for a <select>, which cuts long names and cannot be searched.
 function picker(host, title, choices, nameOf, onpick) {
   const current = el("summary");
   const filter = el("input", { type: "search", autocomplete: "off", placeholder: "Filter", ariaLabel: `Filter: ${title}` });
