@@ -85,9 +85,8 @@ def _failures(report: EvalReport, include_outputs: bool) -> Iterator[Trouble]:
         if end is End.PROVIDER_ERROR and all(trial.failed_alone for trial in trials):
             message += " (It answered other requests meanwhile, so look at what these send.)"
         reason = [message] if cause in message else [cause, message]
-        what = _FAILURES[end].format(
-            count(len(trials), "trial") + _shared_candidates(report, trials)
-        )
+        which = count(len(trials), "trial") + _shared_candidates(report, trials)
+        what = _FAILURES[end].format(which)
         text = ": ".join(filter(None, [what, *reason]))
         yield Trouble(end, text, len(trials), trials[0].rerun_id)
 

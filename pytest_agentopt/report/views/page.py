@@ -131,10 +131,8 @@ def _view(digest: Digest, share: float) -> dict[str, Any]:
 def _combos_that_fit(digest: Digest, most: int) -> list[ComboSummary]:
     """Return up to `most` combos, keeping the featured, then the frontier, then the most run."""
     named = digest.featured
-    by_priority = sorted(
-        digest.combos, key=lambda s: (s.combo not in named, not s.pareto, -s.trials)
-    )
-    kept = {each.combo for each in by_priority[:most]}
+    ranked = sorted(digest.combos, key=lambda s: (s.combo not in named, not s.pareto, -s.trials))
+    kept = {each.combo for each in ranked[:most]}
     first = {digest.current: 2, digest.challenger: 1, digest.chosen: 0}
     return sorted(
         (each for each in digest.combos if each.combo in kept),

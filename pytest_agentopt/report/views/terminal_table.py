@@ -53,9 +53,8 @@ def frontier_table(digest: Digest, width: int, most_rows: int) -> Iterator[tuple
             return _packed(["as chosen, but", *parts] if brief else parts, width - 2)
 
         height = 1 + max(len(stacked(summary)) for summary in shown)
-        shown = _combos_to_show(
-            digest, min(most_rows, int(_STACKED_LINES_A_ROW * most_rows / height))
-        )
+        rows_that_fit = int(_STACKED_LINES_A_ROW * most_rows / height)
+        shown = _combos_to_show(digest, min(most_rows, rows_that_fit))
         numbers = _numbers(shown)
         indent = " " * min(6, width - 2 - cell_len(numbers[0]))
         header, *lines = (indent + number for number in numbers)
