@@ -1,4 +1,4 @@
-"""A verdict as plain text: a failed test's message, or the terminal's account of a pass."""
+"""Writes a verdict as plain text, for a failed test's message or the terminal's report."""
 
 from collections.abc import Iterator, Sequence
 from textwrap import wrap
@@ -6,15 +6,16 @@ from textwrap import wrap
 from pytest_agentopt.core.text import excerpt, plain, rerun_command
 from pytest_agentopt.gate.verdict import Change, Verdict
 from pytest_agentopt.report.views import verdict_words as words
+from pytest_agentopt.report.views.terminal_table import aligned
 
 WIDTH = 100
-_MOST_WORSE = 15
-_MOST_BETTER = 5
+_MOST_WORSE = 15  # A failed gate lists this many datapoints that got worse.
+_MOST_BETTER = 5  # It lists this many that got better, and a pass this many of each.
 _LONGEST_NAME = 24
 
 
 def verdict_text(verdict: Verdict, *, include_outputs: bool = True) -> str:
-    """Commands are never wrapped, so that they can be copied."""
+    """Return the whole verdict. Commands are never wrapped, so that they can be copied."""
     blocks = [
         [
             *_wrapped(f"{verdict.name}: {words.outcome(verdict)}"),
@@ -31,6 +32,7 @@ def verdict_text(verdict: Verdict, *, include_outputs: bool = True) -> str:
 
 
 def _wrapped(text: str, indent: str = "", first: str | None = None) -> list[str]:
+    """Wrap text under `indent`. If `first` is given, it is the first line's indent."""
     return wrap(
         plain(text),
         WIDTH,
@@ -51,6 +53,7 @@ def _reasons(verdict: Verdict, include_outputs: bool) -> Iterator[str]:
 
 
 def _table(title: str, changes: Sequence[Change], verdict: Verdict) -> list[str]:
+    """Return a table of changes. One with a `title` is of slices, and has only the worst."""
     if not changes:
         return []
     shown = changes[: words.MOST_SLICES] if title else changes
@@ -59,11 +62,7 @@ def _table(title: str, changes: Sequence[Change], verdict: Verdict) -> list[str]
         name = words.name_of(change, verdict)
         short = excerpt(plain(change.name), _LONGEST_NAME - len(name) + len(change.name))
         rows.append([short + name.removeprefix(change.name), *words.cells(change)])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), result])
-        for name, *numbers, result in rows
-    ]
+    lines = [line.rstrip() for line in aligned(rows, right=range(1, len(words.COLUMNS)))]
     if len(shown) < len(changes):
         lines.append(f"and {len(changes) - len(shown):,} more, which dropped less")
     return lines
