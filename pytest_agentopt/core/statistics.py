@@ -121,7 +121,7 @@ def score_change_interval(changes: Floats, alpha: float = 0.05) -> Interval:
     return max(low, -1.0), min(high, 1.0)
 
 
-def at_most_by_coin(heads: int, tosses: int) -> float:
+def binomial_lower_tail(heads: int, tosses: int) -> float:
     """Return the chance of `heads` or fewer in `tosses` of a fair coin.
 
     This is the binomial distribution's lower tail, and so the p-value of an exact one-sided sign
@@ -131,7 +131,7 @@ def at_most_by_coin(heads: int, tosses: int) -> float:
     return sum(exp(every - lgamma(k + 1) - lgamma(tosses - k + 1)) for k in range(heads + 1))
 
 
-def at_least_by_luck(events: int, expected: float) -> float:
+def poisson_upper_tail(events: int, expected: float) -> float:
     """Return the chance of `events` or more where `expected` are expected.
 
     This is the Poisson distribution's upper tail. It assumes rare, independent events.

@@ -20,7 +20,7 @@ from pytest_agentopt.core.statistics import (
     score_interval,
 )
 from pytest_agentopt.core.trial import End, Trial
-from pytest_agentopt.core.trial_table import TrialTable, mean_cost_range, outcome_of
+from pytest_agentopt.core.trial_table import TrialTable, cell_means, mean_cost_range
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def summarise_combo(combo: Combo, cells: Iterable[Sequence[Trial]]) -> ComboSumm
     ends = Counter(trial.end for trials in cells for trial in trials)
     scored = [trial for trials in cells for trial in trials if trial.score is not None]
     # Most datapoints have one trial, which has the same fields as its own means would.
-    means = [trials[0] if len(trials) == 1 else outcome_of(trials) for trials in cells]
+    means = [trials[0] if len(trials) == 1 else cell_means(trials) for trials in cells]
     means = [each for each in means if each.score is not None]
     score = known_mean([trial.score for trial in scored])
     cost = known_mean([trial.cost_usd for trial in scored])

@@ -31,7 +31,7 @@ def mean_cost_range(trials: Iterable[Trial | CellMeans]) -> Bounds | None:
     return Bounds(*(sum(ends) / len(known) for ends in zip(*known, strict=True)))
 
 
-def outcome_of(trials: Iterable[Trial]) -> CellMeans:
+def cell_means(trials: Iterable[Trial]) -> CellMeans:
     """Return the mean score, cost and latency of those trials that have a score."""
     scored = [trial for trial in trials if trial.score is not None]
     cost = known_mean([trial.cost_usd for trial in scored])
@@ -89,15 +89,15 @@ class TrialTable:
         return [trial for repeats in self.row(combo).values() for trial in repeats]
 
     def outcome(self, combo: Combo, datapoint: str) -> CellMeans:
-        return outcome_of(self.row(combo).get(datapoint, ()))
+        return cell_means(self.row(combo).get(datapoint, ()))
 
     def outcomes(self, combo: Combo) -> dict[str, CellMeans]:
         """Return the combo's means on each datapoint that has a score."""
-        every = {datapoint: outcome_of(trials) for datapoint, trials in self.row(combo).items()}
+        every = {datapoint: cell_means(trials) for datapoint, trials in self.row(combo).items()}
         return {datapoint: each for datapoint, each in every.items() if each.score is not None}
 
     def sound_outcomes(self, combo: Combo) -> dict[str, CellMeans]:
         """Return the same as `outcomes`, but without the trials that an outage spoilt."""
         row = self.row(combo)
         sound = {key: [each for each in row[key] if each.is_evidence] for key in row}
-        return {datapoint: outcome_of(trials) for datapoint, trials in sound.items() if trials}
+        return {datapoint: cell_means(trials) for datapoint, trials in sound.items() if trials}

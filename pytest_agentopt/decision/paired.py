@@ -11,7 +11,7 @@ import numpy as np
 from pytest_agentopt.core.objective import Objective
 from pytest_agentopt.core.statistics import Floats
 from pytest_agentopt.core.trial import Trial
-from pytest_agentopt.core.trial_table import outcome_of
+from pytest_agentopt.core.trial_table import cell_means
 
 _UNKNOWN_COST = (0.0, math.inf)
 
@@ -27,10 +27,10 @@ class Results:
         for trial in trials:
             if trial.is_evidence:
                 cells[trial.datapoint].append(trial)
-        self.outcomes = {id_: outcome_of(own) for id_, own in cells.items()}
+        self.outcomes = {id_: cell_means(own) for id_, own in cells.items()}
         self.grading_usd = fmean([x.grading_usd for own in cells.values() for x in own] or [0.0])
         fresh = {id_: [x for x in cells[id_] if x.is_extra or id_ in held_out] for id_ in cells}
-        self.fresh_scores = {id_: outcome_of(own).score or 0.0 for id_, own in fresh.items() if own}
+        self.fresh_scores = {id_: cell_means(own).score or 0.0 for id_, own in fresh.items() if own}
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ from pytest_agentopt.policies.wording import score_change
 from pytest_agentopt.search.group.problem import merged
 from pytest_agentopt.search.result import SearchResult
 from pytest_agentopt.search.target import Target
-from pytest_agentopt.search.unmeasured import doubts
+from pytest_agentopt.search.unmeasured import why_unsupported
 
 _PILOT_DATAPOINTS = 3
 
@@ -195,7 +195,7 @@ class _Procedure:
         parts = self.measurements.parts(current)
         for (_, own, part), (problem, rounds) in zip(parts, self.searcher.sides, strict=True):
             standing = summarise_combo(part, own.rounds.table.row(part).values()).standing
-            flaw, rival = doubts(problem, rounds.table, standing)
+            flaw, rival = why_unsupported(problem, rounds.table, standing)
             if flaw or rival:
                 return replace(result, why=flaw, is_inconclusive=True, unmeasured_rival=rival)
         return None

@@ -42,7 +42,7 @@ class Searcher:
                 self.plan,
                 problem,
                 rounds,
-                aim=target and target.narrowed(problem, *target.least_scores),
+                narrowed=target and target.narrowed(problem, *target.least_scores),
                 warm=warm[0],
                 propose=self.propose,
                 watch=self.watch,

@@ -19,6 +19,7 @@ class Grading:
         self.has_a_judge = False
         self.unusable_grade = ""  # It says what was wrong with the latest grade.
         self._ledger = ledger
+        self._running = 0
         self._since: float | None = None
         self._earlier_s = 0.0
         self._raised: BaseException | None = None
@@ -40,7 +41,9 @@ class Grading:
     @contextmanager
     def of(self, purpose: str) -> Iterator[None]:
         """Run the block as a judge or a check, and remember what a judge raises."""
-        self._since = real_time.monotonic()
+        # Judges may run side by side, and their time is then counted once.
+        self._running += 1
+        self._since = self._since or real_time.monotonic()
         self.has_a_judge |= purpose == JUDGE
         try:
             with self._ledger.purpose(purpose):
@@ -49,7 +52,9 @@ class Grading:
             self._raised = error if purpose == JUDGE else self._raised
             raise
         finally:
-            self._earlier_s, self._since = self.total_s, None
+            self._running -= 1
+            self._earlier_s = self.total_s
+            self._since = real_time.monotonic() if self._running else None
 
     def ran_out_of_time(self, bill: Bill) -> bool:
         """Return whether the trial timed out in grading, with the agent within its limit."""

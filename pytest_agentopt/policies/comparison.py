@@ -15,7 +15,7 @@ from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.statistics import Floats
 from pytest_agentopt.core.summary import summarise_combo
 from pytest_agentopt.core.trial import Trial
-from pytest_agentopt.core.trial_table import outcome_of
+from pytest_agentopt.core.trial_table import cell_means
 from pytest_agentopt.policies.result import Point
 from pytest_agentopt.policies.tuning import standard_error
 
@@ -80,7 +80,7 @@ def compare(policy: Cells, fixed: Mapping[Combo, Cells]) -> PolicyComparison:
 
 def _datapoint_means(cells: Cells) -> Floats:
     """Return each datapoint's mean over its repeats, as a row of scores and a row of costs."""
-    return np.array([outcome_of(trials)[:2] for trials in cells], dtype=float).T
+    return np.array([cell_means(trials)[:2] for trials in cells], dtype=float).T
 
 
 def _best_mix(scores: Floats, costs: Floats, budget: float) -> tuple[Floats, float]:

@@ -11,13 +11,13 @@ from pathlib import Path
 from traceback import extract_tb
 from typing import Any
 
-from pytest_agentopt.core import real_time
 from pytest_agentopt.core.datasets.base import own_copy
 from pytest_agentopt.core.trial import End, Job, Trial
+from pytest_agentopt.metering.deadline import Deadline
 from pytest_agentopt.metering.ledger import Ledger
 from pytest_agentopt.metering.recorder import TrialRecorder
 from pytest_agentopt.metering.scope import DEFAULT_TRIAL_SECONDS
-from pytest_agentopt.metering.stops import Stop, TimedOut, TrialOver
+from pytest_agentopt.metering.stops import Stop, TrialOver
 from pytest_agentopt.script.inputs import Example
 
 
@@ -53,16 +53,9 @@ class ScriptTrial:
         self._recorder = TrialRecorder(job, ledger, redact)
         self._pending: Future[tuple[Any, BaseException | None]] | None = None
         self._abandoned = False
-        self._started = real_time.monotonic()
-
-    def overdue(self, limit_s: float) -> TimedOut | None:
-        """Neither a provider's rate limit nor the judge counts, but a judge can hang too."""
-        grading = self._recorder.grading
-        excused_s = self._ledger.waited_s + grading.total_s
-        is_late = real_time.monotonic() - self._started - excused_s > limit_s
-        if is_late or grading.running_s > DEFAULT_TRIAL_SECONDS:
-            return TimedOut(f"the trial ran for over {limit_s:g} s")
-        return None
+        seconds = ledger.scope.limits.seconds
+        self.deadline = Deadline(ledger, self._recorder.grading, seconds, DEFAULT_TRIAL_SECONDS)
+        self.deadline.start()
 
     def run(self) -> tuple[BaseException | None, End | None]:
         """Run the trial, and return the arguments for `finish`."""

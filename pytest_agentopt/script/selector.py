@@ -155,7 +155,7 @@ class ModelSelector:
         meter = Meter(self._settings.store_dir, self._settings.cache, Budget(self._budget))
 
         prepare = partial(self._prepare, meter, loop)
-        pool = ScriptPool(prepare, width, inline, self._scope.limits.seconds, interrupted)
+        pool = ScriptPool(prepare, width, inline, interrupted)
         notes: list[str] = []
 
         def go_serial(why: str) -> None:

@@ -22,13 +22,11 @@ class ScriptPool:
         prepare: Callable[[bool, Job, Playback | None], ScriptTrial],
         width: int,
         inline: bool,
-        max_seconds: float | None,
         interrupted: threading.Event,
     ) -> None:
         self._prepare = prepare
         self._width = width
         self._inline = inline
-        self._max_seconds = max_seconds
         self._interrupted = interrupted
         self._started: set[ScriptTrial] = set()
         self._ended: SimpleQueue[tuple[ScriptTrial, _Outcome]] = SimpleQueue()
@@ -95,9 +93,7 @@ class ScriptPool:
             if attempt in self._started:
                 self._started.remove(attempt)
                 yield attempt, attempt.finish(*outcome)
-        if self._max_seconds is None:
-            return
         for attempt in list(self._started):
-            if stop := attempt.overdue(self._max_seconds):
+            if attempt.deadline.seconds_left() < 0:
                 self._started.remove(attempt)
-                yield attempt, attempt.abandon(stop)
+                yield attempt, attempt.abandon(attempt.deadline.stop())

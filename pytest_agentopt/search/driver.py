@@ -6,7 +6,7 @@ from operator import length_hint
 
 from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.trial import Cell, Ending, Halt
-from pytest_agentopt.core.trial_table import mean_cost_range, outcome_of
+from pytest_agentopt.core.trial_table import cell_means, mean_cost_range
 from pytest_agentopt.rounds.rounds import Rounds
 from pytest_agentopt.search.evidence import Observation
 from pytest_agentopt.search.metric_limits import MetricLimits
@@ -98,7 +98,7 @@ class Driver:
                 whole_cells_only and len(trials) < self.rounds.repeats
             ):
                 continue
-            means = trials[0] if len(trials) == 1 else outcome_of(trials)
+            means = trials[0] if len(trials) == 1 else cell_means(trials)
             latencies = tuple(
                 each.latency_s
                 for each in trials

@@ -15,7 +15,7 @@ from pytest_agentopt.search import reasons
 from pytest_agentopt.search.driver import Driver
 from pytest_agentopt.search.plan import SearchPlan, no_client
 from pytest_agentopt.search.result import Progress, SearchResult
-from pytest_agentopt.search.unmeasured import doubts
+from pytest_agentopt.search.unmeasured import why_unsupported
 from pytest_agentopt.search.winner import Winner, explain, settle
 
 Propose = Callable[[str, str], tuple[str, float]]
@@ -45,20 +45,20 @@ def run_search(
     problem: Problem,
     rounds: Rounds,
     *,
-    aim: Problem | None = None,
+    narrowed: Problem | None = None,
     warm: Sequence[Cell] = (),
     propose: Propose | None = None,
     watch: Callable[[Progress], None] | None = None,
 ) -> SearchResult:
     """Search, then complete the winner's row. If cut short, give the best combo so far.
 
-    `aim` is the problem with a narrower objective, which the selector then gets in its place.
+    `narrowed` is the problem with a narrower objective, which the selector then gets in its place.
     `warm` has cells to replay from the cache first. `watch` is called as each round begins.
     """
     proposer = _Proposer(propose or no_client)
     held_out = plan.split(problem)[1]
-    aim = aim or problem
-    selector = plan.start(aim, proposer)
+    narrowed = narrowed or problem
+    selector = plan.start(narrowed, proposer)
     driver = Driver(selector, rounds, watch)
     choice: Winner | None = None
     halt = Halt(Ending.COMPLETE, "")
@@ -72,7 +72,7 @@ def run_search(
                 break
             # The search starts again, with all that has been paid for and without the combos that
             # were ruled out.
-            selector, choice = plan.start(aim, proposer), None
+            selector, choice = plan.start(narrowed, proposer), None
             driver = Driver(selector, rounds, watch, driver.limits.ruled_out)
         if choice.chosen is not None and held_out:
             driver.run([Cell(choice.chosen, id_) for id_ in held_out], "holdout", len(held_out))
@@ -93,7 +93,7 @@ def run_search(
     open_rival = ""
     if (chosen := choice.chosen) is not None and halt.ending is Ending.COMPLETE:
         winner = selector.evidence.row(chosen).standing()
-        flaw, open_rival = doubts(aim, rounds.table, winner)
+        flaw, open_rival = why_unsupported(narrowed, rounds.table, winner)
         choice = Winner(None, flaw, is_inconclusive=True) if flaw else choice
     is_settled = halt.ending is Ending.COMPLETE and not open_rival
     findings = selector.findings(choice.chosen)
@@ -111,7 +111,7 @@ def run_search(
         ending_message=str(halt),
         nearest=choice.nearest,
         is_inconclusive=choice.is_inconclusive,
-        confidence=findings.confidence if is_settled and aim is problem else None,
+        confidence=findings.confidence if is_settled and narrowed is problem else None,
         classes=findings.classes,
         holdout=holdout,
         held_out=frozenset(held_out),

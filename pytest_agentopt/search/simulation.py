@@ -13,7 +13,7 @@ from pytest_agentopt.core.statistics import Floats
 from pytest_agentopt.core.summary import ComboSummary
 from pytest_agentopt.core.trial import End, Job, Trial
 from pytest_agentopt.core.trial_table import TrialTable
-from pytest_agentopt.search.selectors.auto.amounts import share_out
+from pytest_agentopt.search.selectors.auto.amounts import fit_additive_parts
 from pytest_agentopt.search.selectors.auto.panel import Coding
 
 _SCORE_SPREAD = 0.15  # This is the prior standard deviation of mean scores between combos.
@@ -34,7 +34,7 @@ def amounts_of_all(
     if not known or not np.isin(coding.everything, codes).all():
         return None
     means = np.array(list(known.values()))
-    parts = share_out(coding.indicators(codes), means, coding.roles)
+    parts = fit_additive_parts(coding.indicators(codes), means, coding.roles)
     amounts = np.maximum(parts[coding.everything].sum(axis=1), means.min() / 2)
     return np.array([known.get(*pair) for pair in zip(combos, amounts.tolist(), strict=True)])
 

@@ -8,11 +8,11 @@ from pytest_agentopt.core.objective import Objective, Standing
 from pytest_agentopt.core.problem import Combo, Problem, Space
 from pytest_agentopt.core.statistics import known_mean, p95, score_interval
 from pytest_agentopt.core.trial import MOST_SPOILT, End, Trial
-from pytest_agentopt.core.trial_table import TrialTable, outcome_of
+from pytest_agentopt.core.trial_table import TrialTable, cell_means
 from pytest_agentopt.rounds.not_called import why_not_called
 
 
-def doubts(problem: Problem, table: TrialTable, winner: Standing) -> tuple[str, str]:
+def why_unsupported(problem: Problem, table: TrialTable, winner: Standing) -> tuple[str, str]:
     """Return why the winner cannot stand, and why another combo may be better.
 
     Each is "" if there is no such reason, which is the usual case.
@@ -90,7 +90,7 @@ def _at_best(
         - winners_scores.get(trial.datapoint, winner.score)
         for trial in trials
     )
-    means = outcome_of(sound)
+    means = cell_means(sound)
     cost = means.cost_range.low if means.cost_range else None
     times = [trial.latency_s for trial in sound if trial.latency_s is not None]
     slow = p95(times) if times else None

@@ -10,6 +10,7 @@ import pytest
 
 from pytest_agentopt.core.text import without_ci_commands
 from pytest_agentopt.core.trial import End, Job, Trial
+from pytest_agentopt.metering.deadline import Deadline
 from pytest_agentopt.metering.meter import Meter
 from pytest_agentopt.metering.recorder import TrialRecorder
 from pytest_agentopt.metering.scope import DEFAULT_TRIAL_SECONDS
@@ -51,13 +52,12 @@ class PytestTrial:
         debugging = item.config.getoption("usepdb", False) or item.config.getoption("trace", False)
         limits = [seconds for seconds in (timeout, scope.limits.seconds) if seconds]
         self._fixture_seconds = None if debugging else timeout or DEFAULT_TRIAL_SECONDS
+        seconds = None if debugging else min(limits)
+        self.deadline = Deadline(
+            self.ledger, self._recorder.grading, seconds, self._fixture_seconds
+        )
         self.eval_call = EvalCall(
-            item.obj,
-            self.ledger,
-            self._recorder,
-            None if debugging else min(limits),
-            self._fixture_seconds,
-            raises=named_item is not None,
+            item.obj, self.ledger, self._recorder, self.deadline, raises=named_item is not None
         )
         self.own_loop = (
             own_loop if self.eval_call.is_async and not _has_async_plugin(item) else None
@@ -76,7 +76,7 @@ class PytestTrial:
         return self.reports[0].passed and not self.item.config.getoption("setuponly", False)
 
     def call(self) -> None:
-        with self.alarm.set(self.eval_call.seconds, self.eval_call.on_alarm):
+        with self.alarm.set(self.deadline.seconds, self.eval_call.on_alarm):
             self.reports.append(internals.run_phase(self.item, "call"))
 
     def report_call(self, error: BaseException | None) -> None:
@@ -158,7 +158,7 @@ class PytestTrial:
         # Another plugin may fail the call though nothing was raised, as soft assertions do.
         if error or any(report.failed and report.when == "call" for report in self.reports):
             return End.BROKEN
-        return None if self.eval_call.has_started else End.SKIPPED
+        return End.SKIPPED if self.deadline.started is None else None
 
     def _fixture_alarm(self) -> AbstractContextManager[None]:
         seconds = self._fixture_seconds

@@ -67,7 +67,7 @@ class BackgroundTrial:
     def seconds_left(self) -> float:
         if self._give_up_at is not None:
             return self._give_up_at - real_time.monotonic()
-        return self.attempt.eval_call.seconds_left()
+        return self.attempt.deadline.seconds_left()
 
     def expire(self) -> bool:
         """Stop an overdue trial, and return whether to finish it without waiting for it to end."""

@@ -3,7 +3,6 @@
 import asyncio
 import contextvars
 import functools
-import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -13,10 +12,10 @@ from typing import Any
 
 import pytest
 
-from pytest_agentopt.core import real_time
+from pytest_agentopt.metering.deadline import Deadline
 from pytest_agentopt.metering.ledger import Ledger
 from pytest_agentopt.metering.recorder import TrialRecorder
-from pytest_agentopt.metering.stops import Stop, TimedOut
+from pytest_agentopt.metering.stops import Stop
 
 
 class EvalCall:
@@ -27,13 +26,12 @@ class EvalCall:
         function: Callable[..., Any],
         ledger: Ledger,
         recorder: TrialRecorder,
-        seconds: float | None,
-        judge_seconds: float | None,
+        deadline: Deadline,
         *,
         raises: bool,
     ) -> None:
         self.is_async = iscoroutinefunction(function)
-        self.seconds = seconds
+        self.deadline = deadline
         self.error: BaseException | None = None
         self.stop: Stop | None = None
         self.running = False
@@ -41,9 +39,7 @@ class EvalCall:
         self._function = function
         self._ledger = ledger
         self._recorder = recorder
-        self._judge_seconds = judge_seconds
         self._raises = raises
-        self._started: float | None = None
         self._task: asyncio.Task[Any] | None = None
         self._subtest_errors: list[BaseException] = []
 
@@ -84,29 +80,15 @@ class EvalCall:
         except (Exception, pytest.fail.Exception) as error:
             self._subtest_errors.append(error)
 
-    @property
-    def has_started(self) -> bool:
-        return self._started is not None
-
-    def seconds_left(self) -> float:
-        if self.seconds is None:
-            return math.inf
-        if self._started is None:
-            return self.seconds
-        # Neither our own queues nor judges count against the agent, but a judge can hang too.
-        unqueued = real_time.monotonic() - self._started - self._ledger.waited_s
-        judge_left = (self._judge_seconds or math.inf) - self._recorder.grading.running_s
-        return min(self.seconds - min(unqueued, self._ledger.elapsed_s), judge_left)
-
     def expire(self) -> None:
-        self.abandon(TimedOut(f"the trial passed its limit of {self.seconds:g} seconds"))
+        self.abandon(self.deadline.stop())
 
     def abandon(self, stop: Stop) -> None:
         """Refuse the trial's further calls, and cancel it if it is a task."""
         self.stop = self.stop or stop
         self._ledger.abandon(self.stop)
-        if self._started is not None and self.running:
-            self.duration = real_time.monotonic() - self._started
+        if self.running:
+            self.duration = self.deadline.elapsed_s
         if self._task and not (loop := self._task.get_loop()).is_closed():
             # Closing a loop waits for its executor, where this trial may have a hung thread.
             loop.set_default_executor(ThreadPoolExecutor())
@@ -114,7 +96,7 @@ class EvalCall:
 
     def on_alarm(self) -> None:
         __tracebackhide__ = True
-        if not self.running or self.seconds_left() > 0:
+        if not self.running or self.deadline.seconds_left() > 0:
             return
         # A task is asked first, so that it unwinds. Only blocking code needs the exception.
         can_ask = self._task is not None and self.stop is None
@@ -127,11 +109,12 @@ class EvalCall:
         __tracebackhide__ = True
         try:
             with self._ledger.owning(), self._ledger.timing():
-                self._started, self.running = real_time.monotonic(), True
+                self.deadline.start()
+                self.running = True
                 try:
                     yield
                 finally:
-                    self.running, self.duration = False, real_time.monotonic() - self._started
+                    self.running, self.duration = False, self.deadline.elapsed_s
         except (KeyboardInterrupt, GeneratorExit, pytest.exit.Exception):
             raise
         except BaseException as error:

@@ -93,7 +93,7 @@ class TrialPool:
             if trial.attempt.eval_call.running and trial.seconds_left() <= 0 and trial.expire():
                 self._finish(trial)
         waits = [trial.seconds_left() for trial in self._running if trial.attempt.eval_call.running]
-        limits = [trial.attempt.eval_call.seconds or _LONGEST_WAIT_S for trial in self._running]
+        limits = [trial.attempt.deadline.seconds or _LONGEST_WAIT_S for trial in self._running]
         self._next_deadline_check = real_time.monotonic() + min([_LONGEST_WAIT_S, *waits, *limits])
 
     def _turn_loop(self, seconds: float) -> None:

@@ -16,7 +16,7 @@ from pytest_agentopt.search.loop import Propose, run_search, with_later_trials
 from pytest_agentopt.search.plan import SearchPlan
 from pytest_agentopt.search.result import Progress, SearchResult
 from pytest_agentopt.search.target import Target
-from pytest_agentopt.search.unmeasured import doubts
+from pytest_agentopt.search.unmeasured import why_unsupported
 
 
 def check_group(plan: SearchPlan, members: Sequence[Problem]) -> None:
@@ -50,7 +50,13 @@ def search_group(
     ]
     warm_cells = trials.cells_within(known)
     joint = run_search(
-        plan, problem, trials.rounds, aim=narrowed, warm=warm_cells, propose=propose, watch=watch
+        plan,
+        problem,
+        trials.rounds,
+        narrowed=narrowed,
+        warm=warm_cells,
+        propose=propose,
+        watch=watch,
     )
     for member, side in zip(members, sides, strict=True):
         joint = _checked_against(joint, side._replace(problem=member))
@@ -67,7 +73,7 @@ def _checked_against(joint: SearchResult, side: Side) -> SearchResult:
     table, name = side.rounds.table, side.problem.name
     chosen = side.part(joint.chosen, joint.problem.space.roles)
     winner = summarise_combo(chosen, table.row(chosen).values()).standing
-    flaw, rival = doubts(side.problem, table, winner)
+    flaw, rival = why_unsupported(side.problem, table, winner)
     if flaw:
         why = f"In {name}: {flaw}"
         return replace(joint, chosen=None, why=why, is_inconclusive=True, confidence=None)

@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 from scipy.special import bdtr, pdtrc
 
-from pytest_agentopt.core.statistics import at_least_by_luck, at_most_by_coin
+from pytest_agentopt.core.statistics import binomial_lower_tail, poisson_upper_tail
 from pytest_agentopt.core.trial import End
 from pytest_agentopt.report.analysis.digest import Digest
 from pytest_agentopt.wire.formats.base import Tokens
@@ -176,6 +176,6 @@ def test_on_a_tiny_dataset_a_tied_rival_is_the_doubt():
 
 def test_tail_probabilities_match_scipys():
     for few, many in ((0, 8), (3, 60), (900, 2000)):
-        assert at_most_by_coin(few, many) == pytest.approx(bdtr(few, many, 0.5))
+        assert binomial_lower_tail(few, many) == pytest.approx(bdtr(few, many, 0.5))
     for events, expected in ((1, 0.0), (1, 0.04), (5, 2.5), (900, 850)):
-        assert at_least_by_luck(events, expected) == pytest.approx(pdtrc(events - 1, expected))
+        assert poisson_upper_tail(events, expected) == pytest.approx(pdtrc(events - 1, expected))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from pytest_agentopt.core.trial import Cell
-from pytest_agentopt.search.selectors.auto.amounts import share_out
+from pytest_agentopt.search.selectors.auto.amounts import fit_additive_parts
 from pytest_agentopt.search.selectors.auto.model import PANEL_SIZE
 from pytest_agentopt.search.selectors.auto.panel import Coding
 from pytest_agentopt.search.selectors.base import ROUND_WIDTH
@@ -129,4 +129,4 @@ def test_costs_may_be_many_orders_of_magnitude_apart():
     coding = Coding(World(dict.fromkeys("xyz", ("a", "b")), 1, None).space)
     lines, rng = coding.indicators(coding.everything), np.random.default_rng(0)
     for costs in rng.choice([0.0, 1e-9, 1e-3, 1e6], (200, 8)):
-        assert np.abs(share_out(lines, costs, 3)).max() <= 10 * costs.max()
+        assert np.abs(fit_additive_parts(lines, costs, 3)).max() <= 10 * costs.max()

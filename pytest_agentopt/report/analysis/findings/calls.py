@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from pytest_agentopt.core.problem import Combo, Space
-from pytest_agentopt.core.statistics import at_most_by_coin
+from pytest_agentopt.core.statistics import binomial_lower_tail
 from pytest_agentopt.core.text import count, percent, usd
 from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.core.trial_table import TrialTable
@@ -42,10 +42,10 @@ def idle_roles(space: Space, table: TrialTable) -> Iterator[Finding]:
         alpha = 0.05 / len(roles) / max(len(finished), 1)
         cause, idle = _shared_cause(space, rare, list(finished)), rare
         if not cause and len(idle) < len(finished):
-            idle = [c for c in rare if at_most_by_coin(called[role][c], finished[c]) < alpha]
+            idle = [c for c in rare if binomial_lower_tail(called[role][c], finished[c]) < alpha]
         times, trials = sum(called[role][c] for c in idle), sum(finished[c] for c in idle)
         # A role that is called half the time would look this idle only by rare chance.
-        if not idle or at_most_by_coin(times, trials) >= alpha:
+        if not idle or binomial_lower_tail(times, trials) >= alpha:
             continue
         if len(idle) == len(finished):
             where = "" if len(idle) == 1 else " under any combo"

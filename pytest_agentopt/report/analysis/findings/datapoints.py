@@ -11,7 +11,7 @@ import numpy as np
 
 from pytest_agentopt.core.objective import Objective
 from pytest_agentopt.core.problem import Combo
-from pytest_agentopt.core.statistics import at_least_by_luck, score_change_interval
+from pytest_agentopt.core.statistics import poisson_upper_tail, score_change_interval
 from pytest_agentopt.core.summary import ComboSummary
 from pytest_agentopt.core.text import beside_chosen, count, listed, points, rounded_up
 from pytest_agentopt.core.trial import End
@@ -57,7 +57,7 @@ def unsolved(result: SearchResult) -> Iterator[Finding]:
     if not found:
         return
     everyone = all(len(miss_rates[id_]) == len(result.problem.space) for id_ in found)
-    beyond_chance = at_least_by_luck(len(found), sum(chances.values())) <= _ALPHA
+    beyond_chance = poisson_upper_tail(len(found), sum(chances.values())) <= _ALPHA
     if beyond_chance or everyone:
         who = "Every combo" if everyone else f"Every combo that tried ({enough} or more)"
         why = "a wrong label?" if beyond_chance else "a wrong label, or just chance"

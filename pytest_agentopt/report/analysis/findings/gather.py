@@ -6,7 +6,7 @@ from pytest_agentopt.core.flakiness import Flakiness
 from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.text import usd
 from pytest_agentopt.core.trial import Ending, Trial
-from pytest_agentopt.core.trial_table import outcome_of
+from pytest_agentopt.core.trial_table import cell_means
 from pytest_agentopt.report.analysis.comparison import Rows
 from pytest_agentopt.report.analysis.findings.calls import call_cap, cost_by_role, idle_roles
 from pytest_agentopt.report.analysis.findings.datapoints import more_datapoints, unsolved
@@ -51,7 +51,7 @@ def _samples_of(report: EvalReport, chosen: Combo) -> list[Trial]:
 
 def _cost_of_pass(trials: Sequence[Trial]) -> Iterator[Finding]:
     """Report the mean cost over the mean score, which is what one correct answer costs."""
-    score, cost, *_ = outcome_of(trials)
+    score, cost, *_ = cell_means(trials)
     if score and cost:
         graded = any(trial.score not in (0, 1) for trial in trials)
         unit = "full score's worth of answers" if graded else "correct answer"

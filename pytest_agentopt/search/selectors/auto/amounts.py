@@ -46,7 +46,7 @@ def fit_amounts(panel: Panel, amounts: Sequence[Amount], logs: Floats | None = N
     known = np.isfinite(means)
     if logs is not None and logs.any():
         means = _shrunk_towards(np.exp(logs[panel.codes].sum(axis=1)), means, panel)
-    parts = share_out(panel.indicators[known], means[known], panel.roles)
+    parts = fit_additive_parts(panel.indicators[known], means[known], panel.roles)
     least = float(means[known].min()) / 2 if known.any() else 0.0
     mean = np.where(known, means, np.maximum(parts[panel.codes].sum(axis=1), least))
     freedom = np.where(known, np.maximum(panel.scored - 1, 0), 0)
@@ -76,7 +76,7 @@ def _shrunk_towards(expected: Floats, means: Floats, panel: Panel) -> Floats:
     )
 
 
-def share_out(indicators: Floats, means: Floats, roles: int) -> Floats:
+def fit_additive_parts(indicators: Floats, means: Floats, roles: int) -> Floats:
     """Return each candidate's part of the `means`, assuming that amounts add up over roles.
 
     This is weighted ridge regression about the median. Amounts span orders of magnitude, so each is
