@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pytest_agentopt.core.trial import Trial as Trial
+    from pytest_agentopt.grading.judge import Judge as Judge
     from pytest_agentopt.policies.from_table import fit_router as fit_router
     from pytest_agentopt.report.model import RunReport as RunReport
     from pytest_agentopt.runtime.applying import apply as apply
@@ -30,6 +31,7 @@ _HOMES = {
     "ApplyMiddleware": "runtime.middleware",
     "Draft": "runtime.swap.candidates",
     "Escalate": "runtime.swap.candidates",
+    "Judge": "grading.judge",
     "Model": "runtime.swap.candidates",
     "ModelSelector": "script.selector",
     "Policy": "runtime.policy.policy",

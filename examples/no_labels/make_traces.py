@@ -31,7 +31,7 @@ def as_otlp(number, request, reply):
 
 
 with simulated_provider(day="last week") as calls:
-    for order in range(1000, 1060):
+    for order in range(1000, 1100):
         answer(f"Where is order {order}?")
 lines = [json.dumps(as_otlp(number, *call)) + "\n" for number, call in enumerate(calls, 1)]
 Path(__file__).with_name("traces.jsonl").write_text("".join(lines))

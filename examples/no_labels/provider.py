@@ -15,24 +15,29 @@ PRICES = {
     "simulated-large": {"input": 5.0, "output": 25.0},
     "simulated-judge": {"input": 1.0, "output": 4.0},
 }
-RIGHT_ANSWERS = {"simulated-small": 0.5, "simulated-medium": 0.93, "simulated-large": 0.95}
+RIGHT_ANSWERS = {"simulated-small": 0.5, "simulated-medium": 0.95, "simulated-large": 0.95}
 WORDINGS = ["It will arrive in {} days.", "Expect it in {} days.", "Delivery takes {} more days."]
+
+
+def days_until_delivery(question):
+    return 2 + int(re.search(r"\d+", question)[0]) % 7
 
 
 def support(model, question, day):
     """As with a real model, another day may bring another answer."""
     chance = random.Random(f"{model} {question} {day}")
-    days = 2 + int(re.search(r"\d+", question)[0]) % 7
+    days = days_until_delivery(question)
     if chance.random() > RIGHT_ANSWERS[model]:
         days += chance.randint(1, 5)
-    fee = " Express delivery costs $25." if chance.random() < 0.05 else ""
-    return chance.choice(WORDINGS).format(days) + fee
+    return chance.choice(WORDINGS).format(days)
 
 
 def judge(case):
-    """As with a real judge, order matters: it overlooks what only the second answer says."""
-    first, second = (set(re.findall(r"\d+", line)) for line in case.splitlines()[1:])
-    return "SAME" if first <= second else "DIFFERENT"
+    """As with a real judge, it cannot look an order up, so a wrong date looks as good as any."""
+    is_clear = "days" in json.loads(case)["output"]
+    return json.dumps(
+        {"reason": "It gives a time." if is_clear else "It is vague.", "pass": is_clear}
+    )
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -30,10 +30,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     """Build the parser. Its imports are here so that `main` can explain a missing package."""
-    from pytest_agentopt.cli import export, history, import_traces, store
+    from pytest_agentopt.cli import export, history, import_traces, label, store
 
     parser = argparse.ArgumentParser(prog="agentopt")
     commands = parser.add_subparsers(dest="command", required=True)
-    for module in (history, store, import_traces, export):
+    for module in (history, store, import_traces, label, export):
         module.add_parsers(commands)
     return parser

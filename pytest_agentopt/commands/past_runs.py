@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from pytest_agentopt.commands.labelling import to_label
 from pytest_agentopt.commands.spec import CommandSettings
 from pytest_agentopt.core.text import count
 from pytest_agentopt.core.trial import Trial
@@ -38,7 +39,8 @@ def keep_run(
     facts = {"mode": RERUN if alone else settings.mode, **commit_at(root), "spent_usd": spent_usd}
     try:
         with closing(RunStore(directory)) as store:
-            left_out = store.add(facts | {"evals": list(map(_result, reports))}, trials)
+            facts["evals"] = list(map(_result, reports))
+            left_out = store.add(facts, trials, list(to_label(settings, reports)))
     except StoreError as error:
         return f"This run was not kept for `agentopt show`: {error}"
     return f"{count(left_out, 'trial')} did not fit in the store's history." if left_out else ""

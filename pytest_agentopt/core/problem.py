@@ -139,6 +139,8 @@ class Problem:
     current: Combo | None = None
     monthly_volume: float | None = None  # How many tasks production runs in a month.
     group: str = ""  # Evals with the same group share one search and one choice.
+    # These are people's verdicts on outputs, by datapoint and then by the output's id.
+    human_labels: Mapping[str, Mapping[str, bool]] = field(default_factory=dict)
 
     def labels_of(self, combo: Combo) -> dict[str, str]:
         """Return the combo as a lockfile holds it.

@@ -147,3 +147,11 @@ def rounded_up(number: float) -> int:
     """Round up to a whole number with at most two significant digits."""
     step: int = 10 ** max(len(str(math.ceil(number))) - 2, 0)
     return math.ceil(number / step) * step
+
+
+def as_a_cell(text: str) -> str:
+    """Put an apostrophe before a text that a spreadsheet could run as a formula.
+
+    A text that starts with an apostrophe gets one too, so that a reader can undo the guard.
+    """
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r", "'")) else text

@@ -100,6 +100,16 @@ class Job(NamedTuple):
     checks: tuple[CandidateCheck, ...] = ()
 
 
+class Graded(NamedTuple):
+    """What `trial.grade` was given, and what its graders said."""
+
+    input: str
+    output: str
+    reason: str
+    graders: frozenset[str]  # Each digest changes when a grader's rubric or model does.
+    by_a_judge: bool
+
+
 class Check(NamedTuple):
     """What a cascade's check said of an answer, and what running the check cost."""
 
@@ -151,6 +161,9 @@ class Trial:
     # These are the changes that its requests needed for its candidates to accept them.
     mends: Mends = field(default_factory=dict)
     checked: tuple[Checked, ...] = ()  # The results of its job's `checks`.
+    graded: Graded | None = None
+    # Whether a judge's verdict was cut off or unreadable, and has not been asked for again.
+    has_a_bad_verdict: bool = False
     lost_metrics: frozenset[str] = frozenset()  # The names of the metrics whose value was NaN.
 
     @property
@@ -200,7 +213,7 @@ class Trial:
     def deserves_another_try(self) -> bool:
         """Return whether it failed in a way that may pass, and that is not the agent's fault."""
         unexplained = self.refusal is not None and self.refusal.fault is Fault.UNEXPLAINED
-        return self.was_failed_by_a_provider or unexplained
+        return self.was_failed_by_a_provider or unexplained or self.has_a_bad_verdict
 
     def add_to_cost(self, usd: Bounds, why_inexact: str = "") -> None:
         """Add an amount to the cost. If the amount is inexact, the cost is then only bounded."""

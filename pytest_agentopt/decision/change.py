@@ -63,6 +63,10 @@ class ProposedSwitch:
         return {role: label for labels in by_eval for role, label in labels.items()}
 
     @property
+    def label_count(self) -> int:
+        return sum(each.paired.by_labels.labels for each in self.stakes if each.paired.by_labels)
+
+    @property
     def is_same(self) -> bool:
         """Return whether the option is the current combo itself, in every eval."""
         return all(each.paired.is_same for each in self.stakes)
@@ -87,7 +91,7 @@ class ProposedSwitch:
     @cached_property
     def merit_change(self) -> float:
         """Return the change in score, less what the weights charge for cost and latency."""
-        return 0.0 - fmean(each.paired.net_losses.mean() for each in self.stakes)
+        return 0.0 - fmean(each.paired.mean_net_loss for each in self.stakes)
 
     @property
     def worst_loss(self) -> float:

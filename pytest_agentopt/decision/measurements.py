@@ -150,7 +150,7 @@ class Measurements:
         ):
             own, problem = Option(new, option.policy), side.problem
             before, after = self._results_of(at, Option(old)), self._results_of(at, own)
-            if (paired := pair(before, after, problem.objective, problem.repeats)) is None:
+            if (paired := pair(before, after, problem)) is None:
                 return None
             stakes.append(Stake(problem, own, paired))
         return ProposedSwitch(option, stakes)

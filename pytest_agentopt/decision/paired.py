@@ -2,16 +2,19 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 
 import numpy as np
 
 from pytest_agentopt.core.objective import Objective
+from pytest_agentopt.core.problem import Problem
 from pytest_agentopt.core.statistics import Floats
 from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.core.trial_table import cell_means
+from pytest_agentopt.decision.label_pairs import Correction, OutputPair, correction, output_pairs
 
 _UNKNOWN_COST = (0.0, math.inf)
 
@@ -27,6 +30,7 @@ class Results:
         for trial in trials:
             if trial.is_evidence:
                 cells[trial.datapoint].append(trial)
+        self.trials = [trial for own in cells.values() for trial in own]
         self.outcomes = {id_: cell_means(own) for id_, own in cells.items()}
         self.grading_usd = fmean([x.grading_usd for own in cells.values() for x in own] or [0.0])
         fresh = {id_: [x for x in cells[id_] if x.is_extra or id_ in held_out] for id_ in cells}
@@ -50,6 +54,17 @@ class Paired:
     fresh_losses: Floats
     rerun_usd: float | None  # What running both on one more datapoint would cost.
     is_same: bool  # Both choices are one and the same in this eval.
+    by_labels: Correction | None = None
+    by_a_judge: bool = False  # Whether a `Judge` graded the new choice.
+    # This lists the pairs of outputs. It is a function because most callers never need them.
+    output_pairs: Callable[[], list[OutputPair]] = list
+
+    @property
+    def mean_net_loss(self) -> float:
+        """Return the best estimate of the mean net loss, which labels correct if there are any."""
+        if self.by_labels:
+            return self.by_labels.loss.mean + float(self.penalties.mean())
+        return float(self.net_losses.mean())
 
     @property
     def net_losses(self) -> Floats:
@@ -66,7 +81,7 @@ class Paired:
         return max(1 + float(self.penalties.mean()), float(self.net_losses.max()))
 
 
-def pair(old: Results, new: Results, objective: Objective, repeats: int) -> Paired | None:
+def pair(old: Results, new: Results, problem: Problem) -> Paired | None:
     """Pair two choices' results by datapoint, or return None if none has a result from both."""
     if not (ids := sorted(old.outcomes.keys() & new.outcomes.keys())):
         return None
@@ -77,17 +92,21 @@ def pair(old: Results, new: Results, objective: Objective, repeats: int) -> Pair
     fresh = [at for at, id_ in enumerate(ids) if id_ in new.fresh_scores]
     fresh_scores = np.array([new.fresh_scores[ids[at]] for at in fresh])
     both_usd = float((old_costs + new_costs)[:, 1].mean()) + old.grading_usd + new.grading_usd
+    outputs = partial(output_pairs, problem, old.trials, new.trials)
     return Paired(
         ids,
         old_scores,
         old_scores - new_scores,
         old_costs,
         new_costs,
-        _penalties(old, new, ids, objective),
+        _penalties(old, new, ids, problem.objective),
         fresh_scores,
         old_scores[fresh] - fresh_scores,
-        both_usd * repeats if both_usd < math.inf else None,
+        both_usd * problem.repeats if both_usd < math.inf else None,
         old is new,
+        correction(outputs(), problem.human_labels) if problem.human_labels else None,
+        any(trial.graded and trial.graded.by_a_judge for trial in new.trials),
+        outputs,
     )
 
 

@@ -46,6 +46,8 @@ class Decision:
     # What the search found, and its fresh trials then contradicted.
     refuted: ProposedSwitch | None = None
     breach: str = ""  # The constraint that the current combo breaks, for which it cannot stay.
+    # This is the option that has the most labels, or else the best of the cheaper ones.
+    runner_up: ProposedSwitch | None = None
 
     @property
     def current(self) -> Mapping[str, str]:
@@ -55,6 +57,11 @@ class Decision:
     def subject(self) -> ProposedSwitch:
         """Return the change that the advice is about."""
         return (self.advice is Advice.UNPROVEN and self.challenger) or self.served
+
+    @property
+    def rival(self) -> ProposedSwitch | None:
+        """Return the option whose outputs a person should compare with the current combo's."""
+        return self.runner_up if self.subject.is_same else self.subject
 
     @property
     def datapoints_needed(self) -> int | None:
@@ -85,6 +92,7 @@ class Decision:
             sizes_needed=self.sizes_needed[at : at + 1],
             withdrawn=self.withdrawn and self.withdrawn.of_eval(at),
             refuted=self.refuted and self.refuted.of_eval(at),
+            runner_up=self.runner_up and self.runner_up.of_eval(at),
         )
 
 

@@ -69,6 +69,7 @@ class SwitchRule:
             withdrawn=None if before.is_same or before is held else before,
             refuted=refuted,
             breach=self.breach,
+            runner_up=max(options, key=self._interest, default=None),
         )
 
     def looks_good(self, change: ProposedSwitch) -> bool:
@@ -82,7 +83,7 @@ class SwitchRule:
             if change.merit_change <= ROUNDING or (is_dearer and not self.may_cost_more):
                 return False
         return all(
-            each.paired.net_losses.mean() <= self.allowed_loss(change, each) + ROUNDING
+            each.paired.mean_net_loss <= self.allowed_loss(change, each) + ROUNDING
             for each in change.stakes
         )
 
@@ -133,6 +134,10 @@ class SwitchRule:
             return cost, shortfall
         return (0, cost) if change.option.policy else (1, shortfall, cost)
 
+    def _interest(self, change: ProposedSwitch) -> tuple[float, ...]:
+        """Return a key that is highest for the option on which labels could matter most."""
+        return change.label_count, self._may_use_tolerance(change), change.merit_change
+
     def _displaces(self, change: ProposedSwitch, held: ProposedSwitch) -> bool:
         """Return whether it is enough better than what is held, so that the lockfile is steady."""
         if self._preference(change) >= self._preference(held):
@@ -160,11 +165,18 @@ class SwitchRule:
 
 
 def loss_bound(change: ProposedSwitch, stake: Stake) -> float:
-    """Return the largest loss in one eval that is not ruled out, net of any weights."""
+    """Return the largest loss in one eval that is not ruled out, net of any weights.
+
+    With labels, the corrected bound will do too. The grader's still counts, so that a spot check
+    which agrees with it undoes no switch, but `looks_good` then goes by the corrected estimate.
+    """
     paired = stake.paired
     if paired.is_same:
         return 0.0
-    return bounds.upper_bound(paired.net_losses, paired.worst_net_loss, change.risk)
+    bound = bounds.upper_bound(paired.net_losses, paired.worst_net_loss, change.risk)
+    if paired.by_labels:
+        return min(bound, paired.mean_net_loss + paired.by_labels.loss.margin(change.risk))
+    return bound
 
 
 def _is_cheaper(cost: float, before: float) -> bool:

@@ -96,6 +96,7 @@ class Baseline:
     chosen_scores: Mapping[str, float] = field(default_factory=dict)
     # The rivals of the search that gave `chosen_scores`.
     chosen_rivals: Mapping[str, Rivals] = field(default_factory=dict)
+    graders: frozenset[str] = frozenset()  # These are the digests of those that gave its scores.
 
     @property
     def samples(self) -> list[Sample]:
@@ -119,7 +120,16 @@ def baseline_from(
         for datapoint in problem.datapoints
     }
     prices, records = prices_used(trials), records_of(trials)
-    return Baseline(combo, rows, prices, policy, first_sample=repeats.start, role_records=records)
+    graders = frozenset(digest for x in trials if x.graded for digest in x.graded.graders)
+    return Baseline(
+        combo,
+        rows,
+        prices,
+        policy,
+        first_sample=repeats.start,
+        role_records=records,
+        graders=graders,
+    )
 
 
 def repeats_for_a_baseline(problem: Problem, samples: int) -> range:

@@ -21,7 +21,7 @@ _BETWEEN_REPEATS = "|"
 _KEYS = (
     *("combo", "policy", "candidates", "prices", "rivals", "metrics", "roles", "datapoints"),
     *("cost_bounds", "failed_asserts", "first_sample", "challenger_rivals"),
-    *("role_records", "chosen_scores", "chosen_rivals"),
+    *("role_records", "chosen_scores", "chosen_rivals", "graders"),
 )
 _PROMPT_PART = re.compile(r"(system|user) (start|end) [1-9]\d* \w+")
 _RATES = ("input", "output", "cache_read", "cache_write")
@@ -46,6 +46,7 @@ def baseline_to_yaml(baseline: Baseline) -> dict[str, Any]:
         "chosen_rivals": _rivals_to_yaml(baseline.chosen_rivals),
         "first_sample": baseline.first_sample,
         "role_records": {role: OneLine(x._asdict()) for role, x in baseline.role_records.items()},
+        "graders": " ".join(sorted(baseline.graders)),
         "metrics": metrics,
         "roles": roles,
         # Sorted, so that reordering a dataset changes nothing.
@@ -100,6 +101,7 @@ def baseline_from_yaml(section: Section) -> Baseline:
         {role: _record(records, role) for role in records},
         _chosen_scores(section.part("chosen_scores")),
         _rivals_from_yaml(section.part("chosen_rivals")),
+        frozenset(str(section.get("graders") or "").split()),
     )
 
 

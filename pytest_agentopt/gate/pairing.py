@@ -118,6 +118,16 @@ class Pairing:
         return [pair for pairs in self.pairs.values() for pair in pairs]
 
     @property
+    def has_another_grader(self) -> bool:
+        """Return whether a rubric or a judge's model is not one that the baseline was graded by.
+
+        An edited datapoint may bring its own rubric. An assert that became a function is no change.
+        """
+        known = self.baseline.graders
+        grades = (x.trial.graded for x in self.every if x.trial.datapoint not in self.edited)
+        return any(x and x.graders - known and (known or x.by_a_judge) for x in grades)
+
+    @property
     def by_trial(self) -> list[Pair]:
         """Return one pair for each trial, though a sampled baseline gives it several."""
         return list({id(pair.trial): pair for pair in self.every}.values())
@@ -183,7 +193,9 @@ class Pairing:
             if not min(samples) - 1e-9 <= after <= max(samples) + 1e-9:  # NaN is never first.
                 sign = 1 if after < before else -1
                 shown = min(self.pairs[key], key=lambda p: sign * (p.after.score - p.before.score))
-                flips.append(Flip(key, float(before), float(after), shown.trial.rerun_id))
+                trial, scores = shown.trial, (float(before), float(after))
+                reason = trial.graded.reason if trial.graded else ""
+                flips.append(Flip(key, *scores, trial.rerun_id, reason=reason))
         return sorted(flips, key=lambda flip: (flip.after - flip.before, flip.datapoint))
 
     def role_changes(self) -> list[RoleChange]:

@@ -91,6 +91,10 @@ class Reasons:
                 text = "The baseline is stale: it has no score for any of these datapoints."
             yield Reason(Cause.STALE, text, "Measure a new one", self._rebase)
 
+    def another_grader(self) -> Reason:
+        text = "The baseline's grades are stale: a rubric or a judge's model has changed since."
+        return Reason(Cause.STALE, text, "To grade it anew, run", self._rebase)
+
     def mostly_unscored_before(self, trials: Sequence[Trial], pairing: Pairing) -> Iterator[Reason]:
         """Yield a reason if the baseline has no score for too many of the scored datapoints."""
         scored = len({trial.datapoint for trial in trials if trial.is_evidence})

@@ -99,7 +99,7 @@ class _Gate:
         """Run the batches until they end, the run breaks down, or the verdict is certain."""
         for batch in schedule:
             self.pairing.add(self.run.measure(batch.datapoints))
-            if self.run.cut_short or self._too_many_missing():
+            if self.run.cut_short or self._too_many_missing() or self.pairing.has_another_grader:
                 return
             if batch.may_fail and (certain := self.comparison.certain()):
                 self.certain = tuple(certain)
@@ -113,6 +113,7 @@ class _Gate:
         """Return a failed verdict if too little of the run is usable to judge it, or else None."""
         why, pairing = self.why, self.pairing
         reasons = list(why.cut_short(self.run))
+        reasons += [why.another_grader()] if pairing.has_another_grader else []
         if not reasons and self._too_many_missing():
             reasons += why.missing(pairing.missing, len(pairing.by_trial) + len(pairing.missing))
         if not reasons and not pairing:

@@ -73,6 +73,7 @@ class Flip:
     after: float
     rerun_id: str
     again: Sequence[float] = ()  # Its scores when it was run again, to confirm this one.
+    reason: str = ""  # This is what its grader said.
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pytest_agentopt.core import real_time
-from pytest_agentopt.core.calls import AGENT, JUDGE
+from pytest_agentopt.core.calls import AGENT, JUDGE, Call
 from pytest_agentopt.metering.ledger import Bill, Ledger
 from pytest_agentopt.metering.stops import TimedOut
+from pytest_agentopt.wire.formats.framing import parse
+from pytest_agentopt.wire.formats.transcript import messages_in
 
 # What code raises on reading a reply that is not as it expects.
 _MISREADS = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError)
+# A limit of so few tokens asks for a bare verdict, such as "YES", and reaching it is no failure.
+_BARE_VERDICT_TOKENS = 16
 
 
 class Grading:
@@ -37,6 +41,21 @@ class Grading:
     @property
     def asked_a_model(self) -> bool:
         return any(call.purpose == JUDGE for call in self._ledger.calls)
+
+    @property
+    def is_cut_off(self) -> bool:
+        """Return whether a token limit cut a judge's reply short, and no later try replaced it."""
+        replies = [each for each in self._ledger.answers if each.call.purpose == JUDGE]
+        if not any(_is_cut_off(each.call) for each in replies):
+            return False
+        latest = {messages_in(parse(each.request) or {}): each.call for each in replies}
+        return any(map(_is_cut_off, latest.values()))
+
+    def discard_verdicts(self, request: bytes | None = None) -> None:
+        """Keep the judges' replies, or those to one request, from being replayed."""
+        for each in list(self._ledger.answers):
+            if each.call.purpose == JUDGE and request in (None, each.request):
+                self._ledger.discard(each)
 
     @contextmanager
     def of(self, purpose: str) -> Iterator[None]:
@@ -68,3 +87,7 @@ class Grading:
             return True
         purposes = [call.purpose for call in bill.calls]
         return isinstance(crash, _MISREADS) and purposes[-1:] == [JUDGE] and AGENT in purposes
+
+
+def _is_cut_off(call: Call) -> bool:
+    return call.hit_token_limit and not (call.tokens and call.tokens.output <= _BARE_VERDICT_TOKENS)

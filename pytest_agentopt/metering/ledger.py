@@ -16,6 +16,7 @@ from typing import NamedTuple, NoReturn, cast
 from pytest_agentopt.core.calls import AGENT, Bounds, Call, Refusal
 from pytest_agentopt.core.text import decimal
 from pytest_agentopt.core.trial import Checked
+from pytest_agentopt.metering.answers import Answer
 from pytest_agentopt.metering.budget import ROUNDING_USD
 from pytest_agentopt.metering.cache.replays import Replays
 from pytest_agentopt.metering.cache.tape import Taped
@@ -140,6 +141,7 @@ class Ledger:
         # It is re-entrant, because the garbage collector closes streams.
         self.lock = threading.RLock()
         self.calls: list[Call] = []
+        self.answers: list[Answer] = []
         self.tape: list[Taped] = []
         self.open_calls: dict[OpenCall, None] = {}
         self.setbacks: list[Setback] = []
@@ -321,6 +323,14 @@ class Ledger:
         """Free a failed call's number for its retry, because a later run will look there."""
         with self.lock:
             insort(self._free_occurrences[request], occurrence)
+
+    def discard(self, answer: Answer) -> None:
+        """Take a reply out of the cache, and let the next like request take its place there."""
+        with self.lock:
+            self.answers = [each for each in self.answers if each is not answer]
+            self.return_occurrence(answer.fingerprint, answer.occurrence)
+        if answer.call.key:
+            self.run.cache.forget(answer.call.key)
 
     def enter(
         self, call: Call, spent_usd: float, used_usd: float, *, timed: bool, replacing: Call | None

@@ -1,4 +1,4 @@
-"""Implements the `trial` fixture, and decides what a trial's end means."""
+"""Records what an eval says about its trial, and decides what the trial's end means."""
 
 import hashlib
 import math
@@ -136,6 +136,11 @@ class TrialRecorder:
         if end in scores and self._score is not None:
             score = self._score
             end = end if score else End.WRONG  # A grade of zero is no pass, whatever the asserts.
+        bad_verdict = end is End.UNGRADED and not (bill.failed_models or bill.stop)
+        bad_verdict = bad_verdict and any(x.call.purpose == JUDGE for x in self._ledger.answers)
+        if bad_verdict:
+            self.grading.discard_verdicts()
+        self._ledger.answers.clear()
         crashed_first = end is End.AGENT_ERROR and bill.cost_usd is None and not bill.calls
         return Trial(
             self._job.combo,
@@ -160,6 +165,7 @@ class TrialRecorder:
             failed_models=bill.failed_models,
             unseen=bill.unseen,
             started_child=bill.started_child,
+            has_a_bad_verdict=bad_verdict,
             lost_metrics=frozenset(self._lost_metrics - self._metrics.keys()),
             mends=bill.mends,
             checked=bill.checked,
@@ -210,6 +216,8 @@ class TrialRecorder:
         """Return a cause and a message if grading failed, and otherwise None."""
         if bill.judge_failure and end in (End.PASSED, End.WRONG, End.AGENT_ERROR):
             return bill.judge_failure.partition(":")[0], f"the judge got {bill.judge_failure}"
+        if self.grading.is_cut_off and end in (End.PASSED, End.WRONG, End.AGENT_ERROR):
+            return "cut off", "the token limit cut off the judge's reply"
         if error and end is End.AGENT_ERROR and self.grading.explains(error, bill):
             return type(error).__name__, f"grading raised {type(error).__name__}: {error}"
         if self.grading.unusable_grade and end in (End.PASSED, End.WRONG):

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from pytest_agentopt.metering.recorder import TrialRecorder
+    from pytest_agentopt.grading.fixture import TrialFixture
 
-RECORDER = pytest.StashKey["TrialRecorder"]()
+RECORDER = pytest.StashKey["TrialFixture"]()
 
 
 @pytest.fixture
@@ -33,9 +33,9 @@ def datapoint(request: pytest.FixtureRequest) -> Any:
 
 
 @pytest.fixture
-def trial(request: pytest.FixtureRequest) -> TrialRecorder:
-    """Records a grade, metrics, output and extra costs for this trial of an agentopt eval."""
+def trial(request: pytest.FixtureRequest) -> TrialFixture:
+    """Grades an agentopt trial, shows its tool calls, and records metrics and costs."""
     if RECORDER not in request.node.stash:
         pytest.fail("`trial` needs @pytest.mark.agentopt on the test", pytrace=False)
-    recorder: TrialRecorder = request.node.stash[RECORDER]
+    recorder: TrialFixture = request.node.stash[RECORDER]
     return recorder

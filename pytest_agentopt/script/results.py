@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pytest_agentopt.core.candidates import Candidates
+from pytest_agentopt.core.text import as_a_cell
 from pytest_agentopt.core.trial import Ending
 from pytest_agentopt.report.model import RunReport
 from pytest_agentopt.report.views import terminal
@@ -36,8 +37,6 @@ _CSV_COLUMNS = (
     "is_best",
     "num_samples",
 )
-# A spreadsheet would run a cell that starts with one of these.
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 class SelectionResults:
@@ -176,4 +175,4 @@ def _cell(value: object) -> object:
     """Return a value for the CSV file, in a form that a spreadsheet will not run."""
     if isinstance(value, dict):
         return json.dumps(value)
-    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
+    return as_a_cell(value) if isinstance(value, str) else value

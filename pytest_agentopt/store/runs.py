@@ -23,6 +23,7 @@ _TABLES = (
     "TABLE IF NOT EXISTS runs (id TEXT PRIMARY KEY, time REAL, bytes INTEGER, facts TEXT)",
     "TABLE IF NOT EXISTS run_trials (run TEXT, name TEXT, id TEXT, score REAL, facts BLOB)",
     "INDEX IF NOT EXISTS run_trials_by_name ON run_trials (name)",
+    "TABLE IF NOT EXISTS to_label (run TEXT, pairs BLOB)",
     "TABLE IF NOT EXISTS messages (digest TEXT PRIMARY KEY, used_at REAL, body BLOB)",
 )
 
@@ -47,13 +48,17 @@ class Sighting(NamedTuple):
 class RunStore(Database):
     """The tables of past runs, their trials and their messages."""
 
-    def add(self, facts: Mapping[str, Any], trials: Iterable[Trial]) -> int:
+    def add(
+        self, facts: Mapping[str, Any], trials: Iterable[Trial], to_label: Sequence[object] = ()
+    ) -> int:
         """Store a run, and return how many of its trials there was no room for.
 
-        The trials with the lowest scores are stored first.
+        The trials with the lowest scores are stored first. `to_label` is any JSON data.
         """
         run, now = secrets.token_hex(4), real_time.timestamp()
         packer, rows = _RunPacker(), []
+        outputs = [(run, _written([each])) for each in to_label]
+        packer.bytes += sum(len(each) for _, each in outputs)
         ordered = sorted(trials, key=lambda trial: trial.score or 0.0)
         for trial in ordered:
             if packer.bytes < MAX_BYTES:
@@ -71,6 +76,7 @@ class RunStore(Database):
                 " SET used_at = max(used_at, excluded.used_at)",
                 [(digest, now, body) for digest, body in packer.bodies.items()],
             )
+            self.write_many("INSERT INTO to_label VALUES (?, ?)", outputs)
             keep_newest_runs(self, max(MAX_BYTES, packer.bytes))
         return len(ordered) - len(rows)
 
@@ -79,6 +85,13 @@ class RunStore(Database):
         sql = "SELECT id, time, facts FROM runs ORDER BY time DESC"
         rows = self.read(sql) if self.has_table("runs") else []
         return [Run(id_, time, json.loads(facts)) for id_, time, facts in rows]
+
+    def to_label(self) -> list[Any]:
+        """Return what searches have left for people to label, newest first."""
+        sql = "SELECT pairs FROM to_label JOIN runs ON run = id ORDER BY time DESC"
+        return [
+            _read(each)[0] for (each,) in (self.read(sql) if self.has_table("to_label") else ())
+        ]
 
     def sightings(self, trial_id: str, *, any_ending: bool = False) -> list[Sighting]:
         """Return each appearance of this trial, newest first.
@@ -128,7 +141,8 @@ def keep_newest_runs(database: Database, most_bytes: float, since: float = 0.0) 
         (most_bytes, since),
     )
     if removed:
-        database.write("DELETE FROM run_trials WHERE run NOT IN (SELECT id FROM runs)")
+        for table in filter(database.has_table, ("run_trials", "to_label")):
+            database.write(f"DELETE FROM {table} WHERE run NOT IN (SELECT id FROM runs)")
         database.write(
             "DELETE FROM messages WHERE used_at < (SELECT ifnull(min(time), 9e99) FROM runs)"
         )

@@ -9,22 +9,29 @@ import sys
 import pytest
 
 from pytest_agentopt.cli.main import main
+from tests.support.project import said
 
 
 @pytest.mark.usefixtures("_loaded_once")
-def test_traces_lead_to_a_cheaper_model(copy_example, pytester, monkeypatch):
+def test_traces_lead_to_a_choice_that_labels_correct(copy_example, pytester, monkeypatch):
     folder = copy_example("no_labels")
-    block = re.search(r"```console\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)[1]
-    generate, importing, search = (shlex.split(line)[1:] for line in block.splitlines())
+    blocks = re.findall(r"```console\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)
     monkeypatch.chdir(folder)
     monkeypatch.syspath_prepend(folder)
+    chosen, reports = [], []
+    for program, *words in map(shlex.split, "".join(blocks).splitlines()):
+        if program == "python":
+            monkeypatch.setattr(sys, "argv", words)
+            runpy.run_path(words[0])
+            sys.modules.pop("agent", None)  # Its client is for a server that has stopped.
+        elif program == "agentopt":
+            assert main(words) == 0
+        else:
+            run = pytester.runpytest_inprocess(*words, "--agentopt-json=out.json")
+            assert run.ret == 0
+            reports.append(said(run))
+            chosen.append(json.loads((folder / "out.json").read_text())["evals"][0]["chosen"])
 
-    runpy.run_path(*generate)
-    del sys.modules["agent"]  # Its client is for a server that has stopped.
-    assert main(importing) == 0
-    assert pytester.runpytest_inprocess(*search, "--agentopt-json=out.json").ret == 0
-
-    [result] = json.loads((folder / "out.json").read_text())["evals"]
-    score = {each["combo"]["agent"]: each["score"] for each in result["combos"]}
-    assert result["against_current"]["challenger"] == {"agent": "simulated-medium"}
-    assert score["simulated-small"] + 0.2 < score["simulated-large"] < 1
+    assert chosen == [{"agent": "simulated-small"}, {"agent": "simulated-medium"}]
+    assert "no person has checked it" in reports[0]
+    assert "60 labels" in reports[1]

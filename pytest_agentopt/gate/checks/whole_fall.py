@@ -30,7 +30,7 @@ def whole_fall(
     """
     baseline, column = pairing.baseline, pairing.column(lambda sample: sample.score)
     column = column.part([at for at, key in enumerate(column.ids) if key not in without])
-    if not baseline.chosen_scores.keys() & column.ids:
+    if pairing.has_another_grader or not baseline.chosen_scores.keys() & column.ids:
         return None
     chosen = np.array(list(map(baseline.chosen_scores.get, column.ids, column.before.tolist())))
     drops = chosen - column.after

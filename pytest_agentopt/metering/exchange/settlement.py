@@ -6,6 +6,7 @@ from functools import lru_cache, partial
 
 from pytest_agentopt.core import real_time
 from pytest_agentopt.core.calls import JUDGE, LOST, Call, Refusal, Unowned
+from pytest_agentopt.metering.answers import Answer
 from pytest_agentopt.metering.exchange.state import CallState
 from pytest_agentopt.metering.exchange.transcript import conversation_of, fields_of
 from pytest_agentopt.metering.ledger import Setback
@@ -44,6 +45,8 @@ def settle(exchange: CallState, outcome: Outcome) -> None:
     _track_recovery(exchange, outcome, call)
     if call.purpose == JUDGE:
         ledger.judge_unanswered = _why_unanswered(outcome, call)
+    if call.status is CallStatus.OK and ledger is not ledger.nobody and not earlier:
+        _keep_answer(exchange, call)
     used_usd = _against_the_trials_limit(exchange, outcome, quote)
     if not ledger.enter(call, spent_usd, used_usd, timed=exchange.timed, replacing=earlier):
         run.report_unowned(replace(call, unowned=Unowned.LATE))
@@ -183,6 +186,14 @@ def _naming(
     named = {role: name for role, name in combo if name is not None}
     spellings = model, reported, undated(reported or model)
     return next(filter(None, (naming(each, named) for each in spellings)), ())
+
+
+def _keep_answer(exchange: CallState, call: Call) -> None:
+    if reply := exchange.reply or exchange.recording:
+        place = exchange.fingerprint.whole, exchange.occurrence
+        answer = Answer(call, exchange.content, reply.headers, reply.body, *place)
+        with exchange.ledger.lock:
+            exchange.ledger.answers.append(answer)
 
 
 def _why_unanswered(outcome: Outcome, call: Call) -> str:

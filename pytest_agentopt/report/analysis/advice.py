@@ -1,5 +1,6 @@
 """Puts a decision into the words that every view uses. Nothing is decided here."""
 
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import ceil
@@ -48,10 +49,9 @@ class AdviceText:
         """Return the sentences that follow the headline."""
         decision, subject = self.decision, self.decision.subject
         if subject.is_same:
-            return [_as_it_is(subject), *self._history(), *self._why_kept()]
-        if decision.advice is Advice.UNPROVEN:
-            return [self._dollars(), self._score(), *self._history(), *self._to_settle()]
-        return [self._dollars(), self._score(), *self._history(), *self._further_saving()]
+            return [_as_it_is(subject), *self._labels(), *self._history(), *self._why_kept()]
+        last = self._to_settle if decision.advice is Advice.UNPROVEN else self._further_saving
+        return [self._dollars(), self._score(), *self._labels(), *self._history(), *last()]
 
     @property
     def tips(self) -> Iterator[str]:
@@ -105,6 +105,27 @@ class AdviceText:
             f"{said} {sure}, it could lose up to {100 * worst:.1f} points"
             f"{_where(subject, riskiest)}, and the tolerance is {100 * riskiest.tolerance:g}."
         )
+
+    def _labels(self) -> Iterator[str]:
+        """Say what people's labels make of the rival, or that a judge's switch is unchecked."""
+        decision, rival = self.decision, self.decision.rival
+        for stake in rival.stakes if rival else ():
+            assert rival is not None
+            paired, problem = stake.paired, stake.problem
+            command = shlex.join(["agentopt", "label", "--eval", problem.name])
+            if found := paired.by_labels:
+                low, high = found.score_interval
+                yield (
+                    f"By {count(found.labels, 'label')}{_where(rival, stake)}, "
+                    f"{_name(rival) if decision.subject.is_same else 'it'} scores "
+                    f"{points(found.score_change)} points (95% interval: {points(low)} to "
+                    f"{points(high)}), and the advice allows for that. The grader agrees with "
+                    f"{percent(found.agreement, 0)} of them."
+                )
+            elif problem.human_labels and any(each.to_label for each in paired.output_pairs()):
+                yield f"Too few of your labels are of these outputs. To add some, run: {command}"
+            elif paired.by_a_judge and decision.advice is Advice.SWITCH and not paired.is_same:
+                yield f"A judge decided this, and no person has checked it. To do so: {command}"
 
     def _history(self) -> Iterator[str]:
         """Say what else in the run, or in the lockfile, bears on the advice."""

@@ -6,16 +6,10 @@ from collections.abc import Callable
 from io import StringIO
 from typing import Any
 
+from pytest_agentopt.core.text import as_a_cell
 from pytest_agentopt.report.model import RunReport
 
 _BOUNDS = ("cost_low_usd", "cost_high_usd")
-# A spreadsheet may run a cell that starts with one of these as a formula, so it gets an apostrophe
-# in front. So does a cell that starts with an apostrophe, so that a reader can undo the guard.
-_GUARDED = ("=", "+", "-", "@", "\t", "\r", "'")
-
-
-def _text(cell: str) -> str:
-    return f"'{cell}" if cell.startswith(_GUARDED) else cell
 
 
 def _number(value: float | None) -> str:
@@ -24,17 +18,17 @@ def _number(value: float | None) -> str:
 
 # Each column but `eval` is named after an attribute of `Trial`, and maps to its formatter.
 _COLUMNS: dict[str, Callable[[Any], str]] = {
-    "datapoint": _text,
+    "datapoint": as_a_cell,
     "score": _number,
     "cost_usd": _number,
     "latency_s": _number,
     "repeat": str,
     "end": str,
-    "eval": _text,
+    "eval": as_a_cell,
     "round": str,
     "spent_usd": _number,
-    "cause": _text,
-    "rerun_id": _text,
+    "cause": as_a_cell,
+    "rerun_id": as_a_cell,
 }
 
 
@@ -47,11 +41,11 @@ def render(run: RunReport) -> str:
     last = [*(f"metric:{metric}" for metric in metrics), *(_BOUNDS if bounded else ())]
     text = StringIO()
     writer = csv.writer(text)
-    writer.writerow(map(_text, [*roles, *own, *last]))
+    writer.writerow(map(as_a_cell, [*roles, *own, *last]))
     for report in run.evals:
         name = report.problem.name
         labels = {
-            combo: [_text(report.problem.space.by_role(combo).get(role, "")) for role in roles]
+            combo: [as_a_cell(report.problem.space.by_role(combo).get(role, "")) for role in roles]
             for combo in report.table.combos
         }
         writer.writerows(

@@ -9,6 +9,7 @@ from pytest_agentopt.core.calls import Rates, Unowned
 from pytest_agentopt.core.flakiness import Flakiness
 from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.summary import ComboSummary
+from pytest_agentopt.decision.change import ProposedSwitch
 from pytest_agentopt.decision.result import Advice
 from pytest_agentopt.discovery.roles import Discovery
 from pytest_agentopt.gate.verdict import Verdict
@@ -145,7 +146,16 @@ def _against_current(text: AdviceText | None) -> dict[str, Any] | None:
         "challenger_policy": policy.kind if policy else None,
         **_fields(decision.subject, names),
         "payback_days": text.payback_days,
+        "by_labels": _by_labels(decision.rival),
     }
+
+
+def _by_labels(rival: ProposedSwitch | None) -> dict[str, Any] | None:
+    """Return the corrected change of one eval. A group leaves that to each of its evals."""
+    found = rival.stakes[0].paired.by_labels if rival and len(rival.stakes) == 1 else None
+    if not (rival and found):
+        return None
+    return {"combo": rival.labels, **_fields(found, "labels agreement score_change score_interval")}
 
 
 def _steps(use: StepUse) -> dict[str, Any]:
@@ -186,7 +196,10 @@ def _verdict(verdict: Verdict, include_outputs: bool) -> dict[str, Any]:
         ],
         "changes": [_fields(each, change) for each in verdict.changes],
         "slices": [_fields(each, change) for each in verdict.slices],
-        "flips": [_fields(each, "datapoint before after again rerun_id") for each in verdict.flips],
+        "flips": [
+            _fields(each, "datapoint before after again rerun_id" + " reason" * include_outputs)
+            for each in verdict.flips
+        ],
         "roles": [_fields(each, "role what before after") for each in verdict.roles],
         "prices": [
             {"model": each.model, "before": _rates(each.before), "after": _rates(each.after)}

@@ -12,6 +12,7 @@ from pytest_agentopt.core.text import (
     listed,
     percent,
     points,
+    rerun_command,
     seconds,
     usd,
 )
@@ -28,6 +29,7 @@ from pytest_agentopt.gate.verdict import (
 COLUMNS = ("baseline", "now", "change", "95% interval", "limit", "result")
 MOST_SLICES = 20
 _MOST_IDS = 10
+_MOST_REASONS = 5
 _LONGEST_PROMPT = 600
 _SAMPLES = 3  # The report suggests this value of `samples` for a gate that is too blunt.
 _MOST_ROLE_CHANGES = 6
@@ -160,6 +162,10 @@ def quoted(verdict: Verdict) -> Iterator[tuple[str, str, Sequence[str], str]]:
     """Yield the subject, text, quotes and command of each explanation that quotes the agent."""
     for each in verdict.explanations:
         yield listed(each.datapoints, _MOST_IDS), each.text, each.quotes, each.command
+    worse = [each for each in verdict.flips if each.reason and each.after < each.before]
+    for flip in () if verdict.passed else worse[:_MOST_REASONS]:
+        quote = excerpt(flip.reason, _LONGEST_PROMPT)
+        yield flip.datapoint, "its grader says:", [quote], rerun_command(flip.rerun_id)
     is_explained = any("prompt in" in each.text for each in verdict.explanations)
     for new in () if verdict.passed or is_explained else verdict.new_prompts:
         command = shlex.join(["agentopt", "show", new.rerun_id])

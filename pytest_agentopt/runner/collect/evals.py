@@ -20,6 +20,7 @@ from pytest_agentopt.core.prior import read_priors
 from pytest_agentopt.core.problem import Problem, Space
 from pytest_agentopt.core.readers.files import format_of
 from pytest_agentopt.core.trial import Job
+from pytest_agentopt.grading.labels import LABELS_NAME, Labels, read_labels
 from pytest_agentopt.metering.pricing.price_book import PriceBook
 from pytest_agentopt.runner import internals
 from pytest_agentopt.runner.collect.cases import make_cases, must_pass_ids
@@ -131,6 +132,7 @@ class Eval:
             current=marker.current if not marker.current or marker.current in space else None,
             monthly_volume=marker.monthly_volume,
             group=marker.group,
+            human_labels=self._human_labels(),
         )
         skipped = internals.is_marked_skip(self.verdict)
         notes = [f"{marker.name}: {note}"] if (note := note_on_paths(marker.dataset)) else []
@@ -150,6 +152,10 @@ class Eval:
             self.verdict.config.stash[GROUPS],
             self._to_discover(chosen) if self._discovers else {},
         )
+
+    def _human_labels(self) -> Labels:
+        path = self.settings.lock_path.with_name(LABELS_NAME)
+        return read_labels(path, self.marker.name) if self.settings.mode == "search" else {}
 
     def _to_discover(self, chosen: Iterable[str]) -> dict[str, list[str]]:
         """Return the texts in each of the few datapoints that discovery runs."""

@@ -10,9 +10,9 @@ import pytest
 
 from pytest_agentopt.core.text import without_ci_commands
 from pytest_agentopt.core.trial import End, Job, Trial
+from pytest_agentopt.grading.fixture import TrialFixture
 from pytest_agentopt.metering.deadline import Deadline
 from pytest_agentopt.metering.meter import Meter
-from pytest_agentopt.metering.recorder import TrialRecorder
 from pytest_agentopt.metering.scope import DEFAULT_TRIAL_SECONDS
 from pytest_agentopt.runner import internals
 from pytest_agentopt.runner.collect.evals import Eval
@@ -45,7 +45,9 @@ class PytestTrial:
         roles, swaps = found.candidates.models_of(job.combo), found.candidates.swaps_of(job.combo)
         scope = found.scope.for_job(job, job.datapoint, roles=roles, swaps=swaps, **scoped)
         self.ledger = meter.open(scope)
-        self._recorder = TrialRecorder(job, self.ledger, meter.redact)
+        self._recorder = TrialFixture(
+            job, self.ledger, meter.redact, found.datapoints[job.datapoint].prompt
+        )
         self._next_item = found.anchors[job.datapoint]
         self._phase_error: BaseException | None = None
         timeout = internals.timeout_of(item)
