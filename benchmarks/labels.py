@@ -105,16 +105,9 @@ def main():
     by_grader = found[found["labels"] == 100].groupby(["table", "grader"])["width"]
     print(by_grader.agg(["mean", "max"]).round(2))
 
+    tries = range(options.draws // 10)
     stops = [
-        (
-            loss,
-            np.mean(
-                [
-                    advice(grader, old, new, 200, rng) is not Advice.SWITCH
-                    for _ in range(options.draws // 10)
-                ]
-            ),
-        )
+        (loss, np.mean([advice(grader, old, new, 200, rng) is not Advice.SWITCH for _ in tries]))
         for path in files
         for grader, old, new in model_pairs(path, permutations)
         if (loss := (old["human"] - new["human"]).mean()) >= 0.08
@@ -122,11 +115,8 @@ def main():
     ]
     print("\nSwitches that the grader shows, and how often 200 labels stop them:")
     for low, high in ((0.08, 0.12), (0.12, 1.0)):
-        shares = [share for loss, share in stops if low <= loss < high]
-        if shares:
-            print(
-                f"  People find a loss from {low} to {high}: {len(shares)} cases, {np.mean(shares):.1%}"
-            )
+        if shares := [share for loss, share in stops if low <= loss < high]:
+            print(f"  A true loss of {low} to {high}: {len(shares)} cases, {np.mean(shares):.1%}")
 
 
 if __name__ == "__main__":

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from io import StringIO
 from pathlib import Path
 
-from pytest_agentopt.core.readers.delimited import read_sheet
-from pytest_agentopt.core.readers.files import format_of
+from pytest_agentopt.core.readers.delimited import MAX_BYTES, parse_sheet
+from pytest_agentopt.core.readers.files import format_of, read_bytes, text_of
 from pytest_agentopt.core.text import as_a_cell
 from pytest_agentopt.grading.labels import ToLabel
 from pytest_agentopt.runtime.errors import AgentoptError
@@ -37,7 +37,8 @@ def labels_in(path: Path, known: Mapping[str, ToLabel]) -> tuple[dict[ToLabel, b
     """Return a sheet's labels, and how many of its rows have none yet."""
     if format_of(path) in (".xlsx", ".xls", ".ods", ".numbers"):
         raise AgentoptError(f"{path} is a workbook. Save it as CSV UTF-8.")
-    sheet = read_sheet(path)
+    # Excel's plain CSV is in a local encoding, which can spoil only the columns that are not read.
+    sheet = parse_sheet(text_of(read_bytes(path, MAX_BYTES), path, errors="replace"), path)
     names = [name.casefold() for name in sheet.columns]
     if missing := [name for name in ("id", "label") if name not in names]:
         raise AgentoptError(f"{path} has no column named {missing[0]!r}. Is it a sheet from --to?")

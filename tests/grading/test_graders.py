@@ -50,7 +50,7 @@ def test_a_judge_is_spend_is_blind_and_gets_the_output_as_data(project, call):
     judged(project, lambda request: f"Here it is:\n```json\n{verdict(request)}\n```")
     assert project.search("--agentopt-html=out.html").ret == 0
     [row] = project.combos.values()
-    assert (row["score"], row["cost_usd"]) == (0.7, pytest.approx(0.01))
+    assert (row["score"], row["cost_usd"]) == (0.8, pytest.approx(0.01))
     assert project.json["spent_usd"] == pytest.approx(project.bill)
     cases = [json.loads(each.prompt) for each in asked(project)]
     assert {"input": "question 1", "expected": "answer 1", "output": 'answer 1"}'} in cases
@@ -73,7 +73,7 @@ def test_a_bad_verdict_is_asked_for_again_and_never_replayed(project, grading, b
         project.provider.requests.clear()
         assert project.search().ret == 0
         [row] = project.combos.values()
-        assert (row["score"], row["ungraded"], len(asked(project))) == (0.7, 0, paid)
+        assert (row["score"], row["ungraded"], len(asked(project))) == (0.8, 0, paid)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def test_a_judge_on_another_host_never_gets_openais_key(project):
     write(project, f"trial.grade(reply, Judge(Model('large', {project.provider.url!r}), 'Ok?'))")
     judged(project)
     assert project.search().ret == 0
-    assert {each.headers.get("authorization") for each in asked(project)} == {None}
+    assert {"authorization" in map(str.lower, each.headers) for each in asked(project)} == {False}
 
 
 @pytest.mark.parametrize(
@@ -101,12 +101,12 @@ def test_a_judge_on_another_host_never_gets_openais_key(project):
     [
         (
             "trial.grade(reply, lambda output, expected: output == expected, datapoint['answer'])",
-            0.7,
+            0.8,
         ),
         ("trial.grade(reply, lambda input: input.endswith('1'))", 0.1),
         ("trial.grade(reply, lambda: 1), trial.grade(reply, lambda: {'score': 0.5})", 0.75),
         ("await trial.agrade(reply, lambda: __import__('asyncio').sleep(0, 0.25))", 0.25),
-        ("trial.grade(reply, __import__('autoevals').ExactMatch(), datapoint['answer'])", 0.7),
+        ("trial.grade(reply, __import__('autoevals').ExactMatch(), datapoint['answer'])", 0.8),
         ("await trial.agrade(reply, __import__('autoevals').Levenshtein(), reply)", 1),
     ],
 )

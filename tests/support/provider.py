@@ -30,6 +30,7 @@ class Reply:
     finish_reason: str = "stop"
     cut: bool = False  # Hang up halfway through the body.
     code: str | None = None  # Of an error, in place of the usual one for its status.
+    tool: tuple | None = None  # The name and arguments of a tool to call.
 
 
 class Provider(ThreadingHTTPServer):
@@ -102,6 +103,9 @@ def _body(request, reply):
         code = {401: "invalid_api_key", 404: "model_not_found"}.get(reply.status)
         return {"error": {"message": reply.text, "type": "error", "code": reply.code or code}}
     message = {"role": "assistant", "content": reply.text}
+    if reply.tool:
+        function = {"name": reply.tool[0], "arguments": json.dumps(reply.tool[1])}
+        message["tool_calls"] = [{"id": "call_1", "type": "function", "function": function}]
     return {
         "id": "chatcmpl-1",
         "object": "chat.completion",

@@ -33,10 +33,10 @@ def format_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def text_of(data: bytes, path: Path) -> str:
+def text_of(data: bytes, path: Path, errors: str = "strict") -> str:
     """Decode UTF-8, or UTF-16 as Excel and PowerShell write it."""
     try:
-        return data.decode(json.detect_encoding(data))
+        return data.decode(json.detect_encoding(data), errors)
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise AgentoptError(f"{path}, line {line}: not UTF-8. Save the file as UTF-8.") from None

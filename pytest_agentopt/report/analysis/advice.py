@@ -107,23 +107,22 @@ class AdviceText:
         )
 
     def _labels(self) -> Iterator[str]:
-        """Say what people's labels make of the rival, or that a judge's switch is unchecked."""
-        decision, rival = self.decision, self.decision.rival
-        for stake in rival.stakes if rival else ():
-            assert rival is not None
+        """Say what people's labels make of each option, or that a judge's switch is unchecked."""
+        decision, rival, other = self.decision, self.decision.rival, self.decision.runner_up
+        if rival is None:
+            return
+        if other and other.option != rival.option:
+            yield from (_by_labels(other, x) for x in other.stakes if x.paired.by_labels)
+        for stake in rival.stakes:
             paired, problem = stake.paired, stake.problem
             command = shlex.join(["agentopt", "label", "--eval", problem.name])
-            if found := paired.by_labels:
-                low, high = found.score_interval
-                yield (
-                    f"By {count(found.labels, 'label')}{_where(rival, stake)}, "
-                    f"{_name(rival) if decision.subject.is_same else 'it'} scores "
-                    f"{points(found.score_change)} points (95% interval: {points(low)} to "
-                    f"{points(high)}), and the advice allows for that. The grader agrees with "
-                    f"{percent(found.agreement, 0)} of them."
-                )
+            if paired.by_labels:
+                yield _by_labels(rival, stake)
             elif problem.human_labels and any(each.to_label for each in paired.output_pairs()):
-                yield f"Too few of your labels are of these outputs. To add some, run: {command}"
+                yield (
+                    f"Too few of your labels are of the outputs of {_name(rival)}. "
+                    f"To add some, run: {command}"
+                )
             elif paired.by_a_judge and decision.advice is Advice.SWITCH and not paired.is_same:
                 yield f"A judge decided this, and no person has checked it. To do so: {command}"
 
@@ -238,3 +237,14 @@ def _interval(low: float, high: float) -> str:
 def _where(change: ProposedSwitch, stake: Stake) -> str:
     """Name the eval that a statement is about, if the change covers several."""
     return f" in {stake.problem.name}" if change.stakes[1:] else ""
+
+
+def _by_labels(change: ProposedSwitch, stake: Stake) -> str:
+    found = stake.paired.by_labels
+    assert found is not None
+    low, high = found.score_interval
+    return (
+        f"By {count(found.labels, 'label')}{_where(change, stake)}, {_name(change)} scores "
+        f"{points(found.score_change)} points (95% interval: {points(low)} to {points(high)}), and "
+        f"the advice allows for that. The grader agrees with {percent(found.agreement, 0)} of them."
+    )
