@@ -73,3 +73,39 @@ def test_every_recorded_call_comes_out_readable():
         reply = reply_in(events_in({"content-type": call["content_type"]}, call["body"]))
         assert call["status"] != 200 or reply.text or reply.tool_calls, call["id"]
         assert not re.search(r"[\w+/]{400}", repr([messages, reply])), call["id"]
+
+
+@pytest.mark.parametrize(
+    "deltas",
+    [
+        [(0, "a", "find", '{"n": 1}'), (0, "b", "find", '{"n": 2}')],
+        [(0, "", "find", '{"n": 1}'), (0, "", "find", '{"n": 2}')],
+        [
+            (0, "a", "find", ""),
+            (0, "", "", '{"n": 1}'),
+            (0, "b", "find", ""),
+            (0, "", "", '{"n": 2}'),
+        ],
+        [
+            (0, "a", "find", '{"n"'),
+            (0, "b", "find", '{"n"'),
+            (0, "a", "", ":1}"),
+            (0, "b", "", ":2}"),
+        ],
+        [
+            (0, "a", "find", '{"n"'),
+            (1, "b", "find", '{"n"'),
+            (0, "c", "", ":1}"),
+            (1, "", "find", ":2}"),
+        ],
+        [(None, "a", "find", '{"n"'), (None, "", "", ":1}"), (None, "b", "find", '{"n": 2}')],
+    ],
+    ids=["one index", "no ids", "in pieces", "interleaved", "new ids for pieces", "no index"],
+)
+def test_parallel_tool_calls_stay_apart_however_a_stream_numbers_them(deltas):
+    calls = [
+        {"index": at, "id": id, "function": {"name": name, "arguments": text}}
+        for at, id, name, text in deltas
+    ]
+    reply = reply_in([{"choices": [{"index": 0, "delta": {"tool_calls": [x]}}]} for x in calls])
+    assert reply.tool_calls == (("find", '{"n": 1}'), ("find", '{"n": 2}'))

@@ -7,7 +7,6 @@ lets it read a plugin's format too.
 
 import json
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -164,19 +163,24 @@ def tool_calls_in(value: Any) -> Iterator[ToolCall]:
 def streamed_tool_calls(events: Iterable[Json]) -> list[ToolCall]:
     """Return the tool calls in a stream's events. A whole reply may be given as one event."""
     whole: list[ToolCall] = []
-    pieces: defaultdict[object, list[str]] = defaultdict(lambda: ["", ""])
+    drafts: list[list[str]] = []  # Each is a call's name and its arguments so far.
+    latest: dict[object, list[str]] = {}  # This finds a draft by its place, or by place and id.
     for event in events:
         whole += tool_calls_in(event["item"] if _is_finished_item(event) else event)
         if not whole:
             whole += tool_calls_in(event.get("response"))
-        for place, name, arguments in _tool_call_deltas(event):
-            if isinstance(name, str) and name != pieces[place][0]:
-                pieces[place][0] += name
-            if arguments:
-                pieces[place][1] += (
-                    arguments if isinstance(arguments, str) else json.dumps(arguments)
-                )
-    return whole + [ToolCall(name, _parsed(text)) for name, text in pieces.values() if name]
+        for place, call_id, name, more in _tool_call_deltas(event):
+            name = name if isinstance(name, str) else ""
+            more = more if isinstance(more, str) else json.dumps(more) if more else ""
+            is_by_id = call_id and (name or (place, call_id) in latest)
+            draft = latest.get((place, call_id) if is_by_id else place)
+            # Some servers give every call the same index, and some of those give no id either.
+            if draft is None or (name and more and _is_whole(draft[1])):
+                drafts.append(draft := ["", ""])
+            latest[place] = latest[place, call_id] = draft
+            draft[0] += name if name != draft[0] else ""
+            draft[1] += more
+    return whole + [ToolCall(name, _parsed(text)) for name, text in drafts if name]
 
 
 def tool_results_in(turn: Any) -> Iterator[ToolResult]:
@@ -236,29 +240,29 @@ def _is_finished_item(event: Json) -> bool:
     return event.get("type") == "response.output_item.done" and "item" in event
 
 
-def _tool_call_deltas(event: Json) -> Iterator[tuple[object, Any, Any]]:
+def _tool_call_deltas(event: Json) -> Iterator[tuple[object, str, Any, Any]]:
     """Yield the fragments of tool calls in one event of a stream.
 
-    Each is the call's place in the reply, more of its name, and more of its arguments.
+    Each is the call's place in the reply, its id or "", and more of its name and its arguments.
     """
     for choice in _listed(event.get("choices")):
         for at, call in enumerate(_listed(dig(choice, "delta", "tool_calls"))):
             # A server that sends each call whole may leave out its index.
-            place = call["index"] if call.get("index") is not None else call.get("id") or at
-            function = call.get("function") or call.get("custom")
-            yield (choice.get("index"), place), dig(function, "name"), dig(function, "arguments")
+            place = (choice.get("index"), at if call.get("index") is None else call["index"])
+            function, call_id = call.get("function") or call.get("custom"), call.get("id") or ""
+            yield place, str(call_id), dig(function, "name"), dig(function, "arguments")
         if old := dig(choice, "delta", "function_call"):
-            yield choice.get("index"), old.get("name"), old.get("arguments")
+            yield choice.get("index"), "", old.get("name"), old.get("arguments")
     if dig(event, "content_block", "type") == "tool_use":
         block = event["content_block"]
-        yield event.get("index"), block.get("name"), block.get("input")
+        yield event.get("index"), "", block.get("name"), block.get("input")
     elif text := dig(event, "delta", "partial_json"):
-        yield event.get("index"), None, text
+        yield event.get("index"), "", None, text
     elif function := dig(event, "delta", "message", "tool_calls", "function"):
-        yield event.get("index"), function.get("name"), function.get("arguments")
+        yield event.get("index"), "", function.get("name"), function.get("arguments")
     for frame, part in (("contentBlockStart", "start"), ("contentBlockDelta", "delta")):
         if (use := dig(event, frame, part, "toolUse")) and use.get("type") != "server_tool_use":
-            yield dig(event, frame, "contentBlockIndex"), use.get("name"), use.get("input")
+            yield dig(event, frame, "contentBlockIndex"), "", use.get("name"), use.get("input")
 
 
 def _parsed(arguments: Any) -> Any:
@@ -269,6 +273,10 @@ def _parsed(arguments: Any) -> Any:
         return json.loads(arguments) if arguments.strip() else {}
     except (ValueError, RecursionError):
         return arguments
+
+
+def _is_whole(arguments: str) -> bool:
+    return arguments.rstrip().endswith("}") and isinstance(_parsed(arguments), dict)
 
 
 def _listed(value: Any) -> list[Any]:
