@@ -1,6 +1,6 @@
 """Holds what the dataset readers share: their limits, their errors and the dict that a row is."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -14,6 +14,16 @@ NOT_A_LIST = "expected a list with one item for each datapoint, alone or under t
 
 Lines = Iterator[tuple[int, object]]
 """What a reader yields: the number of the line where a datapoint starts, and the datapoint."""
+
+
+def name_of_the_list(names: Sequence[str]) -> str | None:
+    """Return which of a file's top-level fields holds its datapoints, or None if that is unclear.
+
+    It is the only field, or else the `cases` that pydantic-evals saves beside its own settings.
+    """
+    settings = ("$schema", "name", "evaluators", "report_evaluators")
+    rest = [name for name in names if name not in settings]
+    return names[0] if len(names) == 1 else "cases" if rest == ["cases"] else None
 
 
 def bad_line(path: Path, line: int, cause: str) -> AgentoptError:

@@ -4,11 +4,10 @@ import json
 import re
 from pathlib import Path
 
-from pytest_agentopt.core.datasets.base import NOT_A_LIST, Lines, bad_line
+from pytest_agentopt.core.datasets.base import NOT_A_LIST, Lines, bad_line, name_of_the_list
 from pytest_agentopt.core.readers.files import format_of, text_of
 
-_BETWEEN_ITEMS = re.compile(r"[\s,]*")
-_BEFORE_THE_LIST = re.compile(r'\s*(\{\s*"(\\.|[^"\\])*"\s*:\s*)?\[')
+_BETWEEN_VALUES = re.compile(r"[\s,:]*")
 
 
 def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
@@ -66,15 +65,15 @@ def _json_array(path: Path, text: str) -> Lines:
     """Yield an array's items, decoding them one by one to learn the line where each starts."""
     line, counted = 1, 0
     try:
-        whole = json.loads(text)
-        if isinstance(whole, dict) and len(whole) == 1:
-            (whole,) = _DECODER.decode(text).values()
-        if not isinstance(whole, list) or not (opening := _BEFORE_THE_LIST.match(text)):
+        whole, end = json.loads(text), _next_value(text, 0) + 1
+        if isinstance(whole, dict) and (name := name_of_the_list(list(whole))) is not None:
+            for _ in range(2 * list(whole).index(name) + 1):  # Pass the names and values before it.
+                _, end = _DECODER.raw_decode(text, _next_value(text, end))
+            whole, end = _DECODER.decode(text)[name], _next_value(text, end) + 1
+        if not isinstance(whole, list):
             raise ValueError(f"{NOT_A_LIST}, such as [{{...}}, {{...}}]")
-        end = opening.end()
         for _ in whole:
-            gap = _BETWEEN_ITEMS.match(text, end)
-            start = gap.end() if gap else end
+            start = _next_value(text, end)
             line, counted = line + text.count("\n", counted, start), start
             value, end = _DECODER.raw_decode(text, start)
             yield line, value
@@ -83,3 +82,8 @@ def _json_array(path: Path, text: str) -> Lines:
         raise bad_line(path, error.lineno, cause) from None
     except ValueError as error:
         raise bad_line(path, line, str(error)) from None
+
+
+def _next_value(text: str, at: int) -> int:
+    gap = _BETWEEN_VALUES.match(text, at)
+    return gap.end() if gap else at

@@ -4,6 +4,7 @@ import io
 import re
 import warnings
 import zipfile
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from datetime import datetime, time
 from itertools import islice
@@ -13,12 +14,13 @@ from typing import Any
 from pytest_agentopt.core.datasets import base
 from pytest_agentopt.core.datasets.csv_file import records_of
 from pytest_agentopt.core.fingerprint import as_text
-from pytest_agentopt.core.readers.sheet import Line, sheet_of
+from pytest_agentopt.core.readers.sheet import SAMPLE_ROWS, Line, header_index, sheet_of
 from pytest_agentopt.runtime.errors import AgentoptError
 
 _MOST_CELLS = 10_000_000
 # This matches the titles of sheets that hold notes, and not data.
 _NOTES = re.compile(r"read ?me|notes?|instructions|about|cover|legend", re.IGNORECASE)
+_MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s[^>]*?ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
 
 
 def read(path: Path, data: bytes) -> base.Lines:
@@ -27,8 +29,8 @@ def read(path: Path, data: bytes) -> base.Lines:
         base.optional_library("openpyxl", "xlsx", path) as openpyxl,
         warnings.catch_warnings(action="ignore"),
     ):
-        parts = zipfile.ZipFile(io.BytesIO(data)).infolist()
-        base.check_unpacked(sum(part.file_size for part in parts), path)
+        archive = zipfile.ZipFile(io.BytesIO(data))
+        base.check_unpacked(sum(part.file_size for part in archive.infolist()), path)
         results, formulas = (
             openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=only)
             for only in (True, False)
@@ -42,9 +44,39 @@ def read(path: Path, data: bytes) -> base.Lines:
                 f"pandas.read_excel(path, sheet_name={filled[0]!r})."
             )
         lines = list(_cells(results[filled[0]], formulas[filled[0]], path)) if filled else []
+        # In its read-only mode, openpyxl does not say which cells are merged.
+        source = archive.read(results[filled[0]]._worksheet_path) if filled else b""
+        merged = {
+            x: openpyxl.utils.range_boundaries(x)
+            for x in map(bytes.decode, _MERGED.findall(source))
+        }
     width = max((len(cells) for _, cells in lines), default=0)
     padded = [(line, cells + [""] * (width - len(cells))) for line, cells in lines]
-    return records_of(sheet_of(padded, path, separator=""), path)
+    unclear = _fill_merged(padded, merged) if padded else {}
+    for line, row in records_of(sheet_of(padded, path, separator=""), path):
+        if line in unclear:
+            cause = f"the merged cells {unclear[line]} are not within one column's rows"
+            raise base.bad_line(path, line, f"{cause}. Unmerge them")
+        yield line, row
+
+
+def _fill_merged(lines: list[Line], merged: dict[str, tuple[int, int, int, int]]) -> dict[int, str]:
+    """Copy each merged cell's value to the rows that it covers, as only the first one stores it.
+
+    Return, by line, the ranges that span several named columns or reach into the header.
+    """
+    header_line, header = lines[header_index(lines[:SAMPLE_ROWS])]
+    numbers, unclear = [line for line, _ in lines], dict[int, str]()
+    for name, (left, top, right, bottom) in merged.items():
+        rows = lines[bisect_left(numbers, top) : bisect_right(numbers, bottom)]
+        if not rows or rows[0][0] != top or not "".join(rows[0][1][left - 1 : left]):
+            continue  # It is empty.
+        if top <= header_line or any(map(str.strip, header[left:right])):
+            unclear |= {line: name for line, _ in rows}
+        else:
+            for _, cells in rows:
+                cells[left - 1] = rows[0][1][left - 1]
+    return unclear
 
 
 def _filled_rows(sheet: Any, path: Path) -> Iterator[tuple[int, Sequence[Any]]]:

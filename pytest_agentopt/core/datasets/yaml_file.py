@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from pytest_agentopt.core.datasets.base import NOT_A_LIST, Lines, bad_line, fold
+from pytest_agentopt.core.datasets.base import NOT_A_LIST, Lines, bad_line, fold, name_of_the_list
 from pytest_agentopt.core.readers.files import text_of
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.yaml_limits import LOADER, check_yaml_size
@@ -20,8 +20,9 @@ def read(path: Path, data: bytes) -> Lines:
         root = loader.get_single_node()
         if root is None or root.tag.endswith(":null"):
             return
-        if isinstance(root, yaml.MappingNode) and len(root.value) == 1:
-            root = root.value[0][1]
+        if isinstance(root, yaml.MappingNode):
+            name = name_of_the_list([str(key.value) for key, _ in root.value])
+            root = next((held for key, held in root.value if key.value == name), None)
         if not isinstance(root, yaml.SequenceNode):
             raise ValueError(f"{NOT_A_LIST}, each starting with '- '")
         for node in root.value:

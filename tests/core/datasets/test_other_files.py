@@ -188,3 +188,37 @@ def test_a_list_of_paths_is_pointed_out(project):
         trial.add_cost(0)
     """)
     assert "such as qa.jsonl, is one datapoint, and is not read" in said(project.search())
+
+
+def merged_workbook(tmp_path, *ranges):
+    book = pytest.importorskip("openpyxl").Workbook()
+    for row in (["Our cases"], ["id", "q", "a"], *([f"q{n}", f"Q{n}", f"A{n}"] for n in range(4))):
+        book.active.append(row)
+    for each in ranges:
+        book.active.merge_cells(each)
+    book.save(tmp_path / "merged.xlsx")
+    return [row.value for row in load_dataset("merged.xlsx", tmp_path)]
+
+
+def test_a_merged_cell_gives_its_value_to_each_of_its_rows(tmp_path):
+    rows = merged_workbook(tmp_path, "A1:C1", "C3:D5")
+    assert [row["a"] for row in rows] == ["A0", "A0", "A0", "A3"]
+
+
+@pytest.mark.parametrize("cells", ["B4:C4", "C2:C3"])
+def test_cells_merged_across_columns_or_with_the_header_are_refused(tmp_path, cells):
+    with pytest.raises(AgentoptError, match=f"the merged cells {cells}"):
+        merged_workbook(tmp_path, cells)
+
+
+@pytest.mark.parametrize("name", ["saved.json", "saved.yaml"])
+def test_a_dataset_saved_by_pydantic_evals_loads(tmp_path, name):
+    cases = [{"name": f"q{n}", "inputs": {"cases": [n]}, "expected_output": "A"} for n in range(2)]
+    saved = {
+        "$schema": "s.json",
+        "name": "cases",
+        "evaluators": [{"Contains": "A"}],
+        "cases": cases,
+    }
+    (tmp_path / name).write_text(json.dumps(saved, indent=2))
+    assert [row.value for row in load_dataset(name, tmp_path)] == cases
