@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from pytest_agentopt.core import real_time
+from pytest_agentopt.metering.pricing import price_list
 from pytest_agentopt.metering.pricing.price_book import PriceBook, Route
 from pytest_agentopt.traces.readers.token_counts import UNITEMISED
 from pytest_agentopt.traces.span import Kind, Span
@@ -12,6 +13,14 @@ _PRICES = PriceBook()
 # Times are rounded down to this many seconds, because rates are cached by their time.
 # No price changes more often.
 _PRICE_PERIOD = 1800
+# The price list knows the conventions' other names for providers, but misses or mistakes these.
+_SELLERS = {
+    **dict.fromkeys(
+        ("azure.ai.openai", "azure.ai.inference", "az.ai.openai", "az.ai.inference"), "azure"
+    ),
+    "gcp.gen_ai": "google",
+    "x_ai": "x-ai",
+}
 
 
 class Cost(NamedTuple):
@@ -43,7 +52,11 @@ def cost_of(call: Span) -> Cost:
     model = call.model.rpartition("/models/")[2]  # Vertex AI names a model by its path.
     time = call.start or real_time.timestamp()
     when = datetime.fromtimestamp(time - time % _PRICE_PERIOD, UTC)
-    quote = _PRICES.quote(Route("its provider", False, None, model), model, call.usage, when)
+    named = _SELLERS.get(call.provider.lower(), call.provider.lower())
+    # A span may name its SDK or its framework instead, which has no price for the model.
+    seller = named if price_list.find(model, named) else None
+    route = Route("its provider", False, seller or None, model)
+    quote = _PRICES.quote(route, model, call.usage, when)
     if quote.usd is None and not model:
         return Cost(None, "a call names no model")
     # The rest is advice about `prices`, which only an eval has.

@@ -18,10 +18,12 @@ from pytest_agentopt.traces.readers.registry import spans_in
 from pytest_agentopt.traces.span import Kind, Skipped
 from pytest_agentopt.traces.spool import MAX_TRACE_BYTES, Spool
 from pytest_agentopt.traces.summary import Summary
+from pytest_agentopt.traces.trace_filter import TraceFilter
+from pytest_agentopt.traces.tree import Tree
 
 
 def import_traces(
-    files: Sequence[Path], to: Path, sample: int | None, seed: int, force: bool
+    files: Sequence[Path], to: Path, wanted: TraceFilter, sample: int | None, seed: int, force: bool
 ) -> str:
     """Write the datapoints in `files` to `to`, and return the summary for the user.
 
@@ -34,8 +36,8 @@ def import_traces(
     summary = Summary()
     try:
         with closing(Spool(seed)) as spool:
-            _gather(files, spool, summary, is_sampled=bool(sample))
-            if not (found := _assemble(spool, summary)):
+            _gather(files, spool, summary, keeps_all=not (sample or any(wanted)))
+            if not (found := _assemble(spool, wanted, summary)):
                 raise AgentoptError(summary.text("found no datapoint, and wrote nothing."))
             _check_target(to, files, force)  # Reading may have taken minutes.
             write_atomically(to, _lines(spool.datapoints(sample), summary))
@@ -63,30 +65,31 @@ def _check_count(number: int) -> None:
         )
 
 
-def _gather(files: Sequence[Path], spool: Spool, summary: Summary, is_sampled: bool) -> None:
+def _gather(files: Sequence[Path], spool: Spool, summary: Summary, keeps_all: bool) -> None:
     """Put the spans of every file in the spool."""
     with_calls: set[str] = set()  # These are counted to refuse a large import early.
     for path in files:
         for span in spans_in(path, summary.skipped_records):
             spool.add_span(span)
-            if span.kind is Kind.CALL and not is_sampled:
+            if span.kind is Kind.CALL and keeps_all:
                 with_calls.add(span.trace)
                 _check_count(len(with_calls))
 
 
-def _assemble(spool: Spool, summary: Summary) -> int:
-    """Turn each trace in the spool into a datapoint, and return how many were made."""
+def _assemble(spool: Spool, wanted: TraceFilter, summary: Summary) -> int:
+    """Turn each wanted trace in the spool into a datapoint, and return how many were made."""
     found = 0
     for spans, is_whole in spool.traces():
+        tree, label = Tree(spans), spans[0].label or spans[0].trace
         try:
+            wanted.check(tree)
             if not is_whole:
                 raise Skipped(f"its messages are over {MAX_TRACE_BYTES // 10**6} MB, the limit")
             summary.repeats += len(spans) - len({each.id for each in spans})
-            if not spool.add_datapoint(datapoint_of(spans)):
-                raise Skipped("a duplicate of an earlier one")
+            spool.add_datapoint(spans[0].trace, datapoint_of(tree, label))
             found += 1
         except Skipped as why:
-            summary.skipped_traces.add(str(why), spans[0].label or spans[0].trace)
+            summary.skipped_traces.add(str(why), label)
     return found
 
 

@@ -11,8 +11,9 @@ from pytest_agentopt.core.secrets import masked
 from pytest_agentopt.traces.span import Said, Span, digest
 from pytest_agentopt.wire.credentials import Credentials
 from pytest_agentopt.wire.formats.base import Request
+from pytest_agentopt.wire.formats.transcript import ToolUse
 
-_NAMES = ("trace", "id", "parent", "name", "model", "reply_id", "label")
+_NAMES = ("trace", "id", "parent", "name", "model", "provider", "reply_id", "label", "trace_name")
 
 
 class Keys:
@@ -57,6 +58,7 @@ def _sent_with(record: dict[str, Any]) -> Credentials | None:
 def _cleaned(said: Said | None, clean: Callable[[str], str]) -> Said | None:
     if said is None:
         return None
+    said = said._replace(tool_calls=tuple(ToolUse(*map(clean, x)) for x in said.tool_calls))
     if isinstance(said.value, str):
         return said._replace(value=clean(said.value))
     return said._replace(value=[x | {"content": clean(x["content"])} for x in said.value])

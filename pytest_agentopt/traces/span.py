@@ -7,6 +7,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from pytest_agentopt.wire.formats.base import Usage
+from pytest_agentopt.wire.formats.transcript import ToolUse
 
 
 class Kind(Enum):
@@ -15,6 +16,8 @@ class Kind(Enum):
     CALL = auto()
     EMBEDDING = auto()
     TOOL = auto()
+    CHECK = auto()  # A guardrail or an evaluator, whose verdict is not the agent's answer.
+    LOG = auto()  # One message of its parent's call, which was exported as a log record.
     STEP = auto()  # An agent, a chain or anything else. Its usage is a total of what is inside it.
     TRACE = auto()  # Langfuse's record of the whole.
 
@@ -24,6 +27,8 @@ class Said(NamedTuple):
 
     value: str | list[dict[str, str]]  # A list is a conversation.
     is_message: bool = True  # If not, it is data in the application's own shape, as JSON.
+    tool_calls: tuple[ToolUse, ...] = ()  # The tools that a reply asks for.
+    is_cut: bool = False  # The tracer may have dropped some turns of this conversation.
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,17 +39,19 @@ class Span:
     id: str
     kind: Kind
     parent: str = ""
-    name: str = ""
+    name: str = ""  # For a tool's span, this is the name of the tool.
     start: float | None = None
     end: float | None = None
     input: Said | None = None
     output: Said | None = None
     model: str = ""
+    provider: str = ""  # Who served the call, in the export's own spelling.
     usage: Usage | None = None  # A count that was not recorded is absent from it.
     cost_usd: float | None = None  # The cost that the export states, if any.
     reply_id: str = ""  # The provider's id for the reply.
     failed: bool = False
     label: str = ""  # The datapoint's id, where that is not `trace`.
+    trace_name: str = ""  # The name of the whole trace, if this record gives it.
 
     @property
     def tokens(self) -> tuple[int | None, int | None]:

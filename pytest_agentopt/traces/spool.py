@@ -15,7 +15,7 @@ _TABLES = """
 PRAGMA journal_mode = OFF;
 CREATE TABLE spans (trace TEXT, span BLOB);
 CREATE INDEX by_trace ON spans (trace);
-CREATE TABLE datapoints (content TEXT PRIMARY KEY, rank TEXT, datapoint TEXT);
+CREATE TABLE datapoints (rank TEXT, datapoint TEXT);
 """
 _IN_ORDER = """
 SELECT traces.trace, span
@@ -52,17 +52,14 @@ class Spool:
                     break
             yield spans, size <= MAX_TRACE_BYTES
 
-    def add_datapoint(self, datapoint: ImportedRow) -> bool:
-        """Keep a datapoint unless it is a duplicate, and return whether it was kept.
+    def add_datapoint(self, trace: str, datapoint: ImportedRow) -> None:
+        """Keep a trace's datapoint.
 
-        Its rank for sampling is a hash of the seed and its content, so a sample does not depend on
-        the order of the files.
+        Its rank for sampling is a hash of the seed and the trace's id. So every trace is as likely
+        to be drawn, and a sample does not depend on the order of the files.
         """
-        content = digest(datapoint.fields | {"id": None, "cost_usd": None})
-        row = (content, digest(self._seed, content), json.dumps(datapoint))
-        return (
-            self._db.execute("INSERT OR IGNORE INTO datapoints VALUES (?, ?, ?)", row).rowcount > 0
-        )
+        row = (digest(self._seed, trace), json.dumps(datapoint))
+        self._db.execute("INSERT INTO datapoints VALUES (?, ?)", row)
 
     def datapoints(self, sample: int | None) -> Iterator[ImportedRow]:
         """Yield all the datapoints, or the `sample` of lowest rank, in the order of the files."""

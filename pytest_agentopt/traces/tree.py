@@ -4,12 +4,14 @@ Tracing libraries record one call in several spans, and repeat its usage in the 
 """
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from pytest_agentopt.traces.span import Kind, Span
+from pytest_agentopt.traces.readers.messages import question_in
+from pytest_agentopt.traces.span import Kind, Said, Span
+from pytest_agentopt.wire.formats.transcript import Message
 
 _DEEPEST = 200  # This limit also ends a walk among spans that name each other as parents.
 _CALLS = (Kind.CALL, Kind.EMBEDDING)
@@ -30,13 +32,31 @@ class Tree:
 
     def __init__(self, spans: Iterable[Span]) -> None:
         self._by_id: dict[str, Span] = {}
+        logs: defaultdict[str, list[Span]] = defaultdict(list)
         for span in spans:  # A later record of a span may be an update.
+            if span.kind is Kind.LOG:
+                logs[span.parent].append(span)
+                continue
             earlier = self._by_id.get(span.id)
             if earlier and span.kind is Kind.STEP:
                 span = replace(span, kind=earlier.kind)
             self._by_id[span.id] = span.filled_from(earlier) if earlier else span
+        for parent in logs.keys() & self._by_id.keys():
+            self._by_id[parent] = _with_logged_messages(self._by_id[parent], logs[parent])
         self.record = self._by_id.pop("", None)
         self.spans = sorted(self._by_id.values(), key=lambda each: each.start or math.inf)
+
+    @property
+    def name(self) -> str:
+        """Return the name that the export gives the trace, or else that of its root."""
+        given = (each.trace_name for each in (self.record, *self.spans) if each)
+        tops = [each for each in self.spans if each.parent not in self._by_id]
+        root = min(tops, key=lambda each: bool(each.parent), default=None)
+        return next(filter(None, given), root.name if root else "")
+
+    @property
+    def start(self) -> float | None:
+        return min((x.start for x in (self.record, *self.spans) if x and x.start), default=None)
 
     @property
     def has_gaps(self) -> bool:
@@ -49,6 +69,19 @@ class Tree:
             if not (parent := self._by_id.get(span.parent)):
                 return
             yield (span := parent)
+
+    def is_within(self, span: Span, kind: Kind) -> bool:
+        """Return whether the span, or any span round it, is of this kind."""
+        return any(each.kind is kind for each in (span, *self.ancestors(span)))
+
+    def replies(self, calls: list[Span]) -> list[Said | None]:
+        """Return the calls' replies. A call that records none may wrap spans that do."""
+        inner: defaultdict[str, list[Said | None]] = defaultdict(list)
+        for each in self.spans:
+            if each.kind is Kind.CALL and each.output:
+                inner[each.parent].append(each.output)
+        own = ([x.output] if x.output and x.kind is Kind.CALL else inner[x.id] for x in calls)
+        return [reply for replies in own for reply in replies or [None]]
 
     def calls(self) -> list[CountedSpan]:
         """Return the spans whose usage counts, in order.
@@ -97,6 +130,29 @@ class Tree:
             elif not span.model and wrapper.kind is Kind.CALL:
                 span = replace(span, model=wrapper.model)
         return span
+
+
+def _with_logged_messages(call: Span, logs: list[Span]) -> Span:
+    """Return the call with the messages that were logged one by one."""
+    # A chat may repeat a message, so only a repeat of every record is taken for a second export.
+    left = Counter(each.id for each in logs)
+    copies, kept = min(left.values()), []
+    for each in logs:
+        if left[each.id] > 0:
+            left[each.id] -= copies
+            kept.append(each)
+    logs = sorted(kept, key=lambda each: each.start or 0)
+    turns = [
+        x
+        for log in logs
+        if log.input and isinstance(log.input.value, list)
+        for x in log.input.value
+    ]
+    return replace(
+        call,
+        input=call.input or question_in([Message(x["role"], x["content"]) for x in turns]),
+        output=call.output or next((each.output for each in logs if each.output), None),
+    )
 
 
 def _without_duplicates(counted: list[CountedSpan]) -> list[CountedSpan]:

@@ -9,7 +9,7 @@ import pytest
 
 from pytest_agentopt.core.datasets.load import load_dataset
 from pytest_agentopt.traces.readers.json_stream import JsonStream
-from tests.support.traces import call, lines, logged, otlp, span
+from tests.support.traces import call, generation, lines, logged, otlp, span
 
 MANY = [logged(f"Où est {n} ?", id=f"q{n}") for n in range(20)]
 
@@ -41,10 +41,66 @@ def test_a_sample_depends_on_the_seed_and_not_on_order(run_import):
     assert ids(run_import(MANY, options="--force --sample 5 --seed 1")) != sample
 
 
+@pytest.mark.parametrize(
+    "asked",
+    [
+        lambda n: logged(),
+        lambda n: logged(id=n + 1),
+        lambda n: logged(timestamp=1_750_000_000 + n),
+        lambda n: logged(trace_id=f"t{n}", event_name="llm_call"),
+        lambda n: span("a", "", call(), trace=f"t{n}"),
+    ],
+    ids=["bare", "id", "time", "trace id", "span"],
+)
+def test_a_repeated_question_keeps_its_weight_and_a_second_export_adds_none(run_import, asked):
+    records = [asked(n) for n in range(9)]
+    result = run_import(records, records[3:])
+    assert len(ids(result)) == len(result.rows) == 9
+    assert "Calls: 9." in result.said
+
+
+def test_a_sample_draws_traces_and_not_questions(run_import):
+    often = [logged("hi", id=f"h{n}") for n in range(180)]
+    rows = run_import(often + MANY, options="--sample 50").rows
+    assert 38 <= sum(row["input"] == "hi" for row in rows) < 50
+
+
+NAMED = [
+    span("a", "", {}, "otel", name="Support[eu]"),  # It starts at 2025-06-15T15:06:40Z.
+    span("b", "a", call(), "otel", name="billing", start=5),
+    {"id": "fuse", "name": "billing", "timestamp": "2025-06-16T00:00:00Z"},
+    generation(traceId="fuse", name="support"),
+    logged(id="log"),
+]
+
+
+@pytest.mark.parametrize(
+    ("options", "kept", "words"),
+    [
+        ("--name support*", {"otel"}, "named 'billing' (fuse)"),
+        ("--name support[eu] --name billing", {"otel", "fuse"}, "no name to match"),
+        ("--since 2025-06-16", {"fuse"}, "no time to compare"),
+        ("--until 2025-06-16", {"otel"}, "not before --until (fuse)"),
+        ("--since 2025-06-15T17:06+02:00 --name s* --sample 1", {"otel"}, "Wrote 1 "),
+        ("--name other", set(), "found no datapoint"),
+    ],
+)
+def test_traces_are_picked_by_name_and_time(run_import, options, kept, words):
+    result = run_import(NAMED, options=options)
+    assert ids(result) == kept
+    assert words in result.said
+
+
+def test_an_ambiguous_date_is_refused(run_import, capsys):
+    with pytest.raises(SystemExit):
+        run_import(NAMED, options="--since 01/02/2025")
+    assert "such as 2026-03-31" in capsys.readouterr().err
+
+
 def test_it_names_what_it_skips(run_import):
     odd = [
         logged(id="first"),
-        logged(id="again", trace_id="again"),
+        logged(id="first"),
         logged("Other?", id="refused", response={"error": {"message": "busy"}}),
         otlp(span("a", trace="health")),
         {"colour": "red"},
@@ -54,7 +110,7 @@ def test_it_names_what_it_skips(run_import):
     assert ids(result) == {"first"}
     for words in (
         "2 records: not valid JSON (in0.json, line 1; in0.json, line 8)",
-        "a duplicate of an earlier one (again)",
+        "Duplicate records dropped: 1.",
         "every call failed (refused)",
         "no call to a model that writes text (health)",
         "chat request (in0.json, line 6)",

@@ -2,8 +2,10 @@
 
 import json
 import random
+from datetime import UTC, datetime
 
 import pytest
+from genai_prices import Usage, calc_price
 
 from tests.support.traces import call, counts, otlp, span, usage
 
@@ -70,6 +72,50 @@ def test_a_cost_is_recorded_or_listed_or_null(run_import, attributes, usd, why):
     result = run_import([otlp(span("a", "", attributes))])
     assert result.row["cost_usd"] == pytest.approx(usd)
     assert why in result.said
+
+
+@pytest.mark.parametrize(
+    ("model", "attributes", "provider", "parts"),
+    [
+        ("openai/gpt-oss-120b", {"gen_ai.provider.name": "groq"}, "groq", {}),
+        ("openai/gpt-oss-120b", {"llm.provider": "Groq"}, "groq", {}),
+        ("gpt-4o", {"gen_ai.system": "langchain"}, "openai", {}),
+        (
+            "gpt-realtime",
+            {
+                "gen_ai.usage.text.input_tokens": 400,
+                "gen_ai.usage.audio.input_tokens": 600,
+                "gen_ai.usage.text.cache_read.input_tokens": 100,
+                "gen_ai.usage.audio.cache_read.input_tokens": 200,
+                "gen_ai.usage.audio.output_tokens": 80,
+            },
+            "openai",
+            {
+                "input_audio_tokens": 600,
+                "cache_read_tokens": 300,
+                "cache_audio_read_tokens": 200,
+                "output_audio_tokens": 80,
+            },
+        ),
+    ],
+)
+def test_a_call_is_priced_by_provider_and_medium(run_import, model, attributes, provider, parts):
+    row = run_import([span("a", "", call((1000, 100), model=model) | attributes)]).row
+    listed = calc_price(
+        Usage(input_tokens=1000, output_tokens=100, **parts),
+        model,
+        provider_id=provider,
+        genai_request_timestamp=datetime.fromtimestamp(1_750_000_000, UTC),
+    )
+    assert row["cost_usd"] == pytest.approx(float(listed.total_price))
+
+
+def test_a_service_tier_is_not_priced_as_standard(run_import):
+    def cost(tier):
+        attributes = call(model="gpt-5") | {"openai.response.service_tier": tier}
+        return run_import([span("a", "", attributes)]).row["cost_usd"]
+
+    assert cost("priority") != cost("default") > 0
 
 
 def test_a_task_that_ended_in_a_failure_has_no_output(run_import):

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from pytest_agentopt.metering.pricing.price_list import provider_at
 from pytest_agentopt.traces.readers.messages import answer_in, question_in
 from pytest_agentopt.traces.readers.token_counts import ABSURD, usage_in
 from pytest_agentopt.traces.readers.values import (
@@ -47,21 +48,28 @@ def read(record: Fields) -> Span | None:
     head = events[0] if events else {}
     status = first(folded(mapping(given)) | fields, "statuscode", "status")
     listed = fields.get("usage") or (head.get("usage") if len(events) == 1 else None)
-    call = digest(request, given)
+    start = seconds(
+        first(fields, "starttime", "timestamp", "createdat") or first(head, "created", "created_at")
+    )
+    own_id = text(first(fields, "id", "customid", "requestid"))
+    # A question that is asked again has another id or time, even if its answer is the same.
+    call = digest(request, given, own_id, start)
+    url = text(fields.get("url") or mapping(fields.get("request")).get("url")).partition("?")[0]
     task = text(fields.get("traceid")) or _tool_loop_id(messages, request, events)
     return Span(
         task or call,
         call,
         Kind.EMBEDDING if reply and reply.text == "[embedding]" else Kind.CALL,
-        start=seconds(first(fields, "starttime", "timestamp", "createdat") or head.get("created")),
+        start=start,
         input=question_in(messages),
         output=answer_in(reply) if reply else None,
-        model=text(reading.model or request.get("model") or fields.get("model"))
-        or _model_in_url(fields),
+        model=text(reading.model or request.get("model") or fields.get("model")) or _model_in(url),
+        provider=provider_at(url) or text(first(fields, "provider", "customllmprovider")),
         usage=reading.usage or usage_in(dict(flattened(mapping(listed))) or record),
         cost_usd=amount(first(fields, "costusd", "responsecost", "cost")) or None,
         failed=bool(reading.error or fields.get("error")) or (amount(status) or 0) >= 400,
-        label=text(first(fields, "traceid", "id", "customid", "requestid") or head.get("id")),
+        label=text(fields.get("traceid") or own_id or head.get("id")),
+        trace_name=text(first(fields, "tracename", "name")),
     )
 
 
@@ -69,10 +77,9 @@ def _body(message: Any) -> Any:
     return first(mapping(message), "body", "json") or message
 
 
-def _model_in_url(fields: Fields) -> str:
+def _model_in(url: str) -> str:
     """Return the model that the logged URL names, or ""."""
-    path = text(fields.get("url") or mapping(fields.get("request")).get("url")).partition("?")[0]
-    return next(filter(None, (each.model_in(path) for each in BUILT_IN)), "")
+    return next(filter(None, (each.model_in(url) for each in BUILT_IN)), "")
 
 
 def _events(reply: Any) -> list[Json]:

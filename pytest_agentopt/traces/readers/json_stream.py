@@ -12,6 +12,7 @@ CHUNK = 1_000_000
 _HOLDERS = {
     *("resourceSpans", "scopeSpans", "instrumentationLibrarySpans", "batches", "spans"),
     *("resource_spans", "scope_spans", "instrumentation_library_spans"),
+    *("resourceLogs", "scopeLogs", "logRecords", "resource_logs", "scope_logs", "log_records"),
     *("data", "result", "trace", "traces", "observations"),
 }
 _LONGEST_TOKEN = 64  # A number or a word this near the end of the text may be unfinished.

@@ -1,6 +1,7 @@
 """Reads Langfuse's traces and observations, from its API, its web app or its exports."""
 
-from pytest_agentopt.traces.readers.messages import input_in, output_in
+from pytest_agentopt.traces.readers import otel
+from pytest_agentopt.traces.readers.messages import data_in, input_in, output_in
 from pytest_agentopt.traces.readers.token_counts import UNITEMISED, usage_in
 from pytest_agentopt.traces.readers.values import (
     Fields,
@@ -15,7 +16,13 @@ from pytest_agentopt.traces.readers.values import (
 from pytest_agentopt.traces.span import Kind, Span
 from pytest_agentopt.wire.formats.base import Usage
 
-_KINDS = {"GENERATION": Kind.CALL, "EMBEDDING": Kind.EMBEDDING, "TOOL": Kind.TOOL}
+_KINDS = {
+    "GENERATION": Kind.CALL,
+    "EMBEDDING": Kind.EMBEDDING,
+    "TOOL": Kind.TOOL,
+    "GUARDRAIL": Kind.CHECK,
+    "EVALUATOR": Kind.CHECK,
+}
 
 
 def read_trace(record: Fields) -> Span | None:
@@ -27,8 +34,10 @@ def read_trace(record: Fields) -> Span | None:
         text(fields["id"]),
         "",
         Kind.TRACE,
+        start=seconds(fields.get("timestamp")),
         input=input_in(fields.get("input")),
         output=output_in(fields.get("output")),
+        trace_name=text(fields.get("name")),
     )
 
 
@@ -37,8 +46,11 @@ def read_observation(record: Fields) -> Span | None:
     fields = folded(record)
     if not all(map(fields.get, ("id", "traceid", "type"))):
         return None
-    kind, usage = _KINDS.get(text(fields["type"]).upper(), Kind.STEP), _usage(fields)
-    asked, answered = input_in(fields.get("input")), output_in(fields.get("output"))
+    # Langfuse keeps here the attributes of a span that came to it through OpenTelemetry.
+    flat = dict(flattened(mapping(mapping(fields.get("metadata")).get("attributes"))))
+    kind, usage = _KINDS.get(text(fields["type"]).upper()) or _older_kind(flat), _usage(fields)
+    asked = (data_in if kind is Kind.TOOL else input_in)(fields.get("input"))
+    answered = otel.agents_result_in(flat) or output_in(fields.get("output"))
     # Langfuse calls any span that names a model a generation, even one that marks an event.
     is_a_marker = kind is Kind.CALL and "input" in fields and not (usage or asked or answered)
     return Span(
@@ -46,16 +58,24 @@ def read_observation(record: Fields) -> Span | None:
         text(fields["id"]),
         Kind.STEP if is_a_marker else kind,
         parent=text(fields.get("parentobservationid")),
-        name=text(fields.get("name")),
+        name=(kind is Kind.TOOL and otel.tool_in(flat)) or text(fields.get("name")),
         start=seconds(fields.get("starttime")),
         end=seconds(fields.get("endtime")),
         input=asked,
         output=answered,
         model=text(first(fields, "model", "providedmodelname")),
+        provider=otel.provider_in(flat),
         usage=usage,
         cost_usd=_cost(fields, usage if kind is Kind.CALL else None),
         failed=text(fields.get("level")).upper() == "ERROR",
+        trace_name=text(fields.get("tracename")),
     )
+
+
+def _older_kind(flat: Fields) -> Kind:
+    """Return the kind of a plain span. Tools and guardrails once had no type of their own."""
+    kind = otel.kind_in(flat)
+    return kind if kind is Kind.CHECK or (kind is Kind.TOOL and otel.tool_in(flat)) else Kind.STEP
 
 
 def _usage(fields: Fields) -> Usage | None:

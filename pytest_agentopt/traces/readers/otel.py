@@ -1,10 +1,19 @@
-"""Reads OpenTelemetry spans that have the `gen_ai.*` or the OpenInference attributes."""
+"""Reads OpenTelemetry spans and log records that have `gen_ai.*` or OpenInference attributes."""
 
 from base64 import b64decode
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from pytest_agentopt.traces.readers.messages import input_in, output_in
+from pytest_agentopt.traces.readers.messages import (
+    answer_in,
+    calls_in,
+    data_in,
+    input_in,
+    output_in,
+    result_in,
+    turn_in,
+)
 from pytest_agentopt.traces.readers.token_counts import usage_in
 from pytest_agentopt.traces.readers.values import (
     Fields,
@@ -19,29 +28,38 @@ from pytest_agentopt.traces.readers.values import (
     text,
     under,
 )
-from pytest_agentopt.traces.span import Kind, Span
+from pytest_agentopt.traces.span import Kind, Said, Skipped, Span, digest
+from pytest_agentopt.wire.formats.transcript import Message
 
 # Each of these lists names attributes in order of preference.
 _MODELS = (
-    *("gen_ai.response.model", "llm.model_name", "embedding.model_name"),
-    "gen_ai.request.model",
+    *("gen_ai.response.model", "llm.response.model_name", "llm.model_name"),
+    *("embedding.model_name", "gen_ai.request.model", "llm.request.model_name"),
 )
+_PROVIDERS = ("gen_ai.provider.name", "llm.provider", "gen_ai.system")
 _INPUTS = (
     *("gen_ai.input.messages", "llm.input_messages", "gen_ai.prompt", "ai.prompt.messages"),
-    *("events.input", "input.value", "llm.prompts"),
+    *("events.input", "llm.prompts.0.prompt.text", "input.value", "llm.prompts"),
 )
 _OUTPUTS = (
-    *("gen_ai.output.messages", "llm.output_messages", "gen_ai.completion", "ai.response.text"),
-    *("events.output", "output.value"),
+    *("gen_ai.output.messages", "llm.output_messages", "gen_ai.completion", "events.output"),
+    *("llm.choices.0.completion.text", "ai.response.text", "output.value"),
 )
+_TIERS = ("openai.response.service_tier", "gen_ai.openai.response.service_tier")
+_RESULTS = ("final_result", "ai.response.object")
+_TOOL_NAMES = ("gen_ai.tool.name", "tool.name")
+_ARGUMENTS = ("gen_ai.tool.call.arguments", "gen_ai.tool.args", "tool_arguments", "input.value")
 _COSTS = ("gen_ai.usage.cost", "gen_ai.usage.total_cost", "llm.cost.total", "operation.cost")
 _KINDS = {
     **dict.fromkeys(("llm", "chat", "text_completion", "generate_content"), Kind.CALL),
     **dict.fromkeys(("embedding", "embeddings"), Kind.EMBEDDING),
     **dict.fromkeys(("tool", "execute_tool"), Kind.TOOL),
     **dict.fromkeys(("agent", "invoke_agent", "create_agent", "invoke_workflow"), Kind.STEP),
-    **dict.fromkeys(("chain", "retriever", "retrieval", "guardrail", "evaluator"), Kind.STEP),
+    **dict.fromkeys(("chain", "retriever", "retrieval"), Kind.STEP),
+    **dict.fromkeys(("guardrail", "evaluator"), Kind.CHECK),
 }
+_LOG_FIELDS = {"timeunixnano", "observedtimeunixnano", "severitynumber"}
+_WHOLE_CALL = "gen_ai.client.inference.operation.details"
 
 
 def read(record: Fields) -> Span | None:
@@ -50,30 +68,116 @@ def read(record: Fields) -> Span | None:
     ids = under(fields, "context.") | folded(mapping(fields.get("context"))) | fields
     if not (ids.get("traceid") and ids.get("spanid")):
         return None
-    flat = _attributes(record) | _from_events(fields)
-    model = text(first(flat, *_MODELS))
-    total = {"total": flat.get("llm.usage.total_tokens")}
-    usage = usage_in(total | under(flat, "llm.token_count.") | under(flat, "gen_ai.usage."))
-    named = first(flat, "openinference.span.kind", "gen_ai.operation.name", "llm.request.type")
-    kind = _KINDS.get(text(named or fields.get("spankind")).lower())
+    flat = _attributes(record) | _from_events(fields.get("events") or ())
     status = first(folded(mapping(fields.get("status"))) or fields, "code", "statuscode")
-    return Span(
+    span = Span(
         _id(ids["traceid"], 32),
         _id(ids["spanid"], 16),
-        kind or (Kind.CALL if model else Kind.STEP),
+        Kind.STEP,
         parent=_id(_parent(fields), 16),
         name=text(first(fields, "name", "operationname")),
         start=seconds(first(fields, "starttimeunixnano", "starttime")),
         end=seconds(first(fields, "endtimeunixnano", "endtime")),
-        input=next(filter(None, (input_in(rebuilt(flat, x)) for x in _INPUTS)), None),
-        output=next(filter(None, (output_in(rebuilt(flat, x)) for x in _OUTPUTS)), None)
-        or output_in(flat.get("gen_ai.output")),
+        failed=status == 2 or "error" in text(status).lower(),
+    )
+    dropped = first(fields, "droppedattributescount") or flat.get("otel.dropped_attributes_count")
+    column = _KINDS.get(text(fields.get("spankind")).lower())  # A table of spans has this.
+    return _described(span, flat, column, bool(amount(dropped)))
+
+
+def read_log(record: Fields) -> Span | None:
+    """Return a log record as a span inside the one that it names, or None if it is no log record.
+
+    The conventions log either a whole call in one record, or each message in a record of its own.
+    """
+    fields = folded(record)
+    if not (fields.keys() & _LOG_FIELDS or text(fields.get("eventname")).startswith("gen_ai.")):
+        return None
+    flat, body = _attributes(record), fields.get("body")
+    is_wrapped = folded(mapping(body)).keys() & {"kvlistvalue", "stringvalue"}
+    body = mapping(_plain(body) if is_wrapped else body)
+    name = text(fields.get("eventname") or flat.get("event.name"))
+    trace, own_id = _id(fields.get("traceid"), 32), digest(record)
+    times = map(fields.get, ("timeunixnano", "timestamp", "observedtimeunixnano"))
+    start = next(filter(None, map(seconds, times)), None)
+    span = Span(trace or own_id, own_id, Kind.LOG, _id(fields.get("spanid"), 16), start=start)
+    if name == _WHOLE_CALL:
+        return _described(span, dict(flattened(body)) | flat, Kind.CALL, has_dropped=False)
+    said = _from_events([{"name": name, "attributes": body or flat}])
+    if not (trace and said.keys() & {"events.input", "events.output"}):
+        raise Skipped("a log record that is not a message of a traced call")
+    return replace(
+        span, input=turn_in(said.get("events.input")), output=output_in(said.get("events.output"))
+    )
+
+
+def kind_in(flat: Fields) -> Kind | None:
+    """Return the kind of span that the attributes name, if they name one."""
+    names = ("openinference.span.kind", "gen_ai.operation.name", "llm.request.type")
+    unnamed = Kind.TOOL if "gen_ai.tool.name" in flat else None
+    return _KINDS.get(text(first(flat, *names)).lower(), unnamed)
+
+
+def provider_in(flat: Fields) -> str:
+    return text(first(flat, *_PROVIDERS))
+
+
+def tool_in(flat: Fields) -> str:
+    return text(first(flat, *_TOOL_NAMES))
+
+
+def agents_result_in(flat: Fields) -> Said | None:
+    return next(filter(None, (result_in(rebuilt(flat, x)) for x in _RESULTS)), None)
+
+
+def _described(span: Span, flat: Fields, kind: Kind | None, has_dropped: bool) -> Span:
+    """Return the span with all that its attributes say. `kind` is used if they name none."""
+    model = text(first(flat, *_MODELS))
+    total = {"total": flat.get("llm.usage.total_tokens")}
+    usage = usage_in(total | under(flat, "llm.token_count.") | under(flat, "gen_ai.usage."))
+    if usage and (tier := text(first(flat, *_TIERS))):
+        usage = replace(usage, context={"service_tier": tier})
+    span = replace(
+        span,
+        kind=kind_in(flat) or kind or (Kind.CALL if model else Kind.STEP),
+        output=_output(flat),
         model=model,
+        provider=provider_in(flat),
         usage=usage,
         cost_usd=_cost(flat),
         reply_id=text(flat.get("gen_ai.response.id")),
-        failed=status == 2 or "error" in text(status).lower() or "error.type" in flat,
+        failed=span.failed or "error.type" in flat,
+        trace_name=text(flat.get("langfuse.trace.name")),
     )
+    if span.kind is not Kind.TOOL:
+        return replace(span, input=_input(flat, has_dropped))
+    given = next(filter(None, (data_in(rebuilt(flat, x)) for x in _ARGUMENTS)), None)
+    return replace(span, name=tool_in(flat) or span.name.removeprefix("execute_tool "), input=given)
+
+
+def _input(flat: Fields, has_dropped: bool) -> Said | None:
+    """Return the fullest record of the input.
+
+    An SDK keeps 128 attributes of a span. A long chat that takes some for each message loses
+    turns to that limit, while a copy in a single attribute stays whole.
+    """
+    found = []
+    for name in _INPUTS:
+        if said := input_in(rebuilt(flat, name)):
+            is_spread = name in ("llm.input_messages", "gen_ai.prompt") and name not in flat
+            found.append(said._replace(is_cut=has_dropped and is_spread and _turns(said) > 1))
+    return max(found, key=lambda x: (_turns(x) > 1, not x.is_cut, _turns(x)), default=None)
+
+
+def _turns(said: Said) -> int:
+    return len(said.value) if isinstance(said.value, list) else 1
+
+
+def _output(flat: Fields) -> Said | None:
+    said = next(filter(None, (output_in(rebuilt(flat, x)) for x in _OUTPUTS)), None)
+    if uses := calls_in(first(flat, "ai.response.toolCalls", "gen_ai.output")):
+        said = answer_in(Message("assistant", text(flat.get("ai.response.text")), uses))
+    return agents_result_in(flat) or said or output_in(flat.get("gen_ai.output"))
 
 
 def _id(given: Any, digits: int) -> str:
@@ -102,6 +206,8 @@ def _plain(value: Any) -> Any:
     """Remove OTLP's wrapping, in which each value is under the name of its type."""
     if not isinstance(value, dict):
         return value
+    if isinstance(number := value.get("intValue"), str) and number.lstrip("-").isdecimal():
+        return int(number)  # OTLP's JSON writes an integer as text.
     if "values" not in value:
         return _plain(next(iter(value.values()), None))
     if all("key" in each for each in value["values"]):
@@ -109,18 +215,20 @@ def _plain(value: Any) -> Any:
     return [_plain(each) for each in value["values"]]
 
 
-def _from_events(fields: Fields) -> Fields:
+def _from_events(events: Any) -> Fields:
     """Return the messages in a span's events, where earlier `gen_ai` conventions keep them."""
     found: Fields = {}
-    for event in fields.get("events") or ():
+    for event in events:
         name, flat = text(event.get("name")), _attributes(event)
         body = mapping(flat.get("gen_ai.event.content")) or flat
         if name == "gen_ai.choice":
             message = decoded(rebuilt(body, "message") or body)
             turn = message if isinstance(message, dict) else {"content": message}
-            found["events.output"] = {"role": "assistant"} | turn
+            if not amount(body.get("index")):  # Only the first choice is read.
+                found["events.output"] = {"role": "assistant"} | turn
         elif name.startswith("gen_ai.") and name.endswith(".message"):
-            found.setdefault("events.input", []).append({"role": name.split(".")[1]} | body)
+            turn = {"role": name.split(".")[1], "content": rebuilt(body, "content")}
+            found.setdefault("events.input", []).append(turn | body)
         elif name.startswith("gen_ai."):
             found |= flat
     return found

@@ -13,6 +13,7 @@ UNITEMISED = "unitemised_tokens"
 """Tokens that are in the total but in no other count. They were paid for at an unknown rate."""
 
 ABSURD = 10**12  # A count this large is taken to be corrupt.
+_MEDIA = ("text", "audio", "image")
 # The first pattern that a count's name matches gives its unit. "" means that it is ignored.
 _UNITS = {
     "input_tokens": r"^(input|prompt)(tokens?(count)?)?$",
@@ -20,10 +21,14 @@ _UNITS = {
     "total": r"^total(tokens?(count)?)?$",
     "": r"cost|miss|uncached",
     "cache_write_tokens": r"cache.*(creat|writ)",
+    **{f"cache_{kind}_read_tokens": f"cache.*{kind}|{kind}.*cache" for kind in _MEDIA},
     "cache_read_tokens": r"cache",
     "output_reasoning_tokens": r"reasoning|thought",
-    "input_audio_tokens": r"(input|prompt).*audio",
-    "output_audio_tokens": r"(output|completion).*audio",
+    **{
+        f"{side}_{kind}_tokens": f"({words}).*{kind}|{kind}.*({words})"
+        for side, words in (("input", "input|prompt"), ("output", "output|completion"))
+        for kind in ("audio", "image")
+    },
 }
 _PARTS = {
     "input": ("cache_read_tokens", "cache_write_tokens"),
@@ -44,6 +49,9 @@ def usage_in(named: Fields, parts_are_apart: bool = False) -> Usage | None:
     for name, number in numbers.items():
         if unit := _unit(name):
             counts[unit] = max(number, counts.get(unit, 0))
+    if cached := sum(counts.get(f"cache_{kind}_read_tokens", 0) for kind in _MEDIA):
+        counts["cache_read_tokens"] = max(cached, counts.get("cache_read_tokens", 0))
+    counts.pop("cache_text_read_tokens", None)  # Text is whatever is left over.
     total = counts.pop("total", 0)
     rest = total - counts.get("input_tokens", 0) - counts.get("output_tokens", 0)
     parts = {side: sum(counts.get(unit, 0) for unit in units) for side, units in _PARTS.items()}

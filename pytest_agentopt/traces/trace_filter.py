@@ -1,0 +1,34 @@
+"""Picks the traces to import, by their name and their time."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from pytest_agentopt.traces.span import Skipped
+from pytest_agentopt.traces.tree import Tree
+
+
+class TraceFilter(NamedTuple):
+    """The traces that are wanted. Its times are in seconds since the epoch."""
+
+    names: Sequence[str] = ()  # Each is a name or a pattern. With none, any name will do.
+    since: float | None = None
+    until: float | None = None
+
+    def check(self, tree: Tree) -> None:
+        """Raise `Skipped` if the trace is not wanted."""
+        if self.names and not any(_fits(tree.name, each) for each in self.names):
+            raise Skipped(f"named {tree.name!r}" if tree.name else "no name to match with --name")
+        if self.since is None and self.until is None:
+            return
+        if (start := tree.start) is None:
+            raise Skipped("no time to compare with --since or --until")
+        if self.since is not None and start < self.since:
+            raise Skipped("before --since")
+        if self.until is not None and start >= self.until:
+            raise Skipped("not before --until")
+
+
+def _fits(name: str, pattern: str) -> bool:
+    """Match in any letter case. Brackets are plain text, since spans' names often have them."""
+    return fnmatchcase(name.casefold(), pattern.strip().casefold().replace("[", "[[]"))
