@@ -122,6 +122,8 @@ def test_a_chat_that_lost_attributes_is_read_from_its_copy_or_skipped(run_import
     for more in ({}, {"input.value": copy[:999]}):
         result = run_import([span("a", "", kept | more, droppedAttributesCount=40)])
         assert "Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT" in result.said
+    full = {"trace_id": "t", "span_id": "a", "attributes": kept | {"x": 1, "y": 2}}
+    assert "cut its chat short" in run_import([full]).said
 
 
 def wrapped(value):

@@ -55,7 +55,7 @@ def read(path: Path, data: bytes) -> base.Lines:
     unclear = _fill_merged(padded, merged) if padded else {}
     for line, row in records_of(sheet_of(padded, path, separator=""), path):
         if line in unclear:
-            cause = f"the merged cells {unclear[line]} are not within one column's rows"
+            cause = f"the merged cells {unclear[line]} span columns or include the header"
             raise base.bad_line(path, line, f"{cause}. Unmerge them")
         yield line, row
 

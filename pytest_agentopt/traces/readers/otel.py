@@ -59,6 +59,7 @@ _KINDS = {
     **dict.fromkeys(("guardrail", "evaluator"), Kind.CHECK),
 }
 _LOG_FIELDS = {"timeunixnano", "observedtimeunixnano", "severitynumber"}
+_MOST_ATTRIBUTES = 128  # An SDK keeps this many on a span, unless it is told otherwise.
 _WHOLE_CALL = "gen_ai.client.inference.operation.details"
 
 
@@ -82,7 +83,9 @@ def read(record: Fields) -> Span | None:
     )
     dropped = first(fields, "droppedattributescount") or flat.get("otel.dropped_attributes_count")
     column = _KINDS.get(text(fields.get("spankind")).lower())  # A table of spans has this.
-    return _described(span, flat, column, bool(amount(dropped)))
+    # The console exporter does not count what was dropped, but a span that is full shows it.
+    is_full = len(mapping(fields.get("attributes"))) == _MOST_ATTRIBUTES
+    return _described(span, flat, column, bool(amount(dropped)) or is_full)
 
 
 def read_log(record: Fields) -> Span | None:
@@ -158,8 +161,8 @@ def _described(span: Span, flat: Fields, kind: Kind | None, has_dropped: bool) -
 def _input(flat: Fields, has_dropped: bool) -> Said | None:
     """Return the fullest record of the input.
 
-    An SDK keeps 128 attributes of a span. A long chat that takes some for each message loses
-    turns to that limit, while a copy in a single attribute stays whole.
+    A long chat that takes attributes for each message loses turns to the limit on attributes,
+    while a copy in a single attribute stays whole.
     """
     found = []
     for name in _INPUTS:
