@@ -52,6 +52,7 @@ class Span:
     failed: bool = False
     label: str = ""  # The datapoint's id, where that is not `trace`.
     trace_name: str = ""  # The name of the whole trace, if this record gives it.
+    begins_a_task: bool = False  # It is the first call of a task, in a log that has no traces.
 
     @property
     def tokens(self) -> tuple[int | None, int | None]:

@@ -17,7 +17,10 @@ _CREDENTIAL_NAME = re.compile(
     r"(^|[-_])(authorization|auth|(api)?key|token|secret|password|sig(nature)?|cookie)$", re.I
 )
 _VARIABLE_ENDINGS = ("_KEY", "_TOKEN", "_SECRET", "_KEY_ID", "_PASSWORD", "_TOKEN_BEDROCK")
-URL_PASSWORD = re.compile(r"""(?P<start>://[^\s:/@"']*:)(?P<password>[^\s/"']+)(?=@)""")
+# The lookahead spares a port and a query, as in `http://shop:8080?mail=a@b.c`.
+URL_PASSWORD = re.compile(
+    r"""(?P<start>://[^\s:/@"']*:)(?!\d+\?\w+=)(?P<password>[^\s/"']+)(?=@)"""
+)
 _AWS_KEY_ID = re.compile(r"Credential=([^/]+)/")
 
 # For each key's variable, these are the others that an SDK accepts in its place.

@@ -41,6 +41,7 @@ def test_a_secret_is_masked_and_the_words_round_it_stay(secret, written):
         "Order 4111222233334444555 has shipped.",
         "Track ASIA-PACIFIC-WAREHOUSE-0042 and ASIAPACIFICWAREHOUSE0042.",
         "See https://example.test:8443/docs/a-very-long-path-to-a-page?user=a@example.test",
+        "See http://shop:8080?mail=a@example.test",
         "I forgot my password: can you reset it?",
         "The id is 123e4567-e89b-12d3-a456-426614174000, in task-management-for-beginners.",
         "commit 3e88d64f1c2b4a5d6e7f8091a2b3c4d5e6f70812",

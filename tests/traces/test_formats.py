@@ -131,8 +131,9 @@ def test_the_logged_steps_of_a_tool_loop_are_one_datapoint(run_import):
     use = {"id": "c1", "type": "function", "function": {"name": "find", "arguments": "{}"}}
     asks = {"role": "assistant", "tool_calls": [use]}
     result = {"role": "tool", "tool_call_id": "c1", "content": "shelf"}
-    row = run_import([logged(answered=asks), logged(later=[asks, result])]).row
-    assert (row["output"], *counts(row)) == ("Here.", 2, 200, 20)
+    loop = [logged(answered=asks), logged(later=[asks, result])]
+    rows = run_import(loop * 3).rows  # Some servers give every first tool call the same id.
+    assert [(row["output"], *counts(row)) for row in rows] == [("Here.", 2, 200, 20)] * 3
 
 
 def test_messages_whose_text_was_withheld_are_no_input(run_import):

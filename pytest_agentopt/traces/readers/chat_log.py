@@ -56,6 +56,7 @@ def read(record: Fields) -> Span | None:
     call = digest(request, given, own_id, start)
     url = text(fields.get("url") or mapping(fields.get("request")).get("url")).partition("?")[0]
     task = text(fields.get("traceid")) or _tool_loop_id(messages, request, events)
+    goes_on = fields.get("traceid") or (task and task == _tool_loop_id(messages, request, []))
     return Span(
         task or call,
         call,
@@ -70,6 +71,7 @@ def read(record: Fields) -> Span | None:
         failed=bool(reading.error or fields.get("error")) or (amount(status) or 0) >= 400,
         label=text(fields.get("traceid") or own_id or head.get("id")),
         trace_name=text(first(fields, "tracename", "name")),
+        begins_a_task=not goes_on,
     )
 
 
