@@ -1,11 +1,11 @@
 """Finds the fallbacks that score well enough to be served without anyone asking for failover."""
 
 from collections.abc import Sequence
-from statistics import fmean
 
 from pytest_agentopt.core.objective import ROUNDING
 from pytest_agentopt.core.problem import Combo
 from pytest_agentopt.core.statistics import THIN
+from pytest_agentopt.decision.paired import Results, pair
 from pytest_agentopt.decision.result import Conclusion
 
 
@@ -20,17 +20,16 @@ def within_tolerance(conclusion: Conclusion, fallbacks: Sequence[Combo]) -> list
     if not fallbacks:
         return []
     if current and not current.is_gone:
-        reference = current.table.sound_outcomes(current.combo)
+        reference = Results(current.table.trials_of(current.combo), ())
     else:
         most = max(each.datapoints for each in search.combos)
         best = next(each for each in search.combos if each.datapoints >= THIN * most)
-        reference = search.table.sound_outcomes(best.combo)
+        reference = Results(search.table.trials_of(best.combo), ())
 
     def looks_good(combo: Combo) -> bool:
-        own = search.table.sound_outcomes(combo)
-        shared = own.keys() & reference.keys()
-        losses = [(reference[id_].score or 0.0) - (own[id_].score or 0.0) for id_ in shared]
-        is_measured = bool(losses) and len(losses) >= THIN * len(reference)
-        return is_measured and fmean(losses) <= search.problem.objective.tolerance + ROUNDING
+        paired = pair(reference, Results(search.table.trials_of(combo), ()), search.problem)
+        if paired is None or len(paired.ids) < THIN * len(reference.outcomes):
+            return False
+        return paired.mean_loss <= search.problem.objective.tolerance + ROUNDING
 
     return list(filter(looks_good, fallbacks))

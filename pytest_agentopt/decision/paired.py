@@ -60,11 +60,13 @@ class Paired:
     output_pairs: Callable[[], list[OutputPair]] = list
 
     @property
+    def mean_loss(self) -> float:
+        """Return the best estimate of the mean loss, which labels correct if there are any."""
+        return self.by_labels.loss.mean if self.by_labels else float(self.losses.mean())
+
+    @property
     def mean_net_loss(self) -> float:
-        """Return the best estimate of the mean net loss, which labels correct if there are any."""
-        if self.by_labels:
-            return self.by_labels.loss.mean + float(self.penalties.mean())
-        return float(self.net_losses.mean())
+        return self.mean_loss + float(self.penalties.mean())
 
     @property
     def net_losses(self) -> Floats:

@@ -95,6 +95,7 @@ def rebase(
             reasons += why.must_pass(failing, ())
     has_dropped = bool(pairing) and _is_plain_drop(comparison.judged()[0], limits.alpha)
     accepts_a_fall = accepts_a_fall or has_dropped or mode == "accept" or phase != "baseline"
+    accepts_a_fall = accepts_a_fall or pairing.has_another_grader  # Its scale is a new one.
     fall = whole_fall(pairing, limits.max_score_drop, limits.alpha, without=pairing.edited)
     if fall and fall.regressed and not accepts_a_fall:
         reasons.append(why.whole_fall(fall))

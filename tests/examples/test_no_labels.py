@@ -7,6 +7,7 @@ import shlex
 import sys
 
 import pytest
+import yaml
 
 from pytest_agentopt.cli.main import main
 from tests.support.project import said
@@ -34,4 +35,7 @@ def test_traces_lead_to_a_choice_that_labels_correct(copy_example, pytester, mon
 
     assert chosen == [{"agent": "simulated-small"}, {"agent": "simulated-medium"}]
     assert "no person has checked it" in reports[0]
-    assert "60 labels" in reports[1]
+    assert "By 60 labels, agent=simulated-small scores -" in reports[1]
+    assert "points by the labels, 54x cheaper" in reports[1]
+    locked = yaml.safe_load((folder / "agentopt.lock.yaml").read_text())["evals"]["test_support"]
+    assert locked["failover_only"] == [{"agent": "simulated-small"}]

@@ -149,6 +149,16 @@ def test_a_gate_gives_the_judges_reason_and_notices_a_new_rubric(project):
     assert project.run("--agentopt-gate").ret == 0
 
 
+def test_a_stricter_rubric_is_not_remembered_as_a_fall(project):
+    write(project)
+    judged(project)
+    project.search()
+    write(project, rubric="It answers politely.")
+    judged(project, lambda x: '{"pass": false}' if "question 1" in x.prompt else verdict(x))
+    assert project.run("--agentopt-rebase").ret == 0
+    assert "chosen_scores" not in (project.path / "agentopt.lock.yaml").read_text()
+
+
 TOOLS = """
 from pytest_agentopt import Draft
 

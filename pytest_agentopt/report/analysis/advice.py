@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import ceil
+from statistics import fmean
 
 from pytest_agentopt.core.text import cost_change, count, described, percent, points, usd
 from pytest_agentopt.decision.change import ProposedSwitch, Stake
@@ -90,7 +91,8 @@ class AdviceText:
         """
         subject = self.decision.subject
         said = (
-            f"It scores {points(subject.score_change)} points from "
+            f"{'By the grader alone, it' if subject.label_count else 'It'} scores "
+            f"{points(subject.score_change)} points from "
             f"{percent(subject.current_score)}, on {count(subject.datapoints, 'datapoint')}."
         )
         by_eval = map(subject.of_eval, range(len(subject.stakes)))
@@ -183,6 +185,8 @@ class AdviceText:
             yield "Its costs vary so much that the saving itself could be luck."
         elif strict := next((each for each in subject.stakes if not each.tolerance), None):
             yield f"No number of datapoints proves a tie{_where(subject, strict)}. Give tolerance=."
+        elif subject.label_count:
+            yield "More labels could settle it. To add some, run: agentopt label"
 
     def _further_saving(self) -> Iterator[str]:
         if challenger := self.decision.challenger:
@@ -227,7 +231,8 @@ def _cost_of_a_task(change: ProposedSwitch) -> str:
 def _figures(change: ProposedSwitch) -> str:
     ours, theirs = change.cost_usd, change.current_cost_usd
     cost = "an unknown cost" if ours is None or theirs is None else cost_change(ours, theirs)
-    return f"{points(change.score_change)} points, {cost}"
+    score = 0.0 - fmean(each.paired.mean_loss for each in change.stakes)
+    return f"{points(score)} points{' by the labels' * bool(change.label_count)}, {cost}"
 
 
 def _interval(low: float, high: float) -> str:
