@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from pytest_agentopt import apply, fit_router, load_policy, locked, replay
+from pytest_agentopt.grading.labels import ToLabel, read_labels
 from pytest_agentopt.store.trials import TrialStore
 from tests.support.project import question_number, said
 
@@ -93,3 +94,10 @@ def test_a_lockfile_with_mends_is_gated_and_served(project, ask, server):
     mended = {"model": "medium", "max_completion_tokens": 4096, "reasoning_effort": "none"}
     for body in (project.provider.requests[0].body, server.answers[0].body):
         assert {name: body[name] for name in body if name != "messages"} == mended
+
+
+def test_labels_still_belong_to_their_outputs():
+    labels = read_labels(HERE / "labels_1/agentopt.labels.jsonl", "test_support")
+    asked = ("test_support", "22".zfill(32), "Where is order 1033?")
+    right, wrong = (ToLabel(*asked, f"Expect it in {days} days.").id for days in (6, 11))
+    assert (len(labels), labels[asked[1]]) == (2, {right: True, wrong: False})
