@@ -55,7 +55,7 @@ class Paired:
     rerun_usd: float | None  # What running both on one more datapoint would cost.
     is_same: bool  # Both choices are one and the same in this eval.
     by_labels: Correction | None = None
-    by_a_judge: bool = False  # Whether a `Judge` graded the new choice.
+    by_a_judge: bool = False  # Whether a model graded the new choice.
     # This lists the pairs of outputs. It is a function because most callers never need them.
     output_pairs: Callable[[], list[OutputPair]] = list
 

@@ -123,8 +123,7 @@ class TrialFixture(TrialRecorder):
         asked, answered = (self._redact("\n\n".join(each))[:_LONGEST_TEXT] for each in texts)
         reason = self._for_report(" ".join(filter(None, (each.reason for each in grades))))
         digests = frozenset(_digest_of(each.grader) for each in grades)
-        by_a_judge = any(isinstance(each.grader, Judge) for each in grades)
-        return Graded(asked, answered, reason, digests, by_a_judge)
+        return Graded(asked, answered, reason, digests, self.grading.asked_a_model)
 
 
 def _arguments_for(function: Any, case: dict[str, Any]) -> dict[str, Any]:

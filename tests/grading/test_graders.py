@@ -139,7 +139,7 @@ def test_a_gate_gives_the_judges_reason_and_notices_a_new_rubric(project):
     project.search()
     judged(project, agent=lambda request: "no idea")
     worse = ["--agentopt-gate", "--agentopt-cache=refresh"]
-    assert "q0: its grader says: It gives <b>up</b>." in said(project.run(*worse))
+    assert ": the grader says: It gives <b>up</b>." in said(project.run(*worse))
     assert "gives <b>up" not in said(project.run(*worse, "--agentopt-no-outputs"))
 
     write(project, rubric="It answers politely.")

@@ -162,10 +162,13 @@ def quoted(verdict: Verdict) -> Iterator[tuple[str, str, Sequence[str], str]]:
     """Yield the subject, text, quotes and command of each explanation that quotes the agent."""
     for each in verdict.explanations:
         yield listed(each.datapoints, _MOST_IDS), each.text, each.quotes, each.command
-    worse = [each for each in verdict.flips if each.reason and each.after < each.before]
-    for flip in () if verdict.passed else worse[:_MOST_REASONS]:
-        quote = excerpt(flip.reason, _LONGEST_PROMPT)
-        yield flip.datapoint, "its grader says:", [quote], rerun_command(flip.rerun_id)
+    by_reason: dict[str, list[Flip]] = {}
+    for flip in () if verdict.passed else verdict.flips:
+        if flip.reason and flip.after < flip.before:
+            by_reason.setdefault(excerpt(flip.reason, _LONGEST_PROMPT), []).append(flip)
+    for reason, flips in list(by_reason.items())[:_MOST_REASONS]:
+        ids = listed([each.datapoint for each in flips], _MOST_IDS)
+        yield ids, "the grader says:", [reason], rerun_command(flips[0].rerun_id)
     is_explained = any("prompt in" in each.text for each in verdict.explanations)
     for new in () if verdict.passed or is_explained else verdict.new_prompts:
         command = shlex.join(["agentopt", "show", new.rerun_id])

@@ -1,8 +1,12 @@
 const clipped = (...text) => el("div", { className: "clip" }, ...text);
-const gist = (data, trial) => trial.output || trial.message || (repliesOf(data, trial).at(-1)?.[1] ?? "");
+// A trial that has both an output and a failure, such as a judge's reason, shows one below the other.
+const gist = (data, trial) =>
+  trial.output && trial.message
+    ? el("div", {}, clipped(trial.output), el("div", { className: "clip soft" }, trial.message))
+    : clipped(trial.output || trial.message || (repliesOf(data, trial).at(-1)?.[1] ?? ""));
 const gistColumns = (data, trialOf) =>
   data.texts.length > 1
-    ? [{ title: "Output or failure", show: (row) => (trialOf(row) ? clipped(gist(data, trialOf(row))) : ""), className: "text" }]
+    ? [{ title: "Output or failure", show: (row) => (trialOf(row) ? gist(data, trialOf(row)) : ""), className: "text" }]
     : [];
 
 function comboPicker(host, title, data, index, onpick) {
