@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from pytest_agentopt.runtime.swap.candidates import Draft as Draft
     from pytest_agentopt.runtime.swap.candidates import Escalate as Escalate
     from pytest_agentopt.runtime.swap.candidates import Model as Model
+    from pytest_agentopt.runtime.task_log import record_score as record_score
     from pytest_agentopt.script.selector import ModelSelector as ModelSelector
     from pytest_agentopt.search.replay import replay as replay
     from pytest_agentopt.search.selectors.base import Selector as Selector
@@ -46,6 +47,7 @@ _HOMES = {
     "fit_router": "policies.from_table",
     "load_policy": "runtime.policy.policy",
     "locked": "runtime.locked",
+    "record_score": "runtime.task_log",
     "replay": "search.replay",
 }
 

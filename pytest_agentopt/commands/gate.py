@@ -12,7 +12,7 @@ from pytest_agentopt.core.flakiness import has_passed
 from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.core.trial_table import TrialTable
 from pytest_agentopt.gate.locked_run import as_it_is_served
-from pytest_agentopt.gate.locking.challenger import accepted
+from pytest_agentopt.gate.locking.challenger import accepted, evidence_note
 from pytest_agentopt.gate.locking.update import what_changed
 from pytest_agentopt.gate.rebase import rebase
 from pytest_agentopt.gate.run import run_gate
@@ -58,7 +58,7 @@ def run(command: Command, rounds: Rounds, history: History) -> CommandResult:
     report = replace(command.report(own_rounds, verdict=verdict, failure=said), problem=problem)
     if entry and settings.mode == "accept" and settings.lock_path:
         notes = what_changed(command.locked, entry, settings.lock_path.name)
-        report = replace(report, lock_notes=list(notes))
+        report = replace(report, lock_notes=[*notes, evidence_note(entry)])
     return CommandResult(report, entry)
 
 

@@ -7,7 +7,7 @@ labels are text.
 
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
 from tempfile import gettempdir
@@ -19,6 +19,7 @@ from pytest_agentopt.core.statistics import known_mean
 from pytest_agentopt.gate.baseline import Baseline, significant
 from pytest_agentopt.gate.baseline_yaml import baseline_from_yaml, baseline_to_yaml
 from pytest_agentopt.gate.merge import has_conflict
+from pytest_agentopt.production.expected import Expected
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.files import write_atomically
 from pytest_agentopt.runtime.lockfile import LockedChoice, choices_in, read_document
@@ -43,6 +44,7 @@ class LockEntry(LockedChoice):
     challenger_document: Mapping[str, Any] | None = field(default=None, compare=False)
     # The eval's group, so that a later search notices a member that it did not collect.
     group: str = ""
+    expected: Expected = field(default_factory=Expected)
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,7 @@ def update_lock(
     with _one_writer(path):
         document = resolved if resolved and has_conflict(path) else read_document(path)
         before = _lock_from(document).evals
+        entries = _with_one_last_switch(before, entries)
         evals = {**document.part("evals")}
         baselines = {**document.part("baselines")}
         _write_policies(path, entries)
@@ -85,6 +88,19 @@ def update_lock(
         for file in _policy_files(before.values()) - _policy_files(after):
             with suppress(OSError):
                 path.with_name(file).unlink()
+
+
+def _with_one_last_switch(
+    before: Mapping[str, LockEntry], entries: Mapping[str, LockEntry]
+) -> dict[str, LockEntry]:
+    """Forget the older switches of a group that switches now, as a rollback undoes them all."""
+    switched = {name for name, x in entries.items() if x.combo != before.get(name, x).combo}
+    groups = {entries[name].group for name in switched} - {""}
+    return dict(entries) | {
+        name: replace(entry, expected=replace(entry.expected, previous=None))
+        for name, entry in {**before, **entries}.items()
+        if entry.group in groups and name not in switched
+    }
 
 
 def _policy_files(entries: Iterable[LockEntry]) -> set[str]:
@@ -117,8 +133,9 @@ def _lock_from(document: Section) -> Lock:
     for name, choice in choices_in(document).items():
         measured = document.part("baselines").part(name)
         baseline = baseline_from_yaml(measured) if measured else None
-        group = str(document.part("evals").part(name).get("group") or "")
-        entries[name] = LockEntry(**vars(choice), baseline=baseline, group=group)
+        own = document.part("evals").part(name)
+        group, expected = str(own.get("group") or ""), Expected.from_plain(own.part("production"))
+        entries[name] = LockEntry(**vars(choice), baseline=baseline, group=group, expected=expected)
     return Lock(entries)
 
 
@@ -131,7 +148,7 @@ def _entry_to_yaml(entry: LockEntry, before: Mapping[str, Any]) -> dict[str, Any
         "challenger_policy": entry.challenger_policy and entry.challenger_policy._asdict(),
         "fallbacks": [entry.typed(each) for each in entry.fallbacks],
         "failover_only": [entry.typed(each) for each in entry.failover_only],
-        "measured": entry.baseline and _summary(entry.baseline),
+        "measured": entry.baseline and _is_of(entry.baseline, entry) and _summary(entry.baseline),
         "swap": {role: swap.as_plain() for role, swap in entry.swaps.items()},
         "children": entry.children,
         "mends": {
@@ -139,11 +156,21 @@ def _entry_to_yaml(entry: LockEntry, before: Mapping[str, Any]) -> dict[str, Any
             for role, by_model in entry.mends.items()
         },
         "own_models": OneLine(entry.own_models),
+        "production": entry.expected.as_plain(),
     }
     others = {key: value for key, value in before.items() if key not in ("combo", *parts)}
     # An empty challenger is the agent as it stands, so it is written too.
     given = {key: x for key, x in parts.items() if x or (key, x) == ("challenger", {})}
     return {"combo": entry.typed(entry.combo)} | given | others
+
+
+def _is_of(baseline: Baseline, entry: LockEntry) -> bool:
+    """Return whether the baseline is of what the entry serves. After a rollback, it is not."""
+    served = {} if entry.is_as_it_stands else entry.combo
+    return (baseline.combo, baseline.policy) == (
+        served,
+        entry.policy.sha256 if entry.policy else "",
+    )
 
 
 def _summary(baseline: Baseline) -> dict[str, Any]:

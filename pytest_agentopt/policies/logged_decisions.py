@@ -1,14 +1,12 @@
 """Reads a decision log from production, for a policy to be fitted on."""
 
-import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from pytest_agentopt.runtime.errors import AgentoptError
-from pytest_agentopt.runtime.policy.decision_log import VERSION
+from pytest_agentopt.policies.log_lines import bad_line, fraction, records_in
 
 _MOST_DECISIONS_USED = 20_000
 Labels = frozenset[tuple[str, str]]
@@ -72,54 +70,23 @@ def read_log(path: Path) -> DecisionLog:
     decisions: dict[str, LoggedDecision] = {}
     feedback: list[tuple[str, bool, Labels | None, float]] = []
     torn = 0
-    for number, record in _records(path):
+    for number, record in records_in(path):
         if record is None:
             torn += 1
             continue
         try:
             if record["event"] == "decision":
                 decisions[record["id"]] = _decision(record)
-            else:
+            elif record["event"] not in ("task", "call"):
                 feedback.extend(_feedback(record))
         except (AttributeError, KeyError, TypeError, ValueError) as error:
-            raise AgentoptError(
-                f"{path}, line {number}: not a decision, an outcome or a correction "
-                f"({type(error).__name__}: {error}). Remove the line."
-            ) from error
+            raise bad_line(path, number, error) from error
     # Feedback is applied last, since logs from several machines may be joined in any order.
     # The sort is stable, and puts corrections last so that they override outcomes.
     for decision_id, _, combo, score in sorted(feedback, key=itemgetter(1)):
         if decision := decisions.get(decision_id):
             decision.scores[combo or decision.served] = score
     return DecisionLog([each for each in decisions.values() if each.scores], torn)
-
-
-def _records(path: Path) -> Iterator[tuple[int, dict[str, Any] | None]]:
-    """Yield each line's number and record, which is None where a crash cut the line short."""
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            for number, line in enumerate(file, start=1):
-                if text := line.strip().strip("\0"):
-                    yield number, _record(text, f"{path}, line {number}")
-    except (OSError, UnicodeError) as error:
-        raise AgentoptError(f"cannot read the decision log {path}: {error}") from error
-
-
-def _record(line: str, where: str) -> dict[str, Any] | None:
-    try:
-        record = json.loads(line)
-    except (ValueError, RecursionError):
-        if '{"version"'.startswith(line[:10]):
-            return None
-        record = None
-    if not isinstance(record, dict) or not isinstance(record.get("version"), int):
-        raise AgentoptError(f"{where}: not a decision log. Give the file that `with_log` wrote.")
-    if record["version"] > VERSION:
-        raise AgentoptError(
-            f"{where}: the log has format version {record['version']}, and this release reads "
-            f"up to {VERSION}. Upgrade pytest-agentopt."
-        )
-    return record
 
 
 def _decision(record: Mapping[str, Any]) -> LoggedDecision:
@@ -131,7 +98,7 @@ def _decision(record: Mapping[str, Any]) -> LoggedDecision:
         served=_labels(record["combo"]),
         explored=bool(record["explored"]),
         chances={
-            _labels(each["combo"]): _fraction(each["probability"])
+            _labels(each["combo"]): fraction(each["probability"])
             for each in record.get("options", ())
         },
         attempts={
@@ -152,16 +119,10 @@ def _feedback(record: Mapping[str, Any]) -> Iterator[tuple[str, bool, Labels | N
     """
     is_correction = {"outcome": False, "correction": True}[record["event"]]
     combo = _labels(record["combo"]) if record.get("combo") else None
-    yield record["id"], is_correction, None if is_correction else combo, _fraction(record["score"])
+    yield record["id"], is_correction, None if is_correction else combo, fraction(record["score"])
     if is_correction and combo:
         yield record["id"], True, combo, 1.0
 
 
 def _labels(by_role: Mapping[str, str]) -> Labels:
     return frozenset(by_role.items())
-
-
-def _fraction(value: float) -> float:
-    if not 0 <= value <= 1:
-        raise ValueError(f"{value} is not from 0 to 1")
-    return float(value)

@@ -2,15 +2,24 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
+from pytest_agentopt.runtime import canary as canaries
 from pytest_agentopt.runtime.errors import AgentoptError, unknown_name
 from pytest_agentopt.runtime.locked import find_lock, from_lock, version_of
 from pytest_agentopt.runtime.lockfile import LockedChoice
 from pytest_agentopt.runtime.log import warn_once
+from pytest_agentopt.runtime.served_task import (
+    CallLines,
+    ServedTask,
+    TaskLine,
+    labels,
+    mark_the_span,
+)
 from pytest_agentopt.runtime.swap import install
 from pytest_agentopt.runtime.swap.candidates import Candidate, Escalate, Model, name_of
 from pytest_agentopt.runtime.swap.context import (
@@ -25,6 +34,7 @@ from pytest_agentopt.runtime.swap.failed_streams import ResponseFailedError
 from pytest_agentopt.runtime.swap.mends import Mend
 from pytest_agentopt.runtime.swap.step import Step
 from pytest_agentopt.runtime.swap.task import Task, keys_for
+from pytest_agentopt.runtime.task_log import LogPath
 from pytest_agentopt.wire.formats.base import WireFormat
 from pytest_agentopt.wire.formats.registry import BUILT_IN, EMBEDDINGS
 
@@ -39,13 +49,25 @@ def apply(
     when: When | Mapping[str, When] | None = None,
     combo: Mapping[str, Any] | None = None,
     formats: Iterable[WireFormat] = (),
+    log: LogPath | None = None,
+    text: str | None = None,
+    canary: float | None = None,
+    key: canaries.Key = None,
 ) -> "Applied":
     """Swap calls as the eval's were: all of them after `start()`, or one task's inside `with`.
 
     `path` is as for `locked`. `when` is a locked `Escalate`'s function, or one for each role.
     `combo` serves in place of the locked one. `formats` are those that a plugin gave the eval.
+
+    `log` gets a line for each task, with the task's input if `text` gives it. `canary` is the share
+    of tasks that get the lockfile's challenger, and tasks with the same `key` get the same combo.
     """
-    return Applied(name, path, combo, when, tuple(formats))
+    canaries.check_share(canary)
+    if canary and combo:
+        raise AgentoptError("give apply() a canary or a combo, but not both.")
+    if not isinstance(text, str | None):
+        raise AgentoptError(f"text takes the task's input as a str, not {type(text).__name__}.")
+    return Applied(name, path, combo, when, tuple(formats), _absolute(log), text, canary, key)
 
 
 @dataclass(eq=False)
@@ -54,6 +76,8 @@ class _AppliedTask(Task):
 
     combo: Mapping[str, Any] | None = None
     when: When | Mapping[str, When] | None = None
+    served: ServedTask | None = None
+    owns_its_line: bool = False  # If not, its block is a part of the task of a block round it.
     began_by: object = None  # The `Applied` whose block this is, until the block ends.
     # These generators' tasks were copied into the context, and leave it when this block ends.
     borrowed: Sequence[Task] = ()
@@ -78,11 +102,20 @@ class Applied:
     combo: Mapping[str, Any] | None = None
     when: When | Mapping[str, When] | None = None
     formats: Sequence[WireFormat] = ()
+    log: Path | None = None
+    text: str | None = None
+    canary: float | None = None
+    key: canaries.Key = None
     entry: LockedChoice | None = None  # If given, this is served in place of the lockfile's entry.
     on_stream: OnStream | None = None
 
     def start(self) -> None:
         """Apply the lock to every call of the process, until `stop`."""
+        if self.canary or self.text is not None:
+            raise AgentoptError(
+                "canary and text are for a task, and start() cannot tell tasks apart. Use "
+                f"ApplyMiddleware, or put each task inside `with apply({self.name!r}, ...):`."
+            )
         if not self._is_being_evaluated():
             started = _WholeProcess(self)
             install.install()
@@ -93,10 +126,10 @@ class Applied:
         if isinstance(started, _WholeProcess) and started.began_by is self:
             del STARTED[self.name]
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> ServedTask:
         task = self._new_task()
         task.began_by, task.generator = self, generator_entering(sys._getframe(1))
-        if task.roles or task.on_stream:
+        if task.roles or task.on_stream or task.call_log:
             install.install(for_a_generator=bool(task.generator))
         if task.generator:
             BOUND[task.generator] = (task, *BOUND.get(task.generator, ()))
@@ -104,8 +137,11 @@ class Applied:
             outer = blocks_here()
             task.borrowed = [each for each in outer if each not in APPLIED.get()]
             APPLIED.set((task, *outer))
+        assert task.served
+        mark_the_span(self.name, task.combo or {}, task.served.id)
+        return task.served
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object = None, error: object = None, traceback: object = None) -> None:
         if not (own := next((x for x in _tasks_here() if x.began_by is self), None)):
             return
         own.is_over, own.began_by = True, None
@@ -115,12 +151,16 @@ class Applied:
             BOUND[own.generator] = rest
         if own.swaps_children:
             install.gateway().revoke(own)
+        if own.served and own.owns_its_line:
+            if isinstance(error, Exception):  # A task that is cancelled has not failed.
+                own.served._line.error = type(error).__name__
+            own.served._line.end()
 
-    async def __aenter__(self) -> None:
-        self.__enter__()
+    async def __aenter__(self) -> ServedTask:
+        return self.__enter__()
 
     async def __aexit__(self, *exception: object) -> None:
-        self.__exit__()
+        self.__exit__(*exception)
 
     def _is_being_evaluated(self) -> bool:
         """Return whether this is a trial of the same eval, whose combo must override the lock."""
@@ -129,25 +169,56 @@ class Applied:
 
     def _new_task(self) -> _AppliedTask:
         if self._is_being_evaluated():
-            return _AppliedTask(self.name, {}, (), _warn)
+            line = TaskLine(self.name, None, {})
+            line.is_a_trial = True
+            return _AppliedTask(self.name, {}, (), _warn, served=ServedTask(self.combo or {}, line))
+        key = canaries.digest_of(self.name, self.key)
         if self.entry:
-            return self.task_for(self.entry)
-        return from_lock(self.name, self.path, "apply", lambda entry, _: self.task_for(entry))
+            return self._block_for(self.entry, key)
+        return from_lock(self.name, self.path, "apply", lambda x, _: self._block_for(x, key))
 
-    def task_for(self, entry: LockedChoice) -> _AppliedTask:
+    def _block_for(self, entry: LockedChoice, key: str) -> _AppliedTask:
+        """Return a block's task with its line, which is its own or that of a block round it."""
+        combo, outer = self.combo or None, _open_task(self.name)
+        details: dict[str, object] = {"key": key} if key else {}
+        if self.canary:
+            combo, of_canary = canaries.split(
+                self.name, entry, self.canary, key, lambda each: self.task_for(entry, each)
+            )
+            details |= of_canary
+        task = self.task_for(entry, combo)
+        combo = task.combo or {}
+        is_a_part = not (self.log or self.canary or (combo is self.combo and not self.entry))
+        if is_a_part and outer and outer.served:
+            task.served = outer.served
+        else:
+            line = TaskLine(self.name, _log_in_force(self.name, self.log), combo)
+            line.text, line.details, line.is_a_trial = self.text, details, bool(TRIAL.get())
+            typed = combo if combo is self.combo else entry.typed(labels(combo))
+            task.served, task.owns_its_line = ServedTask(typed, line), True
+            if outer and outer.served:
+                outer.served._line.is_optional = True
+        if (line := task.served._line).log:
+            task.call_log = line
+            line.details |= {"roles": list(task.roles)} if task.roles else {}
+        return task
+
+    def task_for(self, entry: LockedChoice, combo: Mapping[str, Any] | None) -> _AppliedTask:
         """Return a task that serves `entry`, with what it inherits from a block round it."""
-        name, combo, when = self.name, self.combo, self.when
-        if entry.combo and not entry.swaps and not self.entry:
+        name, when, outer = self.name, self.when, _open_task(self.name)
+        has_other_work = self.entry or self.log or self.canary is not None or outer
+        if entry.combo and not entry.swaps and not has_other_work:
             raise AgentoptError(
                 f"{name} has no swap, so there is nothing to apply. Its agent takes its models as "
                 f"arguments: get them with locked({name!r})."
             )
         formats = (*self.formats, *(STARTED[name].formats if name in STARTED else _FORMATS))
-        if outer := next((x for x in _tasks_here() if x.name == name and not x.is_over), None):
-            combo, when = combo or outer.combo, when or outer.when
+        if outer:
+            combo, when = outer.combo if combo is None else combo, when or outer.when
             formats = tuple(dict.fromkeys((*formats, *outer.formats)))
-        combo = combo or entry.combo
-        is_unchanged = entry.is_as_it_stands and entry.swaps.keys().isdisjoint(combo)
+        combo = entry.combo if combo is None else combo
+        may_be_unchanged = entry.is_as_it_stands or combo == entry.challenger
+        is_unchanged = may_be_unchanged and entry.swaps.keys().isdisjoint(combo)
         roles = {
             role: (swap.match, _with_function(role, _candidate(role, swap.candidates, combo), when))
             for role, swap in ({} if is_unchanged else entry.swaps).items()
@@ -177,13 +248,17 @@ class _WholeProcess:
         with suppress(OSError):  # The file is being replaced.
             if (version := version_of(self._file.stat())) != self._version:
                 self._task, self._version = self._read(), version
+        mark_the_span(self._task.name, self._task.combo or {})
         return self._task
 
-    def _read(self) -> Task:
+    def _read(self) -> _AppliedTask:
         return from_lock(self.began_by.name, self._file, "start", self._task_for)
 
-    def _task_for(self, entry: LockedChoice, file: object) -> Task:
-        task = self.began_by.task_for(entry)
+    def _task_for(self, entry: LockedChoice, file: object) -> _AppliedTask:
+        task = self.began_by.task_for(entry, self.began_by.combo or None)
+        if log := self.began_by.log:
+            combo, roles = labels(task.combo or {}), list(task.roles)
+            task.call_log = CallLines(log, {"eval": task.name, "combo": combo, "roles": roles})
         for role, (_, candidate) in task.roles.items():
             if isinstance(candidate, Escalate):
                 raise AgentoptError(
@@ -198,7 +273,7 @@ def serving(
     entry: LockedChoice | None,
     combos: Iterable[Mapping[str, Any]],
     on_stream: OnStream | None = None,
-) -> Callable[[Mapping[str, Any]], AbstractContextManager[None]]:
+) -> Callable[[Mapping[str, Any]], AbstractContextManager[object]]:
     """Return a function that gives the context manager to enter round a run of a combo.
 
     Each of `combos` is tried at once, so that one which cannot be served fails before it is needed.
@@ -210,8 +285,44 @@ def serving(
         return Applied(name, combo=combo, entry=entry, on_stream=on_stream)
 
     for each in combos:
-        applied(each)._new_task()
+        if not (block := applied(each))._is_being_evaluated():
+            block.task_for(entry, each or None)
     return applied
+
+
+@contextmanager
+def one_task(name: str, log: LogPath | None, text: str | None) -> Iterator[TaskLine]:
+    """Give the line of a task that runs several combos in turn, and swap nothing meanwhile.
+
+    Inside a block of the same eval it is that block's task, unless it has another `log`.
+    """
+    outer, log = _open_task(name), _absolute(log)
+    if outer and outer.served and log in (None, outer.served._line.log):
+        outer.served.text = outer.served.text if text is None else text
+        yield outer.served._line
+    elif found := _log_in_force(name, log):
+        with Applied(name, log=found, text=text, entry=LockedChoice({})) as task:
+            yield task._line
+    else:
+        yield TaskLine(name, None, {})
+
+
+def _log_in_force(name: str, own: Path | None) -> Path | None:
+    """Return the log for a new task: its own, a block's round it or `start`'s. Trials have none."""
+    if TRIAL.get():
+        return None
+    outer, started = _open_task(name), STARTED.get(name)
+    of_a_block = outer.served._line.log if outer and outer.served else None
+    of_the_process = started.began_by.log if isinstance(started, _WholeProcess) else None
+    return own or of_a_block or of_the_process
+
+
+def _absolute(log: LogPath | None) -> Path | None:
+    return Path(log).absolute() if log else None
+
+
+def _open_task(name: str) -> _AppliedTask | None:
+    return next((x for x in _tasks_here() if x.name == name and not x.is_over), None)
 
 
 def _tasks_here() -> Iterator[_AppliedTask]:

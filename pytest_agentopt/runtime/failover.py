@@ -5,12 +5,14 @@ from functools import partial
 from os import PathLike
 from typing import Any, TypeVar
 
-from pytest_agentopt.runtime.applying import serving
+from pytest_agentopt.runtime.applying import one_task, serving
 from pytest_agentopt.runtime.locked import from_lock
 from pytest_agentopt.runtime.lockfile import LockedChoice
 from pytest_agentopt.runtime.log import logger
+from pytest_agentopt.runtime.served_task import TaskLine
 from pytest_agentopt.runtime.steps import Steps, take, take_async
 from pytest_agentopt.runtime.swap.failed_streams import ResponseFailedError
+from pytest_agentopt.runtime.task_log import LogPath
 from pytest_agentopt.wire.blame import Fault, blame
 
 T = TypeVar("T")
@@ -26,14 +28,18 @@ def failover(
     *,
     first: dict[str, Any] | None = None,
     when: Callable[[Exception], bool] | None = None,
+    log: LogPath | None = None,
+    text: str | None = None,
 ) -> T:
     """Call `agent(combo)` with the locked combo, then with each fallback while providers fail.
 
     `first` is a combo to try before those, such as a router's choice. `when` says which errors
     move on: by default a provider's failure, a retired model or an account out of funds. Any
-    other, or the last one, is raised.
+    other, or the last one, is raised. `log` and `text` are as for `apply`, and each combo that is
+    tried gets a line.
     """
-    reply: T = take(_steps(name, agent, path, first, when), "afailover")
+    with one_task(name, log, text) as line:
+        reply: T = take(_steps(name, agent, path, first, when, line), "afailover")
     return reply
 
 
@@ -44,9 +50,12 @@ async def afailover(
     *,
     first: dict[str, Any] | None = None,
     when: Callable[[Exception], bool] | None = None,
+    log: LogPath | None = None,
+    text: str | None = None,
 ) -> T:
     """Do the same as `failover`, for an async agent."""
-    reply: T = await take_async(_steps(name, agent, path, first, when))
+    with one_task(name, log, text) as line:
+        reply: T = await take_async(_steps(name, agent, path, first, when, line))
     return reply
 
 
@@ -56,19 +65,22 @@ def _steps(
     path: str | PathLike[str] | None,
     first: dict[str, Any] | None,
     when: Callable[[Exception], bool] | None,
+    line: TaskLine,
 ) -> Steps[Any]:
     """Try each combo in turn, for `failover` and `afailover` alike."""
     streams: list[ResponseFailedError | None] = []
 
     def prepared(entry: LockedChoice, file: object) -> tuple[list[dict[str, Any]], Any]:
         listed = [entry.typed(each) for each in (entry.combo, *entry.fallbacks)]
-        combos = [first, *(each for each in listed if each != first)] if first else listed
+        lead = first or (entry.typed(line.combo) if line.has_the_challenger else listed[0])
+        combos = [lead, *(each for each in listed if each != lead)]
         return combos, serving(name, entry, combos, streams.append)
 
     combos, served = from_lock(name, path, "failover", prepared)
     moves_on, failed = when or is_provider_failure, list[str]()
     for combo in combos:
         streams[:], is_last = [None], combo is combos[-1]
+        line.serve(combo)
         try:
             with served(combo):
                 reply = yield partial(agent, combo)
@@ -84,6 +96,7 @@ def _steps(
             kind = type(error).__name__
         # Only the type is kept, as a provider's message can quote the key or the query.
         failed.append(f"{dict(combo)} ({kind})")
+        line.start_again(kind)
         logger.warning("%s failed: trying the next fallback", failed[-1])
     return None
 

@@ -17,7 +17,7 @@ NO_ROLE = "(no role)"
 VERSION = 4  # The newest format of lockfile that this release reads.
 _ENTRY_KEYS = (
     *("combo", "policy", "fallbacks", "failover_only", "challenger", "challenger_policy"),
-    *("swap", "children", "mends", "own_models", "measured"),
+    *("swap", "children", "mends", "own_models", "measured", "production"),
 )
 
 

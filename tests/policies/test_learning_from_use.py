@@ -99,8 +99,8 @@ def test_a_log_that_cannot_be_written_does_not_fail_the_query(router, log, caplo
     log.unlink()
     log.mkdir()
     assert policy.choose(text_of(0)) == SMALL
-    assert "cannot write the decision log" in caplog.text
-    with pytest.raises(AgentoptError, match="cannot write the decision log"):
+    assert "cannot write the task log" in caplog.text
+    with pytest.raises(AgentoptError, match="cannot write the task log"):
         router.with_log(log)
 
 
@@ -108,7 +108,7 @@ def test_a_log_that_cannot_be_written_does_not_fail_the_query(router, log, caplo
     ("line", "message"),
     [
         ('{"version": 2}', "line 1: the log has format version 2"),
-        ("solver,datapoint", "line 1: not a decision log"),
+        ("solver,datapoint", "line 1: not a task log"),
         ('{"version": 1, "event": "outcome", "id": "a", "score": 7}', "7 is not from 0 to 1"),
     ],
 )

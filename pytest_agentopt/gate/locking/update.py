@@ -16,6 +16,7 @@ from pytest_agentopt.gate.baseline import Baseline, BaselineRow, Rivals, baselin
 from pytest_agentopt.gate.changes import LATENCY_JITTER_S
 from pytest_agentopt.gate.locked_run import with_checks_charged
 from pytest_agentopt.gate.lockfile import LockEntry
+from pytest_agentopt.gate.locking import expectations
 from pytest_agentopt.gate.locking.challenger import with_challenger, without_stale_challenger
 from pytest_agentopt.gate.role_records import RoleRecord
 from pytest_agentopt.gate.statistics.selection_bias import rivals_of
@@ -84,6 +85,7 @@ def entry_after_search(
     failover_only = tuple(each for each in fallbacks if each not in live)
     entry = replace(entry, baseline=baseline, fallbacks=(*fallbacks,), failover_only=failover_only)
     entry = _as_the_marker_has_it(problem, with_challenger(entry, conclusion, lock_path))
+    entry = expectations.after_search(entry, previous, conclusion, trials)
     return entry, [*what_changed(previous, entry, lock_path.name), *unknown_cost_notes(trials)]
 
 
@@ -129,7 +131,9 @@ def entry_after_rebase(
     failover_only = tuple(each for each in entry.failover_only if each in fallbacks)
     entry = replace(entry, baseline=baseline, fallbacks=fallbacks, failover_only=failover_only)
     entry = _with_what_swaps_showed(problem, entry, entry, trials)
-    return _as_the_marker_has_it(problem, without_stale_challenger(entry, problem))
+    entry = _as_the_marker_has_it(problem, without_stale_challenger(entry, problem))
+    is_as_before = bool(old and old.rows == baseline.rows)
+    return expectations.after_rebase(entry, problem, trials, is_as_before=is_as_before)
 
 
 def _with_chosen_scores(old: Baseline, new: Baseline) -> Baseline:

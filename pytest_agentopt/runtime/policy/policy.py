@@ -8,17 +8,17 @@ from os import PathLike
 from pathlib import Path
 from random import Random, SystemRandom
 from typing import Any
-from uuid import uuid4
 
-from pytest_agentopt.runtime.applying import serving
+from pytest_agentopt.runtime import task_log
+from pytest_agentopt.runtime.applying import one_task, serving
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.files import write_atomically
 from pytest_agentopt.runtime.locked import from_lock
 from pytest_agentopt.runtime.lockfile import LockedChoice
-from pytest_agentopt.runtime.policy import decision_log
 from pytest_agentopt.runtime.policy.plan import Plan, from_document, to_document
 from pytest_agentopt.runtime.policy.policy_file import read_document, read_policy
 from pytest_agentopt.runtime.policy.serving import CascadeRun
+from pytest_agentopt.runtime.served_task import TaskLine, without_keys
 from pytest_agentopt.runtime.steps import Steps, take, take_async
 
 _MOST_EXPLORATION = 0.5
@@ -60,6 +60,14 @@ class Policy:
     def decide(self, text: str) -> Routing:
         """Choose as `choose` does, and also return the id that an outcome or a correction needs."""
         _check_text(text)
+        decision, details = self._decided(text, task_log.new_id())
+        if self._log:
+            line = {"eval": self.name, "combo": self._labels(decision.combo), **details}
+            task_log.append(self._log, "decision", decision.id, line | {"text": without_keys(text)})
+        return decision
+
+    def _decided(self, text: str, task_id: str) -> tuple[Routing, dict[str, object]]:
+        """Return the decision for a query, and what the log says of it."""
         plan = self._plan
         if plan.earlier:
             raise AgentoptError(
@@ -71,14 +79,10 @@ class Policy:
         explore = self._explore if others else 0.0
         explored = self._draw(explore)
         combo = self._random.choice(others) if explored else preferred
-        decision = Routing(uuid4().hex, plan.typed(combo), explored)
-        if self._log:
-            chances = {each: explore / len(others) for each in others} | {preferred: 1 - explore}
-            options = [
-                {"combo": plan.by_role(each), "probability": chances[each]} for each in combos
-            ]
-            self._log_decision(decision, text, probability=chances[combo], options=options)
-        return decision
+        chances = {each: explore / len(others) for each in others} | {preferred: 1 - explore}
+        options = [{"combo": plan.by_role(each), "probability": chances[each]} for each in combos]
+        details = {"policy": plan.kind, "explored": explored, "probability": chances[combo]}
+        return Routing(task_id, plan.typed(combo), explored), {**details, "options": options}
 
     def run(
         self,
@@ -93,7 +97,8 @@ class Policy:
         `checks` and `answer` get a reply, and give what the eval gave `trial.check` and
         `trial.answer`. Only a cascade calls them.
         """
-        return take(self._serve(text, agent, checks, answer), "arun")
+        with one_task(self.name, self._log, None) as line:
+            return take(self._serve(text, agent, checks, answer, line), "arun")
 
     async def arun(
         self,
@@ -104,7 +109,8 @@ class Policy:
         answer: Callable[[Any], Any] | None = None,
     ) -> Routing:
         """Do the same as `run`, where any of the functions may be async."""
-        return await take_async(self._serve(text, agent, checks, answer))
+        with one_task(self.name, self._log, None) as line:
+            return await take_async(self._serve(text, agent, checks, answer, line))
 
     def with_log(
         self, path: str | PathLike[str], *, explore: float = 0.0, seed: int | None = None
@@ -116,7 +122,7 @@ class Policy:
                 f"not {explore!r}."
             )
         log = Path(path).absolute()
-        decision_log.check_writable(log)
+        task_log.check_writable(log)
         # Forked workers would all repeat the draws of a seeded generator.
         random = SystemRandom() if seed is None else Random(seed)
         return replace(self, _log=log, _explore=explore, _random=random)
@@ -150,33 +156,41 @@ class Policy:
         agent: Callable[[dict[str, Any]], Any],
         checks: Mapping[str, Callable[[Any], Any]] | None,
         answer: Callable[[Any], Any] | None,
+        line: TaskLine,
     ) -> Steps[Routing]:
+        line.is_optional, was_optional = True, line.is_optional  # A misuse is no task.
+        _check_text(text)
         served_by = serving(self.name, self._entry, map(self._plan.typed, self._plan.combos))
         run = CascadeRun(self._plan, agent, checks or {}, answer, served_by)
+        line.is_optional = was_optional
+        if self._log:
+            line.event, line.text = "decision", text
+        if self.kind != "fixed":
+            line.details.pop("canary", None)  # A canary compares two fixed combos.
         if not self._plan.earlier:
-            decision = self.decide(text)
+            decision, details = self._decided(text, line.id)
+            if self._entry and line.has_the_challenger:
+                decision = replace(decision, combo=self._entry.typed(line.combo))
+            line.serve(self._labels(decision.combo))
+            line.details |= details
             return replace(decision, reply=(yield from run.reply_of(dict(decision.combo))))
-        _check_text(text)
         explored = self._draw(self._explore)
-        yield from run.through_every_stage() if explored else run.until_accepted()
-        served = run.tried[-1]
-        decision = Routing(uuid4().hex, self._plan.typed(served.combo), explored, served.reply)
-        attempts = [
-            {"combo": self._plan.by_role(each.combo), "answer": each.answer, "checks": each.checks}
+        probability = self._explore if explored else 1 - self._explore
+        line.details |= {"policy": self.kind, "explored": explored, "probability": probability}
+        try:
+            yield from run.through_every_stage() if explored else run.until_accepted()
+        finally:
+            line.serve(self._plan.by_role(run.tried[-1].combo))
+        line.details["attempts"] = [
+            {"combo": self._plan.by_role(each.combo), "checks": each.checks}
+            | ({"answer": each.answer} if self._log else {})
             for each in run.tried
         ]
-        probability = self._explore if explored else 1 - self._explore
-        self._log_decision(decision, text, probability=probability, attempts=attempts)
-        return decision
+        served = run.tried[-1]
+        return Routing(line.id, self._plan.typed(served.combo), explored, served.reply)
 
     def _draw(self, probability: float) -> bool:
         return probability > 0 and self._random.random() < probability
-
-    def _log_decision(self, decision: Routing, text: str, **more: object) -> None:
-        if self._log:
-            combo = self._labels(decision.combo)
-            details = {"eval": self.name, "combo": combo, "explored": decision.explored}
-            decision_log.append(self._log, "decision", decision.id, details | more | {"text": text})
 
     def _log_feedback(
         self, event: str, decision: Routing | str, score: float, combo: Mapping[str, Any] | None
@@ -187,13 +201,11 @@ class Policy:
             )
         if not isinstance(decision, Routing | str):
             raise AgentoptError("give the decision that `decide` or `run` returned, or its id.")
-        if not hasattr(score, "__float__") or not 0 <= score <= 1:
-            raise AgentoptError(f"a score is a number from 0 to 1, not {score!r}.")
-        details: dict[str, object] = {"score": float(score)}
+        details: dict[str, object] = {"score": task_log.checked_score(score)}
         if combo is not None:
             details["combo"] = self._labels(combo)
         decision_id = decision if isinstance(decision, str) else decision.id
-        decision_log.append(self._log, event, decision_id, details)
+        task_log.append(self._log, event, decision_id, details)
 
     def _labels(self, combo: Mapping[str, Any]) -> dict[str, str]:
         """Return each role's label, for a combo whose values have their own types."""

@@ -33,7 +33,7 @@ class CascadeRun:
     agent: Callable[[dict[str, Any]], Any]
     checks: Mapping[str, Callable[[Any], Any]]
     answer: Callable[[Any], Any] | None
-    served: Callable[[Mapping[str, Any]], AbstractContextManager[None]]
+    served: Callable[[Mapping[str, Any]], AbstractContextManager[object]]
     tried: list[Tried] = field(default_factory=list)
 
     def __post_init__(self) -> None:

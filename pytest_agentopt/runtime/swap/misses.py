@@ -11,8 +11,8 @@ from pytest_agentopt.runtime.swap.task import Task
 # An agent may have calls that are no role's, and roles that are rare. So a role counts as lost only
 # after this many unmatched calls in a row, and ten times as many as ever came between its own.
 # Both numbers are judgements.
-_LEAST_GAP = 30
-_TIMES_THE_LONGEST_GAP = 10
+LEAST_GAP = 30
+TIMES_THE_LONGEST_GAP = 10
 
 
 @dataclass
@@ -40,7 +40,7 @@ def note_no_match(written: Written, in_force: Iterable[Task], others: Iterable[T
         for role, (match, _) in task.roles.items():
             gaps = _gaps[task.name, role]
             gaps.since_a_match += 1
-            if gaps.since_a_match >= max(_LEAST_GAP, _TIMES_THE_LONGEST_GAP * gaps.longest):
+            if gaps.since_a_match >= max(LEAST_GAP, TIMES_THE_LONGEST_GAP * gaps.longest):
                 warn_once(
                     f"{task.name}: the role {role!r} is matching no call, while other calls go as "
                     f"written. If its prompt has changed, correct {dict(match)} in the marker's "

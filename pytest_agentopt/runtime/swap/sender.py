@@ -20,6 +20,7 @@ from pytest_agentopt.runtime.swap.context import (
     blocks_here,
     tasks_in_force,
 )
+from pytest_agentopt.runtime.swap.logged_call import LoggedCall
 from pytest_agentopt.runtime.swap.matching import Asked, Written
 from pytest_agentopt.runtime.swap.mends import REJECTING, Mend, mend_for, mended
 from pytest_agentopt.runtime.swap.rewrite import rewrite
@@ -81,9 +82,15 @@ def _routed(request: Outgoing, written: Written, tasks: list[Task]) -> Steps[Any
                 misses.note_a_match(task, role)
             step = task.next_step(role, written.request.body)
             return (yield from RoleCall(request, written, asked, task, step).answer())
+    logging = None
     if not trial and not ROUTED.get():
         misses.note_no_match(written, tasks, _blocks_not_in_force(tasks))
+        logging = next((task for task in tasks if task.call_log), None)
     with Setting(ROUTED, Routed(None, None, Part.WHOLE, asked)):
+        if logging and logging.call_log:
+            about = {"unmatched": True} if logging.roles and written.generates_text else {}
+            call = LoggedCall(logging.call_log, written, written.model, about)
+            return (yield from call.send(request, None))
         return (yield partial(request.send, None))
 
 
@@ -140,7 +147,7 @@ class RoleCall:
         while True:
             change = self._rewritten(model, (*task.mends_of(role, model), *new))
             with Setting(ROUTED, Routed(task, role, part, self.asked)):
-                response = yield partial(request.send, change)
+                response = yield from self._sent(change, model)
             status = request.status(response)
             if not (change and status in REJECTING and len(new) < _MOST_NEW_MENDS):
                 break
@@ -155,6 +162,13 @@ class RoleCall:
         if change and change.is_elsewhere:
             request.forbid_redirect(response)
         return response
+
+    def _sent(self, change: Rewritten | None, model: Model) -> Steps[Any]:
+        if not (log := self.task.call_log):
+            return (yield partial(self.request.send, change))
+        name = model.name if change else self.written.model
+        call = LoggedCall(log, self.written, name, {"role": self.step.role})
+        return (yield from call.send(self.request, change))
 
     def _rewritten(self, model: Model, mends: tuple[Mend, ...]) -> Rewritten | None:
         try:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
+from typing import Any, Protocol
 
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.swap.candidates import Candidate, Escalate, Model
@@ -14,6 +15,13 @@ from pytest_agentopt.runtime.swap.matching import Match, Written
 from pytest_agentopt.runtime.swap.mends import Mend
 from pytest_agentopt.runtime.swap.step import Step
 from pytest_agentopt.wire.formats.base import Json, WireFormat
+
+
+class CallLog(Protocol):
+    """Takes each call's entry for the task log. The entry is filled in as the reply arrives."""
+
+    def call_began(self, call: dict[str, Any]) -> None: ...
+    def call_ended(self, call: dict[str, Any]) -> None: ...
 
 
 @dataclass(eq=False)
@@ -40,6 +48,7 @@ class Task:
     # This is called with None as each call is answered, and with the error if its stream then
     # fails.
     on_stream: Callable[[ResponseFailedError | None], None] | None = None
+    call_log: CallLog | None = None
     _calls: Counter[str] = field(default_factory=Counter)
     _escalated: set[str] = field(default_factory=set)
     _lock: threading.Lock = field(default_factory=threading.Lock)
