@@ -5,15 +5,17 @@ import pytest
 from app import app
 from simulated import MODELS, PRICES
 
+CHEAPEST, BEST = MODELS[0], MODELS[-1]
+
 
 @pytest.mark.agentopt(
-    models={"planner": MODELS, "solver": MODELS, "checker": MODELS},
+    models={"planner": [CHEAPEST, BEST], "solver": [BEST], "checker": [CHEAPEST, BEST]},
     swap={
         "planner": {"system": "Plan how to answer."},
         "solver": {"system": "Solve it by following the plan."},
         "checker": {"system": "Check the answer for our records."},
     },
-    dataset="../quickstart/questions.jsonl",
+    dataset="questions.jsonl",
     prices=PRICES,
     tolerance=0.02,
     monthly_volume=100_000,

@@ -86,8 +86,14 @@ def _lines(status: "EvalStatus") -> Iterator[str]:
         return wrap(plain(sentence), _WIDTH, break_on_hyphens=False, **indents)
 
     yield f"{plain(status.name) or 'A policy with no name'}: {views.period_of(status)}"
-    rows = [views.HEADINGS, *(row for x in status.combos for row in views.rows_of(x, status))]
-    yield from (f"  {line}".rstrip() for line in aligned(rows, range(1, len(views.HEADINGS))))
+    rows, names = [["", *views.HEADINGS[1:]]], {}
+    for served in status.combos:  # A combo's name is too long to share a line with its figures.
+        live, *searched = views.rows_of(served, status)
+        names[len(rows)] = live[0]
+        rows += [["  in production", *live[1:]], *searched]
+    for at, line in enumerate(aligned(rows, range(1, len(views.HEADINGS)))):
+        yield from wrapped(names.get(at, ""))
+        yield line.rstrip()
     for sentence in (views.saving_words(status), *status.notes):
         yield from wrapped(sentence)
     for at, sentence in enumerate(views.canary_words(status.canary) if status.canary else ()):

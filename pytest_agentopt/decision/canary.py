@@ -19,6 +19,7 @@ from statistics import fmean
 
 import numpy as np
 
+from pytest_agentopt.core.statistics import Floats
 from pytest_agentopt.core.text import rounded_up
 from pytest_agentopt.decision.bounds import RISK
 
@@ -28,7 +29,10 @@ _RISK_OF_SCORES, _RISK_OF_ERRORS = 0.04, 0.01
 # data. With more, a challenger that fails outright is caught later.
 _LEAST_OF_EACH = 3
 _DIGITS = 4  # Blocks are counted by their value to this many decimals, which bounds the memory.
-_BETS = (np.arange(32) + 0.5) / 32  # The shares of its wealth that each bettor stakes on a block.
+# Each bettor stakes a fixed share of its wealth on every block. Any shares give a valid test. Those
+# that bet on a loss are bolder, because a large loss is the one to catch soon.
+_BETS = (np.arange(32) + 0.5) / 32
+_BOLD_BETS = np.sqrt(_BETS)
 # A forecast starts from these imagined blocks, which are as two combos that both pass 80% give.
 _IMAGINED = Counter({-0.3: 5, 0.3: 5})
 _MOST_BLOCKS = 10**7
@@ -67,20 +71,21 @@ class BlockLosses:
         return sum(x * n for x, n in self.counts.items()) / self.size if self.counts else None
 
     def shows_under(self, limit: float, risk: float, times: float = 1.0) -> bool:
-        """Return whether a mean of `limit` or more is ruled out, or would be by `times` as many.
-
-        Each bettor wins when a block is under the limit, at odds that are fair if the mean is at
-        the limit. By Ville's inequality, their mean wealth then ever reaches 1 / `risk` with a
-        chance of at most `risk`.
-        """
-        if limit >= 1:
-            return bool(self.counts)
-        values, counts = np.array(list(self.counts)), np.array(list(self.counts.values()))
-        wealth = np.log1p(np.outer(_BETS, (limit - values) / (1 - limit))) @ counts * times
-        return bool(np.logaddexp.reduce(wealth) >= log(len(_BETS) / risk))
+        """Return whether a mean of `limit` or more is ruled out, with `times` as many blocks."""
+        return bool(self.counts) if limit >= 1 else self._wins(_BETS, 1, limit, risk, times)
 
     def shows_a_loss(self, risk: float, times: float = 1.0) -> bool:
-        return BlockLosses({-x: n for x, n in self.counts.items()}).shows_under(0.0, risk, times)
+        return self._wins(_BOLD_BETS, -1, 0.0, risk, times)
+
+    def _wins(self, bets: Floats, sign: int, limit: float, risk: float, times: float) -> bool:
+        """Return whether bettors on `sign` times the loss being under `limit` have won enough.
+
+        The odds are fair if the mean is at the limit. By Ville's inequality, the bettors' mean
+        wealth then ever reaches 1 / `risk` with a chance of at most `risk`.
+        """
+        values, counts = np.array(list(self.counts)), np.array(list(self.counts.values()))
+        wealth = np.log1p(np.outer(bets, (limit - sign * values) / (1 - limit))) @ counts * times
+        return bool(np.logaddexp.reduce(wealth) >= log(len(bets) / risk))
 
 
 @dataclass(frozen=True)

@@ -93,6 +93,7 @@ class TaskTable:
         why = "a policy chose, but did not run the agent." if calls is None else why
         roles, called = record.get("roles", ()), {call.get("role") for call in calls or ()}
         canary = record.get("canary", {})
+        canary = canary if canary.get("share", 1) < 1 else {}  # It must have had a chance of each.
         is_challenger, rival = canary.get("arm") == CHALLENGER, encoded(canary.get("rival", {}))
         return (
             record["id"],

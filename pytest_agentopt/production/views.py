@@ -27,7 +27,9 @@ def name_of(served: ServedCombo, status: EvalStatus) -> str:
         parts += ["locked"] * (served.combo == choice.combo)
         parts += ["challenger"] * (choice.combo != served.combo == choice.challenger)
     parts += ["single calls"] * served.is_calls
-    return described(served.combo) + (f" ({', '.join(parts)})" if parts else "")
+    roles = (*(choice.combo if choice else ()), *served.combo)
+    in_order = {role: served.combo[role] for role in roles if role in served.combo}
+    return described(in_order) + (f" ({', '.join(parts)})" if parts else "")
 
 
 def rows_of(served: ServedCombo, status: EvalStatus) -> Iterator[list[str]]:

@@ -197,7 +197,7 @@ class Applied:
             typed = combo if combo is self.combo else entry.typed(labels(combo))
             task.served, task.owns_its_line = ServedTask(typed, line), True
             if outer and outer.served:
-                outer.served._line.is_optional = True
+                line.take_over_from(outer.served._line)
         if (line := task.served._line).log:
             task.call_log = line
             line.details |= {"roles": list(task.roles)} if task.roles else {}

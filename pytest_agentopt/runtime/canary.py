@@ -39,8 +39,8 @@ def split(
 ) -> tuple[Mapping[str, str], dict[str, object]]:
     """Return the combo for a task, and what its line says of the canary. `key` is a digest.
 
-    A key keeps the challenger as the share grows, and each new challenger draws other keys. Only a
-    task that could have got either combo is marked for the comparison.
+    A key keeps the challenger as the share grows, and each new challenger draws other keys. Where
+    the challenger cannot be served, no task is marked for the comparison.
     """
     if (challenger := entry.challenger) is None:
         return entry.combo, {}
@@ -55,4 +55,4 @@ def split(
         return entry.combo, {"challenger_not_served": str(error)} if is_drawn else {}
     combo, rival = (challenger, entry.combo) if is_drawn else (entry.combo, challenger)
     canary = {"arm": CHALLENGER if is_drawn else LOCKED, "share": float(share), "rival": rival}
-    return combo, {"canary": canary} if share < 1 else {}
+    return combo, {"canary": canary}

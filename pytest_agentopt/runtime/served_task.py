@@ -75,6 +75,13 @@ class TaskLine:
     def call_ended(self, call: dict[str, Any]) -> None:
         """Do nothing, as the call is written with its task."""
 
+    def take_over_from(self, outer: "TaskLine") -> None:
+        """Begin inside another task. Tasks that inherit one draw of a canary share a key."""
+        outer.is_optional = True
+        drawn = outer.details.get("canary")
+        if drawn and "canary" not in self.details and self.combo == outer.combo:
+            self.details |= {"canary": drawn, "key": outer.details.get("key", outer.id)}
+
     def serve(self, combo: Mapping[str, Any]) -> None:
         """Note the combo that serves it. One that a canary did not pick is not compared."""
         if labels(combo) != labels(self.combo):

@@ -1,16 +1,20 @@
 """An unedited LangGraph agent behind FastAPI, from discovery to production."""
 
 import json
+import os
 import re
 import sys
 
 import pytest
 import yaml
 
+from pytest_agentopt.cli.main import main
+
 pytestmark = pytest.mark.frameworks
 
 PRODUCTION = """
-import asyncio, collections, json, sys
+import asyncio, collections, json, os, sys
+os.environ["CANARY"] = "0"
 sys.path += ["service", "quickstart"]
 import httpx, simulated, simulated.server
 
@@ -38,10 +42,14 @@ print(json.dumps(seen))
 """
 
 
-def test_every_call_of_a_request_is_swapped_and_none_outside(copy_example, pytester):
+@pytest.fixture
+def folder(copy_example):
     for name in ("fastapi", "langgraph", "langchain_openai"):
         pytest.importorskip(name)
-    folder = copy_example("service")
+    return copy_example("service")
+
+
+def test_every_call_of_a_request_is_swapped_and_none_outside(folder, pytester):
     source, marker = folder / "test_service.py", r"(?ms)^@pytest.*?^\)$"
     first = '@pytest.mark.agentopt(dataset="../quickstart/questions.jsonl", prices=PRICES\n)'
     source.write_text(re.sub(marker, first, source.read_text()))
@@ -62,3 +70,34 @@ def test_every_call_of_a_request_is_swapped_and_none_outside(copy_example, pytes
         "Outside. simulated-large": 20,
     }
     assert not served.errlines
+
+
+def test_an_unproven_search_is_settled_by_a_canary(folder, pytester, monkeypatch, capsys):
+    def entry():
+        return yaml.safe_load(lock.read_text())["evals"]["test_service"]
+
+    def status_after(*traffic):
+        log.unlink(missing_ok=True)
+        assert pytester.run(sys.executable, folder / "traffic.py", *traffic).ret == 0
+        capsys.readouterr()
+        code = main(["status", str(log), "--json"])
+        [found] = json.loads(capsys.readouterr().out)["evals"]
+        assert sum(each["graded"] for each in found["combos"]) == int(traffic[0])
+        assert (found["alerts"], found["saved_usd"] > 0) == ([], True)
+        return code, found["canary"]
+
+    monkeypatch.setenv("PYTHONPATH", str(folder.with_name("quickstart")), prepend=os.pathsep)
+    lock, log = folder / "agentopt.lock.yaml", folder / "tasks.jsonl"
+    search = pytester.runpytest_subprocess(folder, "--agentopt-selector=auto")
+    assert "Unproven" in search.stdout.str()
+    unproven, before = lock.read_text(), entry()
+
+    assert status_after("200") == (0, "promote")
+    assert pytester.runpytest_subprocess(folder, "--agentopt-accept").ret == 0
+    assert entry()["combo"] == before["challenger"]
+    assert entry()["production"]["accepted"].items() >= {"canary": "promote", "graded": 200}.items()
+
+    lock.write_text(unproven)
+    assert status_after("100", "--spoil") == (1, "roll back")
+    assert main(["rollback", "--lock", str(folder)]) == 0
+    assert (entry()["combo"], entry().get("challenger")) == (before["combo"], None)
