@@ -22,7 +22,7 @@ from pathlib import Path
 import httpx2
 import numpy as np
 from apply import request
-from metering import MODEL, serve
+from metering import serve
 from selector_figures import heading, show
 from selector_tables import PUBLISHED, recorded
 
@@ -43,6 +43,13 @@ CASES = {
     "equal": (-0.005, 0.005, HORIZON),
     "just past the tolerance": (0.0501, 0.06, FOR_EVER),
 }
+# A child's peak memory includes its parent's, so a small process starts the command.
+MEASURED = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:])
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print([used.ru_utime + used.ru_stime, used.ru_maxrss], file=sys.stderr)
+"""
 
 
 def first_advice(looks):
@@ -139,7 +146,9 @@ def replay(args):
 
 
 def lock(folder):
-    swaps = read_swaps({"role": {"system": "refund agent"}}, {"role": {"a": "gpt-4o", "b": MODEL}})
+    swaps = read_swaps(
+        {"role": {"system": "refund agent"}}, {"role": {"a": "gpt-4o", "b": "gpt-4.1"}}
+    )
     expected = Expected(TOLERANCE)
     entry = LockEntry({"role": "a"}, swaps=swaps, challenger={"role": "b"}, expected=expected)
     update_lock(Path(folder, "agentopt.lock.yaml"), {"agent": entry})
@@ -165,7 +174,7 @@ def logging(args):
         ways = [{}, log, {**log, "canary": 0.5, "key": "someone"}]
         for calls, streamed in ((0, False), (1, False), (5, False), (1, True)):
             content, times = request(0, streamed), [[] for _ in ways]
-            for _ in range(1000):  # In turns, so that a busy machine slows every way alike.
+            for _ in range(2000):  # In turns, so that a busy machine slows every way alike.
                 for options, taken in zip(ways, times, strict=True):
                     began = time.perf_counter()
                     with apply("agent", folder, **options):
@@ -208,12 +217,13 @@ def status(args):
         for tasks in (args.tasks // 10, args.tasks):
             path = write_log(folder, tasks)
             command = [sys.executable, "-m", "pytest_agentopt", "status", path, "--json"]
-            with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as child:
-                [found] = json.load(child.stdout)["evals"]
-                used = os.wait4(child.pid, 0)[2]
+            done = subprocess.run(
+                [sys.executable, "-c", MEASURED, *command], cwd=folder, capture_output=True
+            )
+            [found], (seconds, peak_kb) = json.loads(done.stdout)["evals"], json.loads(done.stderr)
             assert sum(each["graded"] for each in found["combos"] if each["cost_usd"]) == tasks
-            seconds, size = used.ru_utime + used.ru_stime, f"{path.stat().st_size / 1e6:,.0f} MB"
-            each, memory = f"{1e6 * seconds / tasks:.0f} µs", f"{used.ru_maxrss / 1024:.0f} MB"
+            size = f"{path.stat().st_size / 1e6:,.0f} MB"
+            each, memory = f"{1e6 * seconds / tasks:.0f} µs", f"{peak_kb / 1024:.0f} MB"
             show(f"{tasks:,}", size, f"{seconds:.0f} s", each, memory)
 
 

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import zlib
 from codecs import BOM_UTF8
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from pytest_agentopt.runtime.task_log import VERSION
 
 _LONGEST_LINE = 16_000_000  # In bytes. A longer line counts as damaged.
 _START = b'{"version": 1, "event": '
+_BEFORE_A_START = re.compile(b"(?=" + re.escape(_START) + b")")
 _GZIP = b"\x1f\x8b"
 
 
@@ -47,10 +49,11 @@ def _records(line: bytes, path: Path, number: int) -> Iterator[dict[str, Any] | 
             f"{path}, line 1: not a task log, which is UTF-8 and begins with {_START[:10].decode()}"
             ". Give the file that `apply(log=...)` or `with_log` wrote."
         )
+    elif _START in line[1:]:  # A line has followed one that a crash cut short.
+        for part in filter(None, _BEFORE_A_START.split(line)):
+            yield from _records(part, path, number)
     else:
         yield None
-        if (start := line.rfind(_START)) > 0:  # A whole line follows one that a crash cut short.
-            yield from _records(line[start:], path, number)
 
 
 def bad_line(path: Path, number: int, error: Exception) -> AgentoptError:

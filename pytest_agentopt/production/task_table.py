@@ -87,8 +87,9 @@ class TaskTable:
 
     def _task(self, record: Mapping[str, Any], when: datetime) -> tuple[object, ...]:
         name, calls, combo = record["eval"], record.get("calls"), encoded(record["combo"])
-        prices = self._prices_of(name)
-        costs = [cost_of(call, prices, when) for call in calls or ()]
+        # Some prices change with the time of day. They are slow to look up for every instant.
+        quarter = when.replace(minute=when.minute // 15 * 15, second=0, microsecond=0)
+        costs = [cost_of(call, self._prices_of(name), quarter) for call in calls or ()]
         why = next((each for each in costs if isinstance(each, str)), None)
         why = "a policy chose, but did not run the agent." if calls is None else why
         roles, called = record.get("roles", ()), {call.get("role") for call in calls or ()}

@@ -318,7 +318,7 @@ def _log_in_force(name: str, own: Path | None) -> Path | None:
 
 
 def _absolute(log: LogPath | None) -> Path | None:
-    return Path(log).absolute() if log else None
+    return (log if isinstance(log, Path) else Path(log)).absolute() if log else None
 
 
 def _open_task(name: str) -> _AppliedTask | None:

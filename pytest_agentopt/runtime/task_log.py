@@ -9,7 +9,7 @@ import os
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
-from time import sleep, time_ns  # noqa: TID251  Production is no eval.
+from time import time_ns  # noqa: TID251  Production is no eval.
 from typing import Any
 
 from pytest_agentopt.runtime.errors import AgentoptError
@@ -21,7 +21,6 @@ LogPath = str | os.PathLike[str]
 _FLAGS = os.O_RDWR | os.O_APPEND | os.O_CREAT
 _FLAGS |= getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 _PRIVATE = 0o600  # It may hold users' queries.
-_A_WRITE_ENDS_WITHIN_S = 0.002
 
 
 def record_score(log: LogPath, task_id: str, score: float) -> None:
@@ -53,9 +52,10 @@ def append(path: Path, event: str, task_id: str, details: Mapping[str, object]) 
         line = json.dumps(record).encode() + b"\n"
         file = _opened(path)
         try:
-            line = b"\n" + line if _ends_in_a_torn_line(file) else line
             if os.write(file, line) < len(line):
                 raise OSError("there was room for only part of a line")
+            if _joined_a_torn_line(file, len(line)):
+                os.write(file, line)  # Our readers take it once, and others can read this copy.
         finally:
             os.close(file)
     except (OSError, TypeError, ValueError) as error:
@@ -81,12 +81,13 @@ def _opened(path: Path) -> int:
         return os.open(path, _FLAGS, _PRIVATE)
 
 
-def _ends_in_a_torn_line(file: int) -> bool:
-    """Return whether a crash or a full disk cut the last line short, so that ours would join it."""
-    if not (size := os.fstat(file).st_size):
+def _joined_a_torn_line(file: int, size: int) -> bool:
+    """Return whether the `size` bytes just written follow a line that a crash cut short.
+
+    Before the write, that would look the same as another process being in the middle of its line.
+    """
+    try:
+        os.lseek(file, -size - 1, os.SEEK_CUR)
+    except OSError:  # Ours is the first line, or the file is a pipe.
         return False
-    os.lseek(file, size - 1, os.SEEK_SET)
-    if os.read(file, 1) == b"\n":
-        return False
-    sleep(_A_WRITE_ENDS_WITHIN_S)  # Another process may only be in the middle of its line.
-    return os.fstat(file).st_size == size
+    return os.read(file, 1) not in (b"\n", b"")

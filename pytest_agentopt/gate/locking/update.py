@@ -132,7 +132,7 @@ def entry_after_rebase(
     entry = replace(entry, baseline=baseline, fallbacks=fallbacks, failover_only=failover_only)
     entry = _with_what_swaps_showed(problem, entry, entry, trials)
     entry = _as_the_marker_has_it(problem, without_stale_challenger(entry, problem))
-    is_as_before = bool(old and old.rows == baseline.rows)
+    is_as_before = bool(old and (keeps_rows or old.rows == baseline.rows))
     return expectations.after_rebase(entry, problem, trials, is_as_before=is_as_before)
 
 

@@ -31,11 +31,13 @@ _KEPT = {
 _OF_A_TOOLS_USE = {"type": None, "action": {"type": None}, "environment": {"type": None}}
 _LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete")
 _PRICED_HEADER = re.compile(r"x-litellm-response-cost$|x-amzn-bedrock-.*(count|tier|latency)$")
-# These show that the provider ran a tool whose use is told only among the reply's text.
-_UNCOUNTED_TOOL = re.compile(
-    rb'"(?:groundingMetadata"|executed_tools"|nova_grounding"|url_citation":'
-    rb'|\w*code_execution_tool_result"|mcp_tool_use")'
-)
+# By vendor, these show that it ran a tool whose use is told only among the reply's text.
+_UNCOUNTED_TOOLS = {
+    "anthropic": (b'code_execution_tool_result"',),
+    "aws": (b'"nova_grounding"', b'code_execution_tool_result"'),
+    "google": (b'"groundingMetadata"',),
+    "openai": (b'"executed_tools"', b'"url_citation":'),
+}
 
 
 class _UsageCopier(WireFormat):
@@ -84,7 +86,7 @@ def usage_in(reply: Reply, wire_format: WireFormat) -> dict[str, Any]:
     found.update(format=type(wire_format).__name__, usage=list(reading.notes.values()))
     if headers := {x: reply.headers[x] for x in filter(_PRICED_HEADER.match, reply.headers)}:
         found["headers"] = headers
-    if _UNCOUNTED_TOOL.search(reply.body):
+    if any(map(reply.body.__contains__, _UNCOUNTED_TOOLS.get(wire_format.vendor, ()))):
         found["uncounted_tool"] = True
     return found
 
@@ -92,9 +94,8 @@ def usage_in(reply: Reply, wire_format: WireFormat) -> dict[str, Any]:
 def _copy(source: object, names: Json) -> dict[str, Any]:
     if not isinstance(source, dict):
         return {}
-    parts = (
-        (name, value if names[name] is None else _copy(value, names[name]))
-        for name, value in source.items()
-        if name in names
-    )
-    return {name: value for name, value in parts if value}
+    kept = {}
+    for name in source.keys() & names.keys():
+        if value := source[name] if names[name] is None else _copy(source[name], names[name]):
+            kept[name] = value
+    return kept
