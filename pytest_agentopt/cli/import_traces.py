@@ -13,7 +13,7 @@ def add_parsers(commands: Any) -> None:
         nargs="+",
         type=Path,
         metavar="FILE",
-        help="an OpenTelemetry or Langfuse export, or JSON Lines of chat requests and replies",
+        help="a task log, an OpenTelemetry or Langfuse export, or JSON Lines of chat requests",
     )
     parser.add_argument(
         "--to", required=True, type=Path, metavar="DATASET.jsonl", help="the file to write"
@@ -24,8 +24,13 @@ def add_parsers(commands: Any) -> None:
         default=[],
         help="keep the traces of this name, in which * stands for any text (may be repeated)",
     )
-    parser.add_argument("--since", type=_time, metavar="TIME", help="keep traces from this time on")
-    parser.add_argument("--until", type=_time, metavar="TIME", help="keep traces before this time")
+    parser.add_argument(
+        "--since", type=timestamp, metavar="TIME", help="keep traces from this time on"
+    )
+    parser.add_argument(
+        "--until", type=timestamp, metavar="TIME", help="keep traces before this time"
+    )
+    parser.add_argument("--failed", action="store_true", help="keep a log's tasks that failed")
     parser.add_argument("--sample", type=_size, metavar="N", help="keep N datapoints, at random")
     parser.add_argument("--seed", type=int, default=0, help="picks the sample (default: 0)")
     parser.add_argument("--force", action="store_true", help="replace the dataset if it exists")
@@ -36,7 +41,7 @@ def _run(options: argparse.Namespace) -> None:
     from pytest_agentopt.traces.importing import import_traces
     from pytest_agentopt.traces.trace_filter import TraceFilter
 
-    wanted = TraceFilter(options.name, options.since, options.until)
+    wanted = TraceFilter(options.name, options.since, options.until, options.failed)
     print(
         import_traces(
             options.files, options.to, wanted, options.sample, options.seed, options.force
@@ -44,7 +49,7 @@ def _run(options: argparse.Namespace) -> None:
     )
 
 
-def _time(text: str) -> float:
+def timestamp(text: str) -> float:
     """Parse a time in ISO 8601, which is in UTC unless it gives an offset."""
     try:
         time = datetime.fromisoformat(text.strip())

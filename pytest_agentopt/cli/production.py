@@ -3,11 +3,11 @@
 import argparse
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
 from textwrap import wrap
 from typing import TYPE_CHECKING, Any
 
+from pytest_agentopt.cli.import_traces import timestamp
 from pytest_agentopt.core.text import plain, without_ci_commands
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.files import write_atomically
@@ -26,7 +26,7 @@ def add_parsers(commands: Any) -> None:
     status.add_argument("--html", type=Path, metavar="FILE", help="also write a page with trends")
     status.add_argument(
         "--since",
-        type=_time,
+        type=timestamp,
         metavar="TIME",
         help="leave out earlier tasks, as in 2026-05-01T09:00",
     )
@@ -54,7 +54,7 @@ def _status(options: argparse.Namespace) -> int:
     html = options.html and options.html.expanduser()
     if html and html.resolve() in (each.resolve() for each in (*logs, lock) if each):
         raise AgentoptError(f"--html would overwrite {html}. Name another file.")
-    status = status_of(logs, read_evals(lock) if lock else {}, options.since)
+    status = status_of(logs, read_evals(lock) if lock else {}, options.since or 0.0)
     if lock:
         keep_evidence(lock, status)
     if options.json:
@@ -107,12 +107,3 @@ def _rollback(options: argparse.Namespace) -> None:
 
     for sentence in roll_back(find_lock(options.lock, "--lock")[0], options.eval, options.step):
         print(plain(sentence))
-
-
-def _time(text: str) -> datetime:
-    """Parse the argument of `--since`, which is in UTC unless it says otherwise."""
-    try:
-        time = datetime.fromisoformat(text)
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"needs a date such as 2026-05-01, not {text!r}") from None
-    return time if time.tzinfo else time.replace(tzinfo=UTC)

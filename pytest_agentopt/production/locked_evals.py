@@ -1,9 +1,12 @@
 """Reads what a lockfile says of each eval, without its baseline's datapoints."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from pytest_agentopt.metering.pricing.price_book import PriceBook
 from pytest_agentopt.production.expected import Expected, Searched, searched_from
 from pytest_agentopt.runtime.lockfile import LockedChoice, choices_in, read_document
 from pytest_agentopt.runtime.plain_yaml import Section
@@ -31,6 +34,11 @@ def read_evals(path: Path) -> dict[str, LockedEval]:
         name: LockedEval(choice, _expected(choice, evals.part(name), baselines.part(name)))
         for name, choice in choices_in(document).items()
     }
+
+
+def price_books(locked: Mapping[str, LockedEval]) -> Callable[[str], PriceBook]:
+    """Return a function that gives an eval's prices by its name."""
+    return cache(lambda name: PriceBook(locked[name].expected.prices if name in locked else {}))
 
 
 def _expected(choice: LockedChoice, entry: Section, baseline: Section) -> Expected:

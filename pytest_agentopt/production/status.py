@@ -5,17 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cache
 from pathlib import Path
 
 from pytest_agentopt.core.text import count, described, percent
 from pytest_agentopt.decision.canary import CanaryAdvice
-from pytest_agentopt.metering.pricing.price_book import PriceBook
 from pytest_agentopt.production.alerts import alerts_of
 from pytest_agentopt.production.canary import CanaryStatus, canary_of
 from pytest_agentopt.production.combos import Saving, ServedCombo, saving, served_combos
 from pytest_agentopt.production.expected import Expected
-from pytest_agentopt.production.locked_evals import LockedEval
+from pytest_agentopt.production.locked_evals import LockedEval, price_books
 from pytest_agentopt.production.task_table import TaskTable
 from pytest_agentopt.runtime.errors import AgentoptError
 from pytest_agentopt.runtime.served_task import labels
@@ -47,14 +45,10 @@ class ProductionStatus:
 
 
 def status_of(
-    logs: Sequence[Path], locked: Mapping[str, LockedEval], since: datetime | None = None
+    logs: Sequence[Path], locked: Mapping[str, LockedEval], since: float = 0.0
 ) -> ProductionStatus:
-    @cache
-    def prices_of(name: str) -> PriceBook:
-        return PriceBook(locked[name].expected.prices if name in locked else {})
-
     try:
-        with closing(TaskTable(logs, prices_of, since.timestamp() if since else 0.0)) as table:
+        with closing(TaskTable(logs, price_books(locked), since)) as table:
             spans = table.rows("SELECT eval, min(time), max(time) FROM task GROUP BY eval")
             evals = [_eval(table, x, first, last, locked.get(x)) for x, first, last in list(spans)]
             [stray] = table.rows(_STRAY_FEEDBACK).fetchone()

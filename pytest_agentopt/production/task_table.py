@@ -27,7 +27,8 @@ PRAGMA cache_size = -50000;
 CREATE TABLE logged (
     id TEXT PRIMARY KEY, eval TEXT, time REAL, combo TEXT, policy TEXT, is_call, seconds REAL,
     cost REAL, why_unpriced TEXT, has_raised, unmatched, roles TEXT, idle_roles TEXT,
-    not_served TEXT, pair TEXT, is_challenger, share REAL, unit TEXT, draw REAL
+    not_served TEXT, pair TEXT, is_challenger, share REAL, unit TEXT, draw REAL,
+    calls, error TEXT, text TEXT
 );
 CREATE TABLE feedback (id TEXT, combo TEXT, is_correction, time REAL, score REAL);
 """
@@ -41,7 +42,7 @@ CREATE TABLE task AS SELECT *, (
 ) AS score FROM logged WHERE time >= {since} ORDER BY eval, time;
 CREATE INDEX task_by_eval ON task (eval, time);
 """
-_ADD_A_TASK = f"INSERT OR IGNORE INTO logged VALUES ({', '.join('?' * 19)})"
+_ADD_A_TASK = f"INSERT OR IGNORE INTO logged VALUES ({', '.join('?' * 22)})"
 _BAD_VALUE = (AttributeError, KeyError, TypeError, ValueError, sqlite3.ProgrammingError)
 
 
@@ -49,12 +50,17 @@ class TaskTable:
     """The table `task`, with a row for each task. One that is in two of the logs counts once."""
 
     def __init__(
-        self, logs: Iterable[Path], prices_of: Callable[[str], PriceBook], since: float = 0.0
+        self,
+        logs: Iterable[Path],
+        prices_of: Callable[[str], PriceBook],
+        since: float = 0.0,
+        *,
+        keeps_text: bool = False,
     ) -> None:
         self._database = sqlite3.connect("")  # SQLite deletes this file when it is closed.
         self._database.row_factory = sqlite3.Row
         self._database.executescript(_SCHEMA)
-        self._prices_of = prices_of
+        self._prices_of, self._keeps_text = prices_of, keeps_text
         self.damaged_lines = Counter[Path]()
         for path in logs:
             for number, record in records_in(path):
@@ -116,6 +122,10 @@ class TaskTable:
             canary.get("share"),
             record.get("key") or record["id"],
             zlib.crc32(record["id"].encode()) / 2**32,
+            None if calls is None else len(calls),
+            record.get("error"),
+            # It is kept as JSON, because SQLite refuses a lone surrogate.
+            json.dumps(record.get("text")) if self._keeps_text else None,
         )
 
 

@@ -18,6 +18,7 @@ from pytest_agentopt.traces.readers.registry import spans_in
 from pytest_agentopt.traces.span import Kind, Skipped
 from pytest_agentopt.traces.spool import MAX_TRACE_BYTES, Spool
 from pytest_agentopt.traces.summary import Summary
+from pytest_agentopt.traces.task_logs import datapoints_in, is_a_task_log
 from pytest_agentopt.traces.trace_filter import TraceFilter
 from pytest_agentopt.traces.tree import Tree
 
@@ -33,11 +34,18 @@ def import_traces(
         check_file(path)
     _check_target(to, files, force)
     _check_count(sample or 0)
-    summary = Summary()
+    summary, logs = Summary(), list(filter(is_a_task_log, files))
+    exports = [each for each in files if each not in logs]
+    if wanted.failed and (other := next((x for x in exports if x.stat().st_size), None)):
+        raise AgentoptError(f"--failed needs the scores of a task log, and {other} is not one.")
     try:
         with closing(Spool(seed)) as spool:
-            _gather(files, spool, summary, keeps_all=not (sample or any(wanted)))
-            if not (found := _assemble(spool, wanted, summary)):
+            _gather(exports, spool, summary, keeps_all=not (sample or any(wanted)))
+            found = _assemble(spool, wanted, summary)
+            for datapoint in datapoints_in(logs, wanted, summary) if logs else ():
+                spool.add_datapoint(datapoint.fields["id"], datapoint)
+                found += 1
+            if not found:
                 raise AgentoptError(summary.text("found no datapoint, and wrote nothing."))
             _check_target(to, files, force)  # Reading may have taken minutes.
             write_atomically(to, _lines(spool.datapoints(sample), summary))
@@ -82,7 +90,7 @@ def _assemble(spool: Spool, wanted: TraceFilter, summary: Summary) -> int:
     for spans, is_whole in spool.traces():
         tree, label = Tree(spans), spans[0].label or spans[0].trace
         try:
-            wanted.check(tree)
+            wanted.check(tree.name, tree.start)
             if not is_whole:
                 raise Skipped(f"its messages are over {MAX_TRACE_BYTES // 10**6} MB, the limit")
             summary.repeats += len(spans) - len({each.id for each in spans})

@@ -5,7 +5,6 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from pytest_agentopt.traces.span import Skipped
-from pytest_agentopt.traces.tree import Tree
 
 
 class TraceFilter(NamedTuple):
@@ -14,14 +13,15 @@ class TraceFilter(NamedTuple):
     names: Sequence[str] = ()  # Each is a name or a pattern. With none, any name will do.
     since: float | None = None
     until: float | None = None
+    failed: bool = False  # Only a task log says which tasks failed.
 
-    def check(self, tree: Tree) -> None:
+    def check(self, name: str, start: float | None) -> None:
         """Raise `Skipped` if the trace is not wanted."""
-        if self.names and not any(_fits(tree.name, each) for each in self.names):
-            raise Skipped(f"named {tree.name!r}" if tree.name else "no name to match with --name")
+        if self.names and not any(_fits(name, each) for each in self.names):
+            raise Skipped(f"named {name!r}" if name else "no name to match with --name")
         if self.since is None and self.until is None:
             return
-        if (start := tree.start) is None:
+        if start is None:
             raise Skipped("no time to compare with --since or --until")
         if self.since is not None and start < self.since:
             raise Skipped("before --since")
