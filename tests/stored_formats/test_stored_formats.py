@@ -1,5 +1,6 @@
 """Files that earlier releases wrote, from a simulated provider. Add folders; never edit one."""
 
+import json
 import shutil
 import sqlite3
 from contextlib import closing
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from pytest_agentopt import apply, fit_router, load_policy, locked, replay
+from pytest_agentopt.cli.main import main
 from pytest_agentopt.grading.labels import ToLabel, read_labels
 from pytest_agentopt.store.trials import TrialStore
 from tests.support.project import question_number, said
@@ -101,3 +103,15 @@ def test_labels_still_belong_to_their_outputs():
     asked = ("test_support", "22".zfill(32), "Where is order 1033?")
     right, wrong = (ToLabel(*asked, f"Expect it in {days} days.").id for days in (6, 11))
     assert (len(labels), labels[asked[1]]) == (2, {right: True, wrong: False})
+
+
+def test_task_logs_and_what_a_lockfile_expects_of_them_open_whole(tmp_path, capsys):
+    folder = shutil.copytree(HERE / "task_log_1", tmp_path / "app")
+    logs = folder / "tasks.jsonl", HERE / "version_1/decisions.jsonl"
+    assert main(["status", *map(str, logs), "--json", "--lock", str(folder)]) == 0
+    served, routed = json.loads(capsys.readouterr().out)["evals"]
+    assert (served["canary"], served["canary_evidence"]["tolerance"]) == ("wait", 0.15)
+    assert served["saved_usd"] == pytest.approx(0.27)
+    figures = sorted((x["tasks"], x["errors"], x["in_the_eval"]["score"]) for x in served["combos"])
+    assert figures == [(1, 0, 0.9), (3, 0, 0.8), (3, 1, 0.9)]
+    assert [(x["tasks"], x["score"], x["cost_usd"]) for x in routed["combos"]] == [(1, 0, None)]
