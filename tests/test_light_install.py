@@ -82,8 +82,9 @@ def test_apply_swaps_the_calls_of_the_apps_own_http_library(light, provider):
     light.add("requests", "urllib3", "idna", "certifi", "charset_normalizer")
     body = {"model": "large", "messages": [{"role": "user", "content": "hi"}]}
     call = f"requests.post('{provider.url}/chat/completions', json={body})"
-    script = f"import requests, pytest_agentopt as a\nwith a.apply('agent', 'swapped.yaml'): {call}"
-    assert light.run("-c", script) == ""
+    block = "with a.apply('agent', 'swapped.yaml', log='tasks.jsonl')"
+    assert light.run("-c", f"import requests, pytest_agentopt as a\n{block}: {call}") == ""
+    assert '"prompt_tokens": 1000' in (light.app / "tasks.jsonl").read_text()
     assert [request.model for request in provider.requests] == ["small"]
 
 

@@ -68,7 +68,7 @@ def canary_of(table: TaskTable, name: str, locked: LockedEval | None) -> CanaryS
     is_uneven = len(feedback) == 2 and _is_uneven(*feedback[False][:2], *feedback[True][:2])
     advice = CanaryAdvice.WAIT if is_uneven and test.advice is CanaryAdvice.PROMOTE else test.advice
     mean = test.scores.mean
-    combos = (locked.choice.combo, locked.choice.challenger) if locked else json.loads(pair)
+    combos = (locked.choice.combo, locked.choice.challenger or {}) if locked else json.loads(pair)
     return CanaryStatus(
         combos[0],
         combos[1],
