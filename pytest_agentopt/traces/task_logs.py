@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
+from pytest_agentopt.core.flakiness import PASSING_GRADE
 from pytest_agentopt.core.secrets import masked
 from pytest_agentopt.policies.log_lines import records_in
 from pytest_agentopt.production.locked_evals import price_books, read_evals
@@ -18,7 +19,6 @@ from pytest_agentopt.traces.summary import Summary
 from pytest_agentopt.traces.trace_filter import TraceFilter
 from pytest_agentopt.wire.credentials import REDACTED
 
-_PASS_MARK = 0.5
 _EVENTS = ("task", "decision", "call", "outcome", "correction")
 
 
@@ -43,7 +43,7 @@ def datapoints_in(
             score = 0.0 if task["has_raised"] and task["score"] is None else task["score"]
             try:
                 wanted.check(task["eval"], task["time"])
-                if wanted.failed and (score is None or score >= _PASS_MARK):
+                if wanted.failed and (score is None or score >= PASSING_GRADE):
                     raise Skipped("it has no score" if score is None else "it did not fail")
                 if not (text := json.loads(task["text"])):
                     raise Skipped("its input is not in the log. Give apply() text=")

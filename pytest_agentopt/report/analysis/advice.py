@@ -60,6 +60,8 @@ class AdviceText:
         subject = self.decision.subject
         if subject.monthly_volume is None and (subject.cost_change or 0.0) < 0:
             yield "For the saving in dollars a month, add monthly_volume=."
+        if self.decision.advice is Advice.UNPROVEN and not subject.option.policy:
+            yield "To let production settle it, give apply() a log= and a canary=."
 
     def _dollars(self) -> str:
         """Say what the change saves or costs: a month if the volume is known, or else a task."""
