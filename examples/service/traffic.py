@@ -9,8 +9,6 @@ import httpx
 import simulated
 from serve import app
 
-AT_ONCE = 10
-
 
 async def use(client, user):
     a, b = random.Random(user).sample(range(10, 1000), 2)
@@ -24,8 +22,8 @@ async def use(client, user):
 async def main(users):
     transport = httpx.ASGITransport(app)
     async with httpx.AsyncClient(transport=transport, base_url="http://app") as client:
-        for at in range(0, len(users), AT_ONCE):
-            await asyncio.gather(*(use(client, user) for user in users[at : at + AT_ONCE]))
+        for user in users:  # They take turns, so that every run logs the same tasks in one order.
+            await use(client, user)
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ def fit_router(
     """Learn the cheapest combo for a text that keeps the score within `tolerance` of the best.
 
     `table` is a path or a DataFrame, and `prompts` maps its datapoint ids to their text. Only
-    datapoints that are in both are used. `log` is a decision log to learn from as well.
+    datapoints that are in both are used. `log` is a task log to learn from as well.
     """
     objective = Objective(tolerance=tolerance)
     trials = read_table(table, eval_name)

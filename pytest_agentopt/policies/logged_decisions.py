@@ -1,4 +1,4 @@
-"""Reads a decision log from production, for a policy to be fitted on."""
+"""Reads a task log from production, for a policy to be fitted on."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field

@@ -61,7 +61,7 @@ _OPTIONS = (
         "policy", "KIND", "after a search, fit a router or a cascade; lock it if it pays"
     ),
     _CommandLineOption(
-        "policy-log", "PATH", "a production decision log to fit the policy on as well"
+        "policy-log", "PATH", "a task log from production to fit the policy on as well"
     ),
     _CommandLineOption("seed", "N", "seeds the datapoint order and the selector (default: 0)"),
     _CommandLineOption("concurrency", "N", "trials in flight in each process (default: 1)"),

@@ -247,7 +247,7 @@ def test_a_rerun_is_reproduced_though_the_agent_makes_up_ids_that_the_model_quot
 def test_history_keeps_within_its_limit_and_is_pruned_with_the_store(
     project, agentopt, monkeypatch
 ):
-    monkeypatch.setattr("pytest_agentopt.store.runs.MAX_BYTES", 25_000)
+    monkeypatch.setattr("pytest_agentopt.store.runs.MAX_BYTES", 31_000)  # Two and a half runs.
     for number in range(4):
         write(project, system=f"Version {number}")
         project.search()

@@ -239,7 +239,8 @@ def test_the_report_is_one_screen_that_ends_with_the_tips(project):
     brief, full = report(), report("-v")
 
     assert len(brief) <= 25 < len(full)
-    assert "add monthly_volume=" in brief[-2]
+    assert "add monthly_volume=" in brief[-3]
+    assert "To let production settle it" in brief[-2]
     assert any(line.startswith("= large") for line in brief)
     assert any(line.startswith("? medium") for line in brief)
 

@@ -6,8 +6,9 @@
 - Other blocks share one namespace. After `<!-- not run: REASON -->` a block is only compiled.
 - After `<!-- prints: TEXT -->` a block's commands are run. Each must succeed, and one print that.
 - A block that starts with `# NAME.EXT`, or follows `<!-- file: NAME -->`, is saved as that file.
-- The `openai` SDK reaches a simulated provider that answers to any model's name. The folder has
-  my_app.py, qa.jsonl, trials.csv, and a lockfile with the eval `test_qa`.
+- The `openai` SDK reaches a simulated provider that answers to any model's name. As a `Judge` it
+  passes every output.
+- The folder has my_app.py, qa.jsonl, trials.csv, and a lockfile with the eval `test_qa`.
 """
 
 import dataclasses
@@ -23,6 +24,7 @@ from tests.docs.pages import ROOT
 
 MODELS = {"gpt-5.6-sol": (6, 0.004), "gpt-5.6-terra": (5, 0.0003), "gpt-5.6-luna": (3, 0.0002)}
 SUMS = [(17, 4), (25, 38), (9, 63), (120, 45), (71, 19), (8, 8)]
+VERDICT = '{"reason": "It answers the question.", "pass": true}'
 LOCK = """\
 version: 1
 evals:
@@ -36,8 +38,14 @@ evals:
 @pytest.fixture
 def reader(_loaded_once, pytester, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples/quickstart")
-    import simulated
+    import simulated.server
+    from simulated.models import Reply, reply_to
 
+    def reply_or_verdict(prompt, model):
+        is_judge = prompt.system.startswith("You grade")
+        return Reply(VERDICT) if is_judge else reply_to(prompt, model)
+
+    monkeypatch.setattr(simulated.server, "reply_to", reply_or_verdict)
     pytester.syspathinsert()
     _furnish(pytester.path)
     any_model = dataclasses.replace(simulated.SIMULATED["simulated-medium"], seconds=0)

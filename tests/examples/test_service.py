@@ -92,10 +92,10 @@ def test_an_unproven_search_is_settled_by_a_canary(folder, pytester, monkeypatch
     assert "Unproven" in search.stdout.str()
     unproven, before = lock.read_text(), entry()
 
-    assert status_after("200") == (0, "promote")
+    assert status_after("300") == (0, "promote")
     assert pytester.runpytest_subprocess(folder, "--agentopt-accept").ret == 0
     assert entry()["combo"] == before["challenger"]
-    assert entry()["production"]["accepted"].items() >= {"canary": "promote", "graded": 200}.items()
+    assert entry()["production"]["accepted"].items() >= {"canary": "promote", "graded": 300}.items()
 
     lock.write_text(unproven)
     assert status_after("100", "--spoil") == (1, "roll back")

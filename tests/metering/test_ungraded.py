@@ -99,7 +99,7 @@ def test_a_judge_that_never_makes_sense_ends_the_search_early(project):
     judge_gives(project, "8", on=range(100))
     result = project.search()
     assert "none of 30 trials could be graded" in said(result)
-    assert len(project.provider.requests) == 60
+    assert len(project.provider.requests) == 30 * 3  # The agent asks once, and the judge twice.
 
 
 @pytest.mark.parametrize(

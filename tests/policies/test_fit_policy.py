@@ -195,5 +195,5 @@ def test_bad_input_is_refused_before_a_search(tmp_path):
         check_policy("router", problem)
     with pytest.raises(AgentoptError, match="Did you mean 'router'"):
         check_policy("ruoter", problem)
-    with pytest.raises(AgentoptError, match="cannot read the decision log"):
+    with pytest.raises(AgentoptError, match="cannot read the task log"):
         check_policy("cascade", problem, tmp_path / "absent.jsonl")

@@ -74,8 +74,8 @@ class Hints:
         """
         cross_covariance = _TRANSFER_SD**2 * features @ self.lead
         mean = _TRANSFER_MEAN + cross_covariance @ alpha
-        variance = max(_TRANSFER_SD**2 - cross_covariance @ precision @ cross_covariance, 0.0)
-        return float(max(mean - np.sqrt(variance), 0.0))
+        variance = float(_TRANSFER_SD**2 - cross_covariance @ precision @ cross_covariance)
+        return max(float(mean - np.sqrt(max(variance, 0.0))), 0.0)
 
 
 def _by_role(problem: Problem, coding: Coding, priors: Sequence[Effects]) -> Floats:
