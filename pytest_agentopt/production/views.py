@@ -64,10 +64,11 @@ def canary_words(canary: CanaryStatus) -> list[str]:
     words = [f"Canary: {canary.advice}. The challenger is {described(canary.challenger)}."]
     if canary.score_change is not None:
         worst, tolerance = canary.worst_loss * 100, canary.tolerance * 100
+        risk = f"it could lose up to {worst:.1f} points, and the tolerance is {tolerance:g}"
         words.append(
             f"It scores {points(canary.score_change)} points on "
-            f"{count(canary.graded, 'graded task')}. At 90% confidence, it could lose up to "
-            f"{worst:.1f} points, and the tolerance is {tolerance:g}."
+            f"{count(canary.graded, 'graded task')}. At 90% confidence, "
+            f"{risk if worst else 'any loss is ruled out'}."
         )
     if canary.advice is CanaryAdvice.PROMOTE:
         return [*words, "To promote it, run: pytest --agentopt-accept"]

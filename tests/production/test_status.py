@@ -61,7 +61,9 @@ def test_the_canarys_advice(service, tasks, rates, advice):
     serve(service, tasks, **rates)
     status = service.status()
     assert (status["canary"], service.code) == (advice, int(advice == "roll back"))
-    assert ("more graded tasks would settle it" in service.said()) == (advice == "wait")
+    said = service.said()
+    assert ("more graded tasks would settle it" in said) == (advice == "wait")
+    assert ("any loss is ruled out" in said) == (advice == "promote")
 
 
 def test_only_tasks_from_when_both_were_served_are_compared(service):
