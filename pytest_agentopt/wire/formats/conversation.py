@@ -79,7 +79,6 @@ class RawResult(NamedTuple):
 
     content: Any
     is_flagged: bool = False  # The request itself marks it as an error.
-    text: str = ""  # Gemini's result is data, and this is its JSON.
 
 
 def standard_role(name: object) -> str:
@@ -187,7 +186,7 @@ def tool_results_in(turn: Any) -> Iterator[ToolResult]:
     """Yield the results that a turn holds, each with whether it is marked or worded as an error."""
     parts = _listed(dig(turn, "content") or dig(turn, "parts"))
     for result in filter(None, [result_of_turn(turn), *map(result_of_part, parts)]):
-        text = result.text or "\n".join(texts_in(result.content))
+        text = "\n".join(texts_in(result.content, _json_text))
         ends = text[:200] + text[200:][-100:]
         yield ToolResult(text, result.is_flagged or bool(_ERROR_TEXT.search(ends)))
 
@@ -209,8 +208,7 @@ def result_of_part(part: Any) -> RawResult | None:
         return RawResult(result.get("content"), result.get("status") == "error")
     if result := dig(part, "functionResponse") or dig(part, "function_response"):
         data = result.get("response")
-        content = [{"json": data}, result.get("parts")]
-        return RawResult(content, bool(dig(data, "error")), json.dumps(data))
+        return RawResult([{"json": data}, result.get("parts")], bool(dig(data, "error")))
     return None
 
 
@@ -222,6 +220,11 @@ def is_malformed(call: ToolCall, tools: Mapping[str, Json]) -> bool:
         return True
     required = _listed(dig(tools.get(call.name), "required"))
     return any(name not in call.arguments for name in required if isinstance(name, str))
+
+
+def _json_text(part: Json) -> str | None:
+    """Return the JSON of a tool's result that is data, as Bedrock's and Gemini's can be."""
+    return json.dumps(part["json"]) if "json" in part else None
 
 
 def _tools(value: Any) -> Iterator[tuple[str, Json]]:

@@ -77,6 +77,13 @@ def gemini_turn(response):
     ]
 
 
+def bedrock_turn(data):
+    return [
+        {"role": "assistant", "content": [{"toolUse": {"name": "look", "input": {}}}]},
+        {"role": "user", "content": [{"toolResult": {"content": [{"json": data}]}}]},
+    ]
+
+
 def responses_turn(output):
     call = {"type": "function_call", "name": "look", "arguments": "{}"}
     return [{"type": "reasoning"}, call, {"type": "function_call_output", "output": output}]
@@ -101,6 +108,8 @@ def responses_turn(output):
         (claude_turn() * 2, True),
         (gemini_turn({"rows": 1}), False),
         (gemini_turn({"error": "no"}), True),
+        (bedrock_turn({"rows": 1}), False),
+        (bedrock_turn({"error": "no"}), True),
         (responses_turn("fine"), False),
         (responses_turn("An error occurred while running the tool."), True),
         (responses_turn("fine") * 2, True),
@@ -108,6 +117,12 @@ def responses_turn(output):
 )
 def test_signs_of_trouble(turns, expected):
     assert Step("solver", 2, {"messages": turns, "tools": TOOLS}).is_in_trouble is expected
+
+
+@pytest.mark.parametrize("turn_with", [gemini_turn, bedrock_turn])
+def test_a_result_that_is_data_is_read_as_its_json(turn_with):
+    [result] = Step("solver", 2, {"messages": turn_with({"rows": 1})}).tool_results
+    assert result.text == '{"rows": 1}'
 
 
 @pytest.mark.parametrize("is_risky", [False, True])
