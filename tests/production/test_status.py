@@ -144,7 +144,7 @@ def test_the_page_has_a_trend_and_keeps_text_as_text(service):
     ("content", "message"),
     [
         (b"id,question\n", "line 1: not a task log"),
-        (gzip.compress(b'{"version": 1}\n' * 9)[:20], "cannot read the task log"),
+        (gzip.compress(b'{"version": 1}\n' * 9, mtime=0)[:20], "cannot read the task log"),
         (b'{"version": 1, "event": "task", "time": "2026-05-01"}', "line 1: not a task, a"),
     ],
 )
