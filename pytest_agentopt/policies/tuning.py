@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr
+import scipy  # Loads `special` on first use, which only fitting a policy gets to.
 
 from pytest_agentopt.core.objective import ROUNDING
 from pytest_agentopt.core.statistics import Floats
@@ -58,7 +58,7 @@ class Options:
         one.
         """
         room = tolerance + ROUNDING - self.loss
-        chance = ndtr(room / np.maximum(self.error, ROUNDING**2))
+        chance = scipy.special.ndtr(room / np.maximum(self.error, ROUNDING**2))
         return np.where((room >= 0) & (self.saving >= LEAST_SAVING), self.saving * chance, 0.0)
 
     def data_needed(self, tolerance: float) -> float:

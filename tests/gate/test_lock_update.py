@@ -131,6 +131,7 @@ def test_a_rebase_accepts_no_unsound_run(problem, agent, cause):
     assert (causes(verdict), entry) == ([cause], None)
 
 
-def test_importing_the_gate_does_not_slow_the_start_of_a_search():
-    code = "import sys, pytest_agentopt.gate.run; print('scipy.special' in sys.modules)"
+@pytest.mark.parametrize("module", ["gate.run", "runner.session"])
+def test_importing_it_does_not_slow_the_start_of_a_search(module):
+    code = f"import sys, pytest_agentopt.{module}; print('scipy.special' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
