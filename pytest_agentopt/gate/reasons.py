@@ -1,23 +1,18 @@
 """Puts into words each way in which a gate fails, with the command that fixes it."""
 
-import math
 import shlex
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from pytest_agentopt.core.metrics import breaches, metric_means
 from pytest_agentopt.core.problem import Problem
-from pytest_agentopt.core.statistics import known_mean, p95
-from pytest_agentopt.core.text import count, decimal, figure, listed, rerun_command, usd
+from pytest_agentopt.core.text import count, figure, listed, rerun_command, usd
 from pytest_agentopt.core.trial import End, Ending, Trial
-from pytest_agentopt.core.trial_table import mean_cost_range
 from pytest_agentopt.gate.baseline import lacks_a_cost
 from pytest_agentopt.gate.limits import GateLimits
 from pytest_agentopt.gate.locked_run import LockedRun
 from pytest_agentopt.gate.lockfile import LockEntry
 from pytest_agentopt.gate.pairing import DatasetDiff, Pairing
-from pytest_agentopt.gate.prices import Prices, cost_range_at
 from pytest_agentopt.gate.verdict import Cause, Change, Fall, Reason
 from pytest_agentopt.rounds.not_called import why_not_called
 from pytest_agentopt.runtime.errors import unknown_name
@@ -326,58 +321,12 @@ class Reasons:
                 text = f"The gate names an {unknown_name('metric', name, sorted(reported))}"
             yield Reason(Cause.MISSING, text, advice, command)
 
-    def hard_limits(self, trials: Sequence[Trial], old_prices: Prices) -> Iterator[Reason]:
-        """Yield a reason for each hard limit that the run breaks, with no allowance for noise."""
-        objective = self._problem.objective
-        sound = [trial for trial in trials if trial.is_evidence]
+    def hard_limit(self, text: str) -> Reason:
         advice = "Mend the agent, change the limit, or search for a combo that meets it"
-        if not sound:
-            return
-        if objective.min_score is not None:
-            total = sum(trial.score or 0.0 for trial in sound)
-            scored = sum(trial.score is not None for trial in trials)
-            score = total / len(sound)
-            if _over(objective.min_score, score):
-                text = f"The score of {score:.4g} is under min_score={objective.min_score:g}."
-                yield Reason(Cause.HARD_LIMIT, text, advice, self._search)
-            elif _over(objective.min_score, total / scored):
-                text = (
-                    f"The provider failed {_trials(scored - len(sound))}, which leaves the score "
-                    f"under min_score={objective.min_score:g}. That is no fault of the change."
-                )
-                yield Reason(Cause.OUTAGE, text, _WHEN_BACK, self._again)
-        for name in self._limits.metric_ranges:
-            lost = sum(name in trial.lost_metrics for trial in sound)
-            if lost > self._limits.max_missing * len(sound):
-                text = f"The metric {name!r} is NaN in {_trials(lost)}, so its limit may not hold."
-                yield Reason(Cause.MISSING, text, "When it can be measured, run", self._again)
-        for breach in breaches(self._limits.metric_ranges, metric_means(sound)):
-            text = f"{breach[0].upper()}{breach[1:]}."
-            yield Reason(Cause.HARD_LIMIT, text, advice, self._search)
-        cost, most = mean_cost_range(sound), objective.max_cost
-        if most is not None and cost and _over(cost.low, most):
-            amount = f"{'' if cost.low == cost.high else 'at least '}${decimal(cost.low, 4)}"
-            text = f"The mean cost of {amount} is over max_cost={decimal(most)}."
-            ranges = (cost_range_at(old_prices, trial) for trial in sound)
-            before = known_mean([each.low if each else None for each in ranges])
-            if before is not None and not _over(before, most):
-                text += " The new price list did that, not the change."
-            yield Reason(Cause.HARD_LIMIT, text, advice, self._search)
-        elif most is not None and cost and _over(cost.high, most) and cost.high < math.inf:
-            why = next(trial.unknown_cost for trial in sound if trial.cost_bounds).rstrip(".")
-            text = (
-                f"The mean cost is ${decimal(cost.low, 4)} to ${decimal(cost.high, 4)}, so it may "
-                f"be over max_cost={decimal(most)}: {why}."
-            )
-            yield Reason(Cause.UNKNOWN_COST, text, "When that is mended, run", self._again)
-        times = [trial.latency_s for trial in sound if trial.latency_s is not None]
-        if objective.max_latency is not None and times:
-            slow = p95(times)
-            if _over(slow, objective.max_latency):
-                text = (
-                    f"The p95 latency of {slow:.4g}s is over max_latency={objective.max_latency:g}."
-                )
-                yield Reason(Cause.HARD_LIMIT, text, advice, self._search)
+        return Reason(Cause.HARD_LIMIT, text, advice, self._search)
+
+    def run_again(self, cause: Cause, text: str, when: str = _WHEN_BACK) -> Reason:
+        return Reason(cause, text, when, self._again)
 
 
 def _regression(change: Change) -> str:
@@ -394,10 +343,6 @@ def _regression(change: Change) -> str:
         return f"The metric {change.name!r} {way} from {before:.4g} to {after:.4g}."
     by = "from nothing" if change.change is None else f"{size:.1%}"
     return f"The {change.name} rose {by}, past the limit of {(change.limit or 0) * 100:g}%."
-
-
-def _over(value: float, limit: float) -> bool:
-    return value > limit and not math.isclose(value, limit)
 
 
 def _from_here(path: Path) -> Path:

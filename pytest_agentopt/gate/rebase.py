@@ -12,6 +12,7 @@ from pytest_agentopt.core.trial import Trial
 from pytest_agentopt.gate import describe
 from pytest_agentopt.gate.baseline import Baseline, repeats_for_a_baseline
 from pytest_agentopt.gate.changes import BaselineComparison
+from pytest_agentopt.gate.checks.hard_limits import broken_hard_limits
 from pytest_agentopt.gate.checks.roles import RoleChanges
 from pytest_agentopt.gate.checks.whole_fall import SHARE_OF_ALPHA, whole_fall
 from pytest_agentopt.gate.confirmation import Confirmation
@@ -87,7 +88,7 @@ def rebase(
         reasons.append(why.nothing_scored())
     if not reasons:
         reasons += why.not_called(rounds.table.trials, entry)
-        reasons += why.hard_limits(trials, old.prices)
+        reasons += broken_hard_limits(problem, limits, trials, old.prices, why)
         reasons += why.unknown_cost(trials) if problem.objective.max_cost is not None else ()
         if phase == "baseline":  # A search's own samples are judged by its decision.
             again = Confirmation(run, problem.datapoints, buys=True)

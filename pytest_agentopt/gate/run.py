@@ -10,6 +10,7 @@ from pytest_agentopt.core.text import listed
 from pytest_agentopt.gate import describe
 from pytest_agentopt.gate.baseline import repeats_for_a_gate
 from pytest_agentopt.gate.changes import AT_THE_LIMIT, BaselineComparison
+from pytest_agentopt.gate.checks.hard_limits import broken_hard_limits
 from pytest_agentopt.gate.checks.roles import RoleChanges
 from pytest_agentopt.gate.checks.runaways import Means, confirmed_runaways
 from pytest_agentopt.gate.checks.whole_fall import whole_fall
@@ -273,7 +274,8 @@ class _Gate:
             yield from why.unknown_asserts(pairing)
         yield from why.unknown_metrics(pairing)
         if not (self.problem.deselected or self.certain):
-            yield from why.hard_limits(self.run.trials, pairing.baseline.prices)
+            old_prices = pairing.baseline.prices
+            yield from broken_hard_limits(self.problem, limits, self.run.trials, old_prices, why)
 
     def _note_on_samples(self) -> Iterator[str]:
         baseline, wanted = self.pairing.baseline, self.limits.samples
